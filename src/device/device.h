@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/target.h"
+
+namespace treadle {
+
+/// The entry point of every kernel's source.
+inline constexpr const char* kEntryPoint = "treadle_kernel";
+
+/// A place in the memory that will be bound to `slot` when a recording runs.
+struct Address {
+  int slot = 0;
+  std::int64_t offset = 0;
+};
+
+/// A kernel that a device has loaded.
+class LoadedKernel {
+ public:
+  virtual ~LoadedKernel() = default;
+};
+
+/// One launch. It sees everything that earlier commands wrote.
+struct Command {
+  const LoadedKernel* kernel = nullptr;
+  std::int64_t workgroups = 0;  ///< May be 0.
+  int threads = 1;
+  std::int64_t workgroup_bytes = 0;
+  /// The kernel's arguments: first the buffers, then the 64-bit scalars.
+  std::vector<Address> buffers;
+  std::vector<std::int64_t> scalars;
+};
+
+/// Commands, ready to be submitted whole. One thread uses it at a time.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// Runs every command and waits for the last. It allocates nothing, whether or not the slots
+  /// are those of the previous run.
+  virtual void run(std::span<void* const> slots) = 0;
+  /// Runs as `run` does, and gives the seconds that each command took.
+  virtual std::vector<double> profile(std::span<void* const> slots) = 0;
+};
+
+enum class Placement : std::uint8_t {
+  device,
+  /// Kernels and the host both use it through the same pointer. It may be slow for kernels.
+  shared,
+};
+
+/// Memory and a way to run kernels. A device knows no tensor operation. Any thread may call it,
+/// and every call has finished its work when it returns.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// The hardware's own name.
+  virtual std::string description() const = 0;
+  virtual const Target& target() const = 0;
+  /// Whether kernels can use any host memory where it lies.
+  virtual bool uses_host_memory() const = 0;
+
+  /// Uninitialised memory, aligned to 256 bytes, which may outlive the device object. Throws
+  /// `ErrorKind::memory` if there is too little.
+  virtual std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement) = 0;
+  virtual void upload(void* to, std::int64_t offset, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const void* from, std::int64_t offset) = 0;
+
+  /// The compiler's name, version and options, for cache keys.
+  virtual std::string compiler() const = 0;
+  /// Turns source in the target's language into a binary that `load` takes, in any process.
+  virtual std::string compile(const std::string& source) = 0;
+  virtual std::unique_ptr<LoadedKernel> load(std::string_view binary) = 0;
+
+  /// The kernels must outlive the recording.
+  virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
+};
+
+/// What a back end's module, libtreadle_NAME.so, offers through its one exported function:
+/// `extern "C" const Backend* treadle_backend()`.
+struct Backend {
+  static constexpr int kVersion = 1;
+
+  int version;
+  /// The number of devices, at least 1. Otherwise throws `ErrorKind::device`, saying why.
+  int (*count)();
+  std::shared_ptr<Device> (*open)(int ordinal);
+};
+
+}  // namespace treadle

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace treadle {
+
+/// What the compiler knows about a device. It is plain data, so code can be generated for a device
+/// that is not there.
+struct Target {
+  enum class Language : std::uint8_t { llvm, cuda };
+  /// The matrix instructions for f16 and bf16: none, per subgroup, or per four subgroups.
+  enum class Matrix : std::uint8_t { none, subgroup, quad };
+
+  Language language = Language::llvm;
+  /// All that decides the machine code besides the source, such as "sm_90a".
+  std::string architecture;
+  /// CPU threads, or GPU multiprocessors.
+  int cores = 1;
+  /// Threads that run in lockstep. It is 1 on a CPU, where a workgroup is one thread of vectors.
+  int subgroup = 1;
+  /// The width of a vector register, or of a GPU thread's widest load.
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  /// The memory that one workgroup can have: shared memory, or a CPU core's own cache.
+  std::int64_t workgroup_bytes = 0;
+  Matrix matrix = Matrix::none;
+
+  bool is_gpu() const { return subgroup > 1; }
+};
+
+}  // namespace treadle

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/function.h"
+#include "base/scalar.h"
+
+/// The lane level of the kernel IR: what one thread does with scalars and short vectors. It is all
+/// that a printer sees.
+namespace treadle::kernel {
+
+/// An instruction, and equally its result.
+using Id = int;
+using Block = std::vector<Id>;
+
+/// f16 and bf16 are storage: they can be moved, selected and cast to or from f32, and no more.
+struct Type {
+  DType dtype = DType::boolean;
+  int lanes = 1;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// Operands are in parentheses. They have the result's lane count unless it says otherwise.
+enum class Op : std::uint8_t {
+  constant,   ///< The scalar whose bits are `immediate`, in every lane.
+  argument,   ///< The 64-bit scalar argument number `immediate`.
+  workgroup,  ///< This workgroup's number, in the kernel's index type.
+  thread,     ///< This thread's number in its workgroup, in the kernel's index type.
+  lanes,      ///< 0, 1, 2 and so on.
+  /// (operands) Applies the Fn `immediate`. The condition of a select may be a scalar. Integer
+  /// division by 0 or -1 and shifts out of range are undefined at this level.
+  map,
+  cast,     ///< (value) As `Scalar::cast`.
+  bitcast,  ///< (value) Between types of one width.
+  splat,    ///< (scalar)
+  permute,  ///< (a, b...) Picks lanes `picks` from the operands, laid end to end. All have one type.
+  any,      ///< (booleans) A scalar: whether any lane is set.
+
+  /// (offset, mask) Reads `memory`. A scalar offset is that of consecutive elements, and a vector
+  /// gives each lane its own. The mask is a scalar or a vector; where it is off, nothing is read
+  /// and the result is 0. `immediate` is a power of two that divides a scalar offset.
+  load,
+  store,     ///< (offset, mask, value) Writes as `load` reads.
+  prefetch,  ///< (offset) Hints that cache level `immediate` should get this address, valid or not.
+
+  variable,  ///< Declares a mutable value with no content yet.
+  read,      ///< (variable)
+  write,     ///< (variable, value)
+
+  loop,    ///< (count) Runs `body` with itself as 0, 1 and so on. Unroll it `immediate` times.
+  branch,  ///< (scalar condition) Runs `body` or `otherwise`.
+
+  barrier,      ///< Waits for the workgroup's threads, and orders their use of its memory.
+  shuffle_xor,  ///< (value) The value of the subgroup's thread whose number differs by `immediate`.
+};
+
+struct Instruction {
+  Op op;
+  Type type;
+  std::vector<Id> operands;
+  std::int64_t immediate = 0;
+  int memory = -1;
+  std::vector<int> picks;
+  Block body;
+  Block otherwise;
+
+  Fn fn() const { return static_cast<Fn>(immediate); }
+  Scalar scalar() const { return {type.dtype, static_cast<std::uint64_t>(immediate)}; }
+  bool operator==(const Instruction&) const = default;
+};
+
+/// An array of elements. Buffers that are written overlap no other. On a GPU every buffer is
+/// aligned to `Target::vector_bytes`, on a CPU only to its element.
+struct Memory {
+  enum class Kind : std::uint8_t {
+    weight,     ///< A buffer argument that no kernel of the program writes.
+    input,      ///< A buffer argument that this kernel only reads.
+    output,     ///< A buffer argument that this kernel writes, and may read.
+    workgroup,  ///< A part of the workgroup's own memory, whose start is aligned to 1024 bytes.
+  };
+  Kind kind;
+  DType dtype;
+  /// The number of a buffer argument, or the byte offset in the workgroup's memory.
+  std::int64_t position;
+
+  bool operator==(const Memory&) const = default;
+};
+
+struct Kernel {
+  /// The type of offsets, counts and ids: i32 or i64.
+  DType index_type = DType::i64;
+  int threads = 1;
+  int buffer_count = 0;
+  int scalar_count = 0;
+  std::int64_t workgroup_bytes = 0;
+  std::vector<Memory> memories;
+  /// Only those that `body` reaches count. A result is visible to the rest of its block.
+  std::vector<Instruction> instructions;
+  Block body;
+
+  const Instruction& operator[](Id id) const { return instructions[id]; }
+  bool operator==(const Kernel&) const = default;
+};
+
+/// Whether an instruction matters even if nothing uses its result.
+bool has_effect(Op op);
+
+}  // namespace treadle::kernel

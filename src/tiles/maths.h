@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "device/target.h"
+#include "kernel/builder.h"
+
+namespace treadle::kernel {
+
+/// Applies `fn` with its full meaning, on any operands. Integer division and shifts are made safe,
+/// and f32 exp, log, tanh, erf and sigmoid are spelled out in arithmetic so that they inline. The
+/// other functions are left to the target's library.
+Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
+
+}  // namespace treadle::kernel
