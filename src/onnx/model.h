@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "treadle/error.h"
+
+namespace treadle::onnx {
+
+/// A size as a model declares it: unknown, a number or a name.
+using Extent = std::variant<std::monostate, std::int64_t, std::string>;
+
+/// An input or output, as the model declares it.
+struct Port {
+  std::string name;
+  DType dtype = DType::f32;
+  std::optional<std::vector<Extent>> shape;  ///< Empty if even the rank is unknown.
+};
+
+/// Thrown by `Model::import` when the values of small inputs decide a shape, an axis, a branch or a
+/// trip count. Import again with those values; that may in turn ask for more.
+class NeedsValue : public Error {
+ public:
+  NeedsValue(const std::string& message, std::vector<int> inputs)
+      : Error(ErrorKind::unsupported, message), inputs(std::move(inputs)) {}
+
+  std::vector<int> inputs;  ///< Positions in `Model::inputs`.
+};
+
+struct Document;
+
+/// A parsed and checked ONNX file. Copies share the file, and each has its own set of weights.
+class Model {
+ public:
+  /// Maps the file, and the files of external weights beside it. No weight is copied.
+  static Model load(const std::string& path);
+  /// Keeps the bytes. With no folder to look in, external weights are an error.
+  static Model parse(std::vector<std::byte> bytes);
+
+  /// What a run must be fed. An input that has an initializer counts as a weight instead.
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// Whether the main graph has an input, weight or node output of this name.
+  bool has_value(std::string_view name) const;
+
+  /// The main graph's initializers, in the file's order.
+  const std::vector<std::string>& weight_names() const;
+  Literal weight(std::string_view name) const;
+  /// Affects later imports. The type and shape must stay. Not safe beside other calls on this copy.
+  void set_weight(std::string_view name, Literal value);
+
+  /// The graph that computes the values named `outputs` from `inputs`, which has one type for each
+  /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for the
+  /// `values`, which is empty or has an entry for each input. An input whose value is given stays
+  /// an input of the graph. Nodes that no output needs may remain. Thread-safe.
+  Graph import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
+               std::shared_ptr<Guards> guards,
+               std::span<const std::optional<Literal>> values = {}) const;
+
+ private:
+  explicit Model(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+
+  std::shared_ptr<const Document> document_;
+  std::map<std::string, Literal, std::less<>> replaced_;
+};
+
+}  // namespace treadle::onnx
