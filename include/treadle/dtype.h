@@ -8,7 +8,21 @@
 namespace treadle {
 
 /// Element types. A `boolean` is stored as one byte, 0 or 1.
-enum class DType : std::uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
+enum class DType : std::uint8_t {
+  boolean,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64,
+  f16,
+  bf16,
+  f32,
+  f64
+};
 
 struct DTypeInfo {
   std::string_view name;  ///< As NumPy and ml_dtypes spell it.

@@ -304,7 +304,8 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim operator/(const Dim& a, const Dim& b) {
-  if (b.is_constant() && (a.is_constant() || b.offset_ <= 0)) return floor_div(a.offset_, b.offset_);
+  if (b.is_constant() && (a.is_constant() || b.offset_ <= 0))
+    return floor_div(a.offset_, b.offset_);
   if (b == 1) return a;
   if (const auto divisor = as_term(b)) {
     const auto [whole, rest] = split(a, *divisor);

@@ -6,11 +6,13 @@ namespace treadle {
 
 std::string_view to_string(Fn fn) {
   static constexpr std::array kNames{
-      "neg", "abs", "bit_not", "floor", "ceil", "round", "sqrt", "exp", "log", "tanh", "erf",
-      "sigmoid", "expm1", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh",
-      "asinh", "acosh", "atanh", "add", "sub", "mul", "div", "rem", "min", "max", "pow", "bit_and",
-      "bit_or", "bit_xor", "shift_left", "shift_right", "equal", "not_equal", "less", "less_equal",
-      "select", "fma"};
+      "neg",     "abs",        "bit_not",     "floor", "ceil",      "round",   "sqrt",
+      "exp",     "log",        "tanh",        "erf",   "sigmoid",   "expm1",   "log1p",
+      "sin",     "cos",        "tan",         "asin",  "acos",      "atan",    "sinh",
+      "cosh",    "asinh",      "acosh",       "atanh", "add",       "sub",     "mul",
+      "div",     "rem",        "min",         "max",   "pow",       "bit_and", "bit_or",
+      "bit_xor", "shift_left", "shift_right", "equal", "not_equal", "less",    "less_equal",
+      "select",  "fma"};
   static_assert(kNames.size() == static_cast<std::size_t>(Fn::fma) + 1);
   return kNames.at(static_cast<std::size_t>(fn));
 }

@@ -157,7 +157,7 @@ class Builder {
 
   Dim define(std::string name, Value integer, Range range);
   Block nested(const std::function<void()>& body);
-  Value value(const Dim::Atom& atom);
+  Value value(const Dim::AtomPtr& atom);
   int depth_of(const Dim& index) const;
   Instruction access(Op op, MemoryRef memory, const Dim& offset, Value mask, int lanes);
 
