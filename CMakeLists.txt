@@ -26,7 +26,10 @@ endfunction()
 
 treadle_layer(base)
 treadle_layer(graph base)
+treadle_layer(reference graph)
 treadle_layer(kernel base)
 treadle_layer(device base)
 treadle_layer(codegen kernel device)
 treadle_layer(tiles kernel device)
+
+add_subdirectory(backends/cpu)

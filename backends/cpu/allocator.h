@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace treadle::cpu {
+
+/// Uninitialised memory. Large blocks lie on huge pages, and the last few that were freed are kept,
+/// so that a run's outputs do not fault their pages in anew.
+std::shared_ptr<void> allocate_memory(std::int64_t bytes, std::int64_t alignment);
+
+}  // namespace treadle::cpu

@@ -1,0 +1,147 @@
+#include "device/device.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <mutex>
+
+#include "allocator.h"
+#include "compiler.h"
+#include "host.h"
+#include "linker.h"
+#include "thread_pool.h"
+#include "treadle/export.h"
+
+namespace treadle::cpu {
+namespace {
+
+/// Workgroup memory for some threads.
+struct Scratch {
+  std::int64_t stride = 0;
+  std::shared_ptr<void> block;
+
+  Scratch(std::int64_t bytes, int threads)
+      : stride(static_cast<std::int64_t>(
+            std::bit_ceil<std::uint64_t>(std::max(bytes, kWorkgroupAlignment)))),
+        block(allocate_memory(stride * threads, kWorkgroupAlignment)) {}
+};
+
+class CpuRecording : public Recording {
+ public:
+  /// `shared` belongs to whoever holds the pool, and `own` serves a run that finds it busy.
+  CpuRecording(std::vector<Command> commands, std::shared_ptr<ThreadPool> pool, Scratch shared,
+               Scratch own)
+      : commands_(std::move(commands)),
+        pool_(std::move(pool)),
+        shared_(std::move(shared)),
+        own_(std::move(own)) {
+    for (const Command& command : commands_) {
+      arguments_.resize(arguments_.size() + command.buffers.size());
+      arguments_.insert(arguments_.end(), command.scalars.begin(), command.scalars.end());
+    }
+  }
+
+  void run(std::span<void* const> slots) override {
+    execute(slots, [] {});
+  }
+
+  std::vector<double> profile(std::span<void* const> slots) override {
+    using Clock = std::chrono::steady_clock;
+    std::vector<double> seconds;
+    seconds.reserve(commands_.size());
+    Clock::time_point start = Clock::now();
+    execute(slots, [&] {
+      const Clock::time_point end = Clock::now();
+      seconds.push_back(std::chrono::duration<double>(end - start).count());
+      start = end;
+    });
+    return seconds;
+  }
+
+ private:
+  template <class Callback>
+  void execute(std::span<void* const> slots, const Callback& after_each) {
+    const std::unique_lock pool(*pool_, std::try_to_lock);
+    const Scratch& scratch = pool ? shared_ : own_;
+    std::int64_t* arguments = arguments_.data();
+    for (const Command& command : commands_) {
+      bind(command, slots, arguments);
+      const Task task{static_cast<const LinkedKernel*>(command.kernel)->entry(), arguments,
+                      command.workgroups, static_cast<std::byte*>(scratch.block.get()),
+                      scratch.stride};
+      if (task.workgroups > 0) pool ? pool_->run(task) : task.run(0, 0, task.workgroups);
+      arguments += command.buffers.size() + command.scalars.size();
+      after_each();
+    }
+  }
+
+  static void bind(const Command& command, std::span<void* const> slots, std::int64_t* arguments) {
+    for (const Address& buffer : command.buffers) {
+      const std::int64_t address = std::bit_cast<std::int64_t>(slots[buffer.slot]) + buffer.offset;
+      // An address that is not written again stays in the other cores' caches.
+      if (*arguments != address) *arguments = address;
+      ++arguments;
+    }
+  }
+
+  std::vector<Command> commands_;
+  std::vector<std::int64_t> arguments_;
+  std::shared_ptr<ThreadPool> pool_;
+  Scratch shared_;
+  Scratch own_;
+};
+
+class CpuDevice : public Device {
+ public:
+  std::string description() const override { return host_description(); }
+  const Target& target() const override { return target_; }
+  bool uses_host_memory() const override { return true; }
+
+  std::shared_ptr<void> allocate(std::int64_t bytes, Placement /*placement*/) override {
+    return allocate_memory(bytes, 256);
+  }
+  void upload(void* to, std::int64_t offset, std::span<const std::byte> from) override {
+    std::ranges::copy(from, static_cast<std::byte*>(to) + offset);
+  }
+  void download(std::span<std::byte> to, const void* from, std::int64_t offset) override {
+    std::copy_n(static_cast<const std::byte*>(from) + offset, to.size(), to.begin());
+  }
+
+  std::string compiler() const override { return compiler_identity(); }
+  std::string compile(const std::string& source) override {
+    return compile_object(source, processor_);
+  }
+  std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
+    return std::make_unique<LinkedKernel>(linker_, binary);
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    std::int64_t bytes = 0;
+    for (const Command& command : commands) bytes = std::max(bytes, command.workgroup_bytes);
+    const std::scoped_lock lock(mutex_);
+    if (scratch_.stride < bytes) scratch_ = Scratch(bytes, pool_->threads());
+    return std::make_unique<CpuRecording>(std::move(commands), pool_, scratch_, Scratch(bytes, 1));
+  }
+
+ private:
+  Processor processor_ = host_processor();
+  Target target_ = host_target(processor_);
+  std::shared_ptr<Linker> linker_ = std::make_shared<Linker>();
+  std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(target_.cores);
+  std::mutex mutex_;
+  Scratch scratch_{0, target_.cores};  ///< Enough for every recording so far.
+};
+
+std::shared_ptr<Device> open(int /*ordinal*/) {
+  initialize_llvm();
+  return std::make_shared<CpuDevice>();
+}
+
+}  // namespace
+}  // namespace treadle::cpu
+
+extern "C" TREADLE_API const treadle::Backend* treadle_backend() {
+  static constexpr treadle::Backend kBackend{treadle::Backend::kVersion, [] { return 1; },
+                                             treadle::cpu::open};
+  return &kBackend;
+}

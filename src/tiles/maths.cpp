@@ -1,0 +1,154 @@
+#include "tiles/maths.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <ranges>
+
+namespace treadle::kernel {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
+
+// Coefficients, lowest power first. They are minimax fits of the relative error.
+
+/// e^r for |r| <= ln 2.
+constexpr std::array kExpWide{1.0F,        1.0F,         0.50000036F,   0.16666618F,
+                              0.04166123F, 0.008335935F, 0.0014104781F, 0.00019629797F};
+/// e^r for |r| <= ln 2 / 2.
+constexpr std::array kExpNarrow{1.0F,        0.9999997F, 0.49999148F,
+                                0.16667649F, 0.0418982F, 0.008289651F};
+/// (log(1 + f) - f) / f^2 for 1 + f between sqrt(1/2) and sqrt(2).
+constexpr std::array kLogTail{-0.4999999F,  0.33333948F, -0.25001782F, 0.19962151F,
+                              -0.16570109F, 0.14916925F, -0.1430936F,  0.087394305F};
+
+/// x P(x^2) / Q(x^2), for a function that runs from -1 to 1.
+template <std::size_t N>
+struct OddRational {
+  float limit;  ///< The first x at which the quotient, computed in f32, is 1.
+  std::array<float, N> p;
+  std::array<float, N> q;
+};
+constexpr OddRational<5> kTanh{8.085603F,
+                               {1.0F, 0.13419579F, 0.0035416163F, 2.1379745e-05F, 1.44578145e-08F},
+                               {1.0F, 0.46752903F, 0.026051436F, 0.0003361425F, 8.2199443e-07F}};
+constexpr OddRational<6> kErf{
+    3.613023F,
+    {1.1283791F, 0.18789986F, 0.052479975F, 0.0036740198F, 0.00028567633F, 2.1082592e-06F},
+    {1.0F, 0.4998548F, 0.113129824F, 0.014785073F, 0.0011455215F, 3.8731778e-05F}};
+
+Value call(Fn fn, Value a, Value b) { return a.builder->map(fn, {a, b}); }
+Value clamp(Value x, double low, double high) { return min(max(x, x.like(low)), x.like(high)); }
+
+Value polynomial(Value x, std::span<const float> coefficients, double scale = 1) {
+  Value sum = x.like(coefficients.back() * scale);
+  for (const float coefficient : coefficients | std::views::reverse | std::views::drop(1)) {
+    sum = fma(sum, x, x.like(coefficient * scale));
+  }
+  return sum;
+}
+
+struct Reduced {
+  Value power;  ///< 2^(n + shift), or 0 where that exponent is -127.
+  Value rest;
+};
+
+/// Splits x into n * step + rest, for the nearest integer n.
+Reduced reduce(Value x, double step, int shift = 0) {
+  // Adding this rounds to an integer, and leaves a biased exponent in the low bits.
+  const Value rounder = x.like(0x1.8p23 + kExponentBias + shift);
+  const Value biased = fma(x, x.like(1 / step), rounder);
+  const Value n = biased - rounder;
+  const Value bits = bitcast(biased, DType::u32);
+  const double head = static_cast<float>(step);
+  return {bitcast(call(Fn::shift_left, bits, bits.like(kMantissaBits)), DType::f32),
+          fma(n, x.like(head - step), fma(n, x.like(-head), x))};
+}
+
+/// The power of two is applied in two halves, which reaches both subnormals and infinity. At the
+/// lower limit each is exactly 0, so masked scores cost no slow underflow.
+Value exp(Value x) {
+  const auto [half, rest] = reduce(clamp(x, -176, 100), 2 * std::numbers::ln2);
+  return polynomial(rest, kExpWide) * half * half;
+}
+
+/// 2^n / (2^n + e^-rest). Both terms are scaled, so that 2^n is normal when the result is not.
+Value sigmoid(Value x) {
+  constexpr int kShift = 32;
+  const auto [power, rest] = reduce(clamp(x, -110.2, 20), std::numbers::ln2, kShift);
+  return power / (power + polynomial(-rest, kExpNarrow, std::ldexp(1.0, kShift)));
+}
+
+Value log(Value x) {
+  const Value subnormal = x < x.like(std::numeric_limits<float>::min());
+  const Value bits = bitcast(select(subnormal, x * x.like(0x1p23), x), DType::i32);
+  const Value point = bits.like(kMantissaBits);
+  const Value lowest = bits.like(std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2));
+  const Value exponent = call(Fn::shift_right, bits - lowest, point);
+  const Value f = bitcast(bits - call(Fn::shift_left, exponent, point), DType::f32) - x.like(1);
+  const Value n = cast(exponent, DType::f32) - select(subnormal, x.like(kMantissaBits), x.like(0));
+  const Value result = fma(n, x.like(std::numbers::ln2), fma(f * f, polynomial(f, kLogTail), f));
+  const Value undefined = select(call(Fn::equal, x, x.like(0)), x.like(-kInfinity), x.like(NAN));
+  return select(x.like(0) < x, select(x < x.like(kInfinity), result, x), undefined);
+}
+
+template <std::size_t N>
+Value evaluate(const OddRational<N>& function, Value argument) {
+  const Value x = clamp(argument, -function.limit, function.limit);
+  const Value square = x * x;
+  const Value numerator = x * polynomial(square, function.p);
+  return numerator / polynomial(square, function.q);
+}
+
+Value divide(Fn fn, Value a, Value b) {
+  if (b.constant() && b.constant()->to_int() > 0) return call(fn, a, b);
+  const Value by_zero = call(Fn::equal, b, b.like(0));
+  const Value negates =
+      is_signed(b.dtype()) ? call(Fn::equal, b, b.like(-1)) : ~b.builder->always();
+  const Value result = call(fn, a, select(by_zero | negates, b.like(1), b));
+  return fn == Fn::rem ? result : select(by_zero, a.like(0), select(negates, -a, result));
+}
+
+Value shift(Fn fn, Value a, Value count) {
+  const Value last = a.like(bit_width(a.dtype()) - 1);
+  const Value low_bits = count & last;
+  const Value in_range = call(Fn::equal, count, low_bits);
+  if (fn == Fn::shift_right && is_signed(a.dtype()))
+    return call(fn, a, select(in_range, count, last));
+  return select(in_range, call(fn, a, low_bits), a.like(0));
+}
+
+}  // namespace
+
+Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
+  const Value x = operands.front();
+  const DType dtype = x.dtype();
+  if (compute_type(dtype) != dtype) {
+    std::vector<Value> wide = operands;
+    for (Value& operand : wide) operand = cast(operand, compute_type(dtype));
+    const Value result = apply(fn, wide, target);
+    return is_comparison(fn) ? result : cast(result, dtype);
+  }
+  if (is_integer(dtype)) {
+    if (fn == Fn::div || fn == Fn::rem) return divide(fn, x, operands[1]);
+    if (fn == Fn::shift_left || fn == Fn::shift_right) return shift(fn, x, operands[1]);
+  }
+  if (dtype == DType::f32) {
+    switch (fn) {
+      case Fn::exp: return exp(x);
+      case Fn::log: return log(x);
+      case Fn::tanh: return evaluate(kTanh, x);
+      case Fn::erf: return evaluate(kErf, x);
+      case Fn::sigmoid: return sigmoid(x);
+      default: break;
+    }
+  }
+  if (fn == Fn::sigmoid) return x.like(1) / (x.like(1) + apply(Fn::exp, {-x}, target));
+  return x.builder->map(fn, operands);
+}
+
+}  // namespace treadle::kernel
