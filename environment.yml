@@ -20,6 +20,7 @@ dependencies:
   - nlohmann_json
   - dlpack
   - cli11
+  - xxhash
   # Python
   - python=3.12
   - pip

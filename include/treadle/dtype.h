@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace treadle {
@@ -55,6 +56,15 @@ constexpr bool is_float(DType type) { return info(type).kind == 'f'; }
 constexpr bool is_signed(DType type) { return info(type).kind == 'i'; }
 constexpr bool is_unsigned(DType type) { return info(type).kind == 'u'; }
 constexpr bool is_integer(DType type) { return is_signed(type) || is_unsigned(type); }
+
+/// The type of this `DTypeInfo::kind` and width. The float of 16 bits is f16.
+constexpr std::optional<DType> find_dtype(char kind, std::size_t bits) {
+  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
+    const DTypeInfo& type = kDTypes.at(i);
+    if (type.kind == kind && static_cast<std::size_t>(type.bits) == bits) return DType(i);
+  }
+  return std::nullopt;
+}
 
 /// The type in which arithmetic on `type` is done: floats narrower than f32 are only storage.
 constexpr DType compute_type(DType type) {

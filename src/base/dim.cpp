@@ -338,6 +338,13 @@ std::string to_string(const Dim& dim) {
   return join(summands, " + ");
 }
 
+std::vector<std::int64_t> evaluate(std::span<const Dim> dims, const Bindings& sizes) {
+  std::vector<std::int64_t> values;
+  values.reserve(dims.size());
+  for (const Dim& dim : dims) values.push_back(dim.evaluate(sizes));
+  return values;
+}
+
 Dim product(std::span<const Dim> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Dim(1), std::multiplies());
 }

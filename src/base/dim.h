@@ -98,6 +98,7 @@ using Shape = std::vector<Dim>;
 using Index = std::vector<Dim>;
 
 Dim product(std::span<const Dim> sizes);
+std::vector<std::int64_t> evaluate(std::span<const Dim> dims, const Bindings& sizes);
 /// The row-major position of `index` in `shape`, and its inverse.
 Dim flatten(std::span<const Dim> index, std::span<const Dim> shape);
 Index unflatten(const Dim& position, std::span<const Dim> shape);

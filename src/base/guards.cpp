@@ -32,9 +32,7 @@ std::int64_t Guards::pin(const Dim& dim) {
 }
 
 std::vector<std::int64_t> Guards::example(std::span<const Dim> shape) const {
-  std::vector<std::int64_t> sizes;
-  for (const Dim& dim : shape) sizes.push_back(example(dim));
-  return sizes;
+  return evaluate(shape, example_);
 }
 
 bool Guards::hold(const Bindings& sizes) const {

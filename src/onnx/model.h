@@ -8,23 +8,13 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "graph/graph.h"
 #include "treadle/error.h"
+#include "treadle/port.h"
 
 namespace treadle::onnx {
-
-/// A size as a model declares it: unknown, a number or a name.
-using Extent = std::variant<std::monostate, std::int64_t, std::string>;
-
-/// An input or output, as the model declares it.
-struct Port {
-  std::string name;
-  DType dtype = DType::f32;
-  std::optional<std::vector<Extent>> shape;  ///< Empty if even the rank is unknown.
-};
 
 /// Thrown by `Model::import` when the values of small inputs decide a shape, an axis, a branch or a
 /// trip count. Import again with those values; that may in turn ask for more.

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "treadle/export.h"
+#include "treadle/plan.h"
+#include "treadle/port.h"
+#include "treadle/progress.h"
+#include "treadle/tensor.h"
+
+namespace treadle {
+
+struct SessionOptions {
+  /// "cpu", "cuda", "cuda:1" or "auto". Empty stands for TREADLE_DEVICE, else "cpu".
+  std::string device;
+  /// With f16 or bf16, the factors of f32 matrix products and the activations between them are
+  /// stored in that type. Inputs, outputs, sums and element-wise arithmetic stay in f32.
+  DType precision = DType::f32;
+  Progress progress;
+};
+
+/// The precision called "f32", "f16" or "bf16", or by NumPy's name for it.
+TREADLE_API DType parse_precision(std::string_view name);
+
+/// A tensor for an input or a weight.
+struct Feed {
+  std::string_view name;
+  TensorView tensor;
+};
+
+/// Inclusive bounds on a dynamic dimension.
+struct SizeRange {
+  std::int64_t min = 1;
+  std::int64_t max = 1;
+};
+
+/// An ONNX model, compiled for a device. Any number of threads may call it at once. Every failure
+/// is an `Error`, after which the session is as usable as before.
+///
+/// It compiles for the first shapes that it sees: when it is made, if the model fixes them. Once a
+/// dimension varies, it compiles again with the dynamic dimensions as kernel arguments.
+class TREADLE_API Session {
+ public:
+  explicit Session(const std::string& path, const SessionOptions& options = {});
+  /// A model in memory cannot have external weights.
+  static Session from_bytes(std::vector<std::byte> model, const SessionOptions& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// The device's full name, such as "cuda:0".
+  const std::string& device() const;
+  DType precision() const;
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// The names of the inputs' dynamic dimensions. One that the model leaves unnamed is called
+  /// after its input and axis: "image[0]".
+  std::vector<std::string> dimensions() const;
+  /// The shape of each input, when the dynamic dimensions have these sizes.
+  std::vector<std::vector<std::int64_t>> input_shapes(
+      const std::map<std::string, std::int64_t>& sizes) const;
+
+  /// Computes the named values, or else the model's outputs. Feeds lie in host memory or on the
+  /// session's device. The results lie on that device if any feed does, and are the caller's own.
+  std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const std::string> outputs = {});
+  std::vector<Tensor> run(std::initializer_list<Feed> feeds,
+                          const std::vector<std::string>& outputs = {}) {
+    return run(std::span(feeds.begin(), feeds.size()), std::span(outputs));
+  }
+
+  /// Compiles and reserves all that requests for `outputs` need, with a range for each dynamic
+  /// dimension. The largest sizes must suit the model; others that it refuses are passed over.
+  void prepare(const std::map<std::string, SizeRange>& ranges,
+               const std::vector<std::string>& outputs = {});
+
+  /// The plan for these sizes of the dynamic dimensions. With none given, it is that of the latest
+  /// request that was new to the session, or of the largest that `prepare` covered.
+  Plan plan(const std::map<std::string, std::int64_t>& sizes = {},
+            const std::vector<std::string>& outputs = {});
+  /// Runs `repeats` times, and gives the plan with the median time of each step.
+  Plan profile(std::span<const Feed> feeds, int repeats = 10,
+               std::span<const std::string> outputs = {});
+
+  std::vector<std::string> weight_names() const;
+  /// A copy in host memory, as the model file or `set_weights` gave it.
+  Tensor weight(std::string_view name) const;
+  /// Copies new values for some weights, of the types and shapes that they have. Runs in flight
+  /// finish with the old ones. What was prepared stays so.
+  void set_weights(std::span<const Feed> weights);
+  void set_weight(std::string_view name, const TensorView& value) {
+    const Feed weight{name, value};
+    set_weights({&weight, 1});
+  }
+
+  /// How many programs the session has compiled or taken from the cache so far.
+  int compilations() const;
+
+ private:
+  class State;
+  explicit Session(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "api/programs.h"
+#include "runtime/context.h"
+
+namespace treadle {
+
+/// Serves one request at a time. It remembers how it served each of the recent shapes, so that a
+/// steady run is a look-up and a submission.
+class Worker {
+ public:
+  Worker(const Setup& setup, std::shared_ptr<Programs> programs)
+      : setup_(setup), programs_(std::move(programs)), context_(setup.device.device) {}
+
+  const std::shared_ptr<Programs>& programs() const { return programs_; }
+  /// Turns to other programs, and keeps its memory.
+  void use(const std::shared_ptr<Programs>& programs) {
+    if (programs == programs_) return;
+    instances_.clear();
+    programs_ = programs;
+  }
+
+  std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const std::string> outputs);
+  Plan profile(std::span<const Feed> feeds, std::span<const std::string> outputs, int repeats);
+  /// Takes all the memory that a request of up to these sizes needs, its outputs aside.
+  void reserve(const Request& largest, std::int64_t arena_bytes);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Variant> variant;
+    Instance instance;
+    std::uint64_t last_use;
+  };
+
+  Instance& bind_feeds(std::span<const Feed> feeds, std::span<const std::string> outputs);
+  Instance& instance_for(std::span<const std::string> outputs);
+  bool has_fed_values(const Variant& variant);
+  void read_input(int input, std::vector<std::byte>& bytes) const;
+  const void* stage(int input);
+  void stage_outputs(Instance& instance);
+
+  const Setup& setup_;
+  std::shared_ptr<Programs> programs_;
+  Context context_;
+  /// By the bytes of the inputs' shapes and the outputs' names.
+  std::unordered_multimap<std::string, Entry> instances_;
+  std::uint64_t uses_ = 0;
+
+  // These describe the current request, and are kept for their capacity.
+  std::vector<const TensorView*> tensors_;
+  std::string key_;
+  std::vector<std::byte> value_;
+};
+
+/// The plan of an executable for these sizes.
+Plan describe(const Executable& executable, const Bindings& sizes);
+
+}  // namespace treadle

@@ -1,0 +1,136 @@
+#include "device/registry.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <ranges>
+
+#include "base/error.h"
+
+namespace treadle {
+namespace {
+
+/// From the least preferred to the most.
+constexpr std::array<std::string_view, 2> kBackends{kHost, "cuda"};
+
+/// Where modules lie: beside the library that holds this code, or in ../lib from a program that
+/// does. It is found at load time, since the loader's path may be relative to the working folder.
+std::filesystem::path find_module_folder() noexcept {
+  Dl_info info{};
+  dladdr(&kBackends, &info);
+  std::error_code ignored;
+  const std::filesystem::path holder = info.dli_fname != nullptr ? info.dli_fname : "";
+  if (holder.filename().string().starts_with("libtreadle")) {
+    return std::filesystem::canonical(holder, ignored).parent_path();
+  }
+  return std::filesystem::canonical("/proc/self/exe", ignored).parent_path().parent_path() / "lib";
+}
+const std::filesystem::path kModuleFolder = find_module_folder();
+
+/// Modules are never unloaded: their threads and their devices' memory may outlive any owner.
+const Backend& load_backend(std::string_view name) {
+  const std::filesystem::path path = kModuleFolder / cat("libtreadle_", name, ".so");
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (module == nullptr) fail(ErrorKind::device, dlerror());
+  const auto entry = reinterpret_cast<const Backend* (*)()>(dlsym(module, "treadle_backend"));
+  if (entry == nullptr || entry()->version != Backend::kVersion) {
+    fail(ErrorKind::device, path.string(), " belongs to another version of Treadle");
+  }
+  return *entry();
+}
+
+/// Throws the bare reason if the device is not available.
+NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
+  static std::mutex mutex;
+  // Never destroyed, because drivers may shut down before static destructors run.
+  static auto& opened = *new std::map<std::string, std::shared_ptr<Device>>;
+
+  const bool is_host = backend_name == kHost && ordinal == 0;
+  const std::string name = is_host ? std::string(kHost) : cat(backend_name, ':', ordinal);
+  const std::scoped_lock lock(mutex);
+  if (!opened.contains(name)) {
+    const Backend& backend = load_backend(backend_name);
+    const int count = backend.count();
+    if (ordinal >= count) fail(ErrorKind::device, "the last is ", backend_name, ':', count - 1);
+    opened.emplace(name, backend.open(ordinal));
+  }
+  return {name, opened.at(name)};
+}
+
+NamedDevice open_best() {
+  for (const std::string_view backend : kBackends | std::views::drop(1) | std::views::reverse) {
+    try {
+      return open_ordinal(backend, 0);
+    } catch (const Error&) {
+      continue;  // `probe_devices` tells why.
+    }
+  }
+  return open_ordinal(kHost, 0);
+}
+
+NamedDevice open_named(std::string_view name) {
+  if (name == "auto") return open_best();
+  const std::string_view backend = name.substr(0, name.find(':'));
+  if (std::ranges::find(kBackends, backend) == kBackends.end()) {
+    fail(ErrorKind::device, "the kinds of device are ", join(kBackends, ", "), " and auto");
+  }
+  int ordinal = 0;
+  if (backend.size() < name.size()) {
+    const std::string_view digits = name.substr(backend.size() + 1);
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), ordinal);
+    if (error != std::errc() || end != digits.end() || ordinal < 0) {
+      fail(ErrorKind::device, "a number must follow the colon, as in ", backend, ":0");
+    }
+  }
+  return open_ordinal(backend, ordinal);
+}
+
+DeviceInfo probe(std::string_view backend, int ordinal) {
+  try {
+    const auto [name, device] = open_ordinal(backend, ordinal);
+    const Target& target = device->target();
+    return {name, true, device->description(), target.architecture, target.cores};
+  } catch (const Error& error) {
+    return {cat(backend, ':', ordinal), false, error.what()};
+  }
+}
+
+}  // namespace
+
+NamedDevice open_device(std::string_view name) {
+  const char* variable = std::getenv("TREADLE_DEVICE");
+  const bool from_variable = name.empty() && variable != nullptr && *variable != '\0';
+  if (name.empty()) name = from_variable ? variable : kHost;
+  try {
+    return open_named(name);
+  } catch (const Error& error) {
+    std::vector<std::string> available;
+    for (const DeviceInfo& info : probe_devices()) {
+      if (info.available) available.push_back(info.name);
+    }
+    fail(error.kind(), "device \"", name, from_variable ? "\" (from TREADLE_DEVICE)" : "\"",
+         " is not available: ", error.what(),
+         ". Available: ", available.empty() ? "none" : join(available, ", "));
+  }
+}
+
+std::vector<DeviceInfo> probe_devices() {
+  std::vector<DeviceInfo> found;
+  for (const std::string_view backend : kBackends) {
+    try {
+      const int count = load_backend(backend).count();
+      for (int ordinal = 0; ordinal < count; ++ordinal) found.push_back(probe(backend, ordinal));
+    } catch (const Error& error) {
+      found.push_back({std::string(backend), false, error.what()});
+    }
+  }
+  return found;
+}
+
+}  // namespace treadle

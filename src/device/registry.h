@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/device.h"
+#include "treadle/devices.h"
+
+namespace treadle {
+
+/// The name of the device whose memory is the host's.
+inline constexpr std::string_view kHost = "cpu";
+
+struct NamedDevice {
+  std::string name;  ///< In full: "cpu", "cuda:0".
+  std::shared_ptr<Device> device;
+};
+
+/// Opens "cpu", "cuda", "cuda:1" or "auto", the best that works. An empty name stands for
+/// TREADLE_DEVICE, else "cpu". A device is opened once, and stays open until the process ends.
+NamedDevice open_device(std::string_view name);
+
+/// Every device, and every back end that has none with the reason why.
+std::vector<DeviceInfo> probe_devices();
+
+}  // namespace treadle

@@ -1,0 +1,169 @@
+#include "runtime/context.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace treadle {
+namespace {
+
+using enum Program::Pool;
+
+/// The slots are the arena, the status, the inputs, the outputs, and the blocks of weights.
+constexpr int kArenaSlot = 0;
+constexpr int kStatusSlot = 1;
+constexpr int kFirstInputSlot = 2;
+
+/// What a kernel writes to a status buffer.
+struct Fault {
+  std::int64_t found;
+  std::int64_t value;
+};
+constexpr std::int64_t kFaultBytes = sizeof(Fault);
+
+int count_in(const Program& program, Program::Pool pool) {
+  return static_cast<int>(std::ranges::count(program.buffers, pool, &Program::Buffer::pool));
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_view purpose,
+                               Placement placement) {
+  try {
+    return device.allocate(std::max<std::int64_t>(bytes, 1), placement);
+  } catch (const Error& error) {
+    fail(error.kind(), "no memory for ", purpose, ": ", error.what());
+  }
+}
+
+Instance::Instance(std::shared_ptr<const Executable> executable, Bindings sizes)
+    : executable_(std::move(executable)), sizes_(std::move(sizes)) {
+  const Program& program = executable_->program;
+  outputs_.resize(count_in(program, output));
+  for (const Program::Buffer& buffer : program.buffers) {
+    if (buffer.pool != output) continue;
+    outputs_[buffer.number] = {buffer.dtype, evaluate(buffer.shape, sizes_),
+                               buffer.bytes().evaluate(sizes_)};
+  }
+  const ArenaPlan plan = executable_->plan(sizes_);
+  arena_bytes_ = plan.bytes;
+  const std::vector<Address> addresses = assign_addresses(plan);
+
+  std::vector<Command> commands;
+  commands.reserve(program.steps.size());
+  for (const Program::Step& step : program.steps) {
+    const CompiledKernel& kernel = *executable_->kernels[step.kernel];
+    Command command{.kernel = kernel.loaded.get(),
+                    .workgroups = step.workgroups.evaluate(sizes_),
+                    .threads = kernel.threads,
+                    .workgroup_bytes = kernel.workgroup_bytes,
+                    .scalars = evaluate(step.scalars, sizes_)};
+    command.buffers.reserve(step.buffers.size());
+    for (const int buffer : step.buffers) command.buffers.push_back(addresses[buffer]);
+    commands.push_back(std::move(command));
+  }
+  recording_ = executable_->device->record(std::move(commands));
+}
+
+std::vector<Address> Instance::assign_addresses(const ArenaPlan& plan) {
+  const Program& program = executable_->program;
+  first_output_ = kFirstInputSlot + count_in(program, input);
+  slots_.resize(first_output_ + outputs_.size());
+  const auto address_of_weight = [&](const PackedWeight& packed) {
+    auto slot = std::ranges::find(slots_, packed.block.get());
+    if (slot == slots_.end()) slot = slots_.insert(slot, packed.block.get());
+    return Address{static_cast<int>(slot - slots_.begin()), packed.offset};
+  };
+
+  std::vector<Address> addresses(program.buffers.size());
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    const int number = program.buffers[i].number;
+    switch (program.buffers[i].pool) {
+      case input: addresses[i] = {kFirstInputSlot + number}; break;
+      case output: addresses[i] = {first_output_ + number}; break;
+      case weight: addresses[i] = address_of_weight(*executable_->weights[number]); break;
+      case scratch: addresses[i] = {kArenaSlot, plan.offsets[i]}; break;
+      case status: addresses[i] = {kStatusSlot, number * kFaultBytes}; break;
+    }
+  }
+  return addresses;
+}
+
+void Instance::bind_input(int number, const void* data) {
+  slots_[kFirstInputSlot + number] = const_cast<void*>(data);  // Kernels only read it.
+}
+
+bool Context::is_aligned(const void* data, DType dtype) const {
+  const Target& target = device_->target();
+  const unsigned alignment = target.is_gpu() ? target.vector_bytes : byte_width(dtype);
+  return (reinterpret_cast<std::uintptr_t>(data) & (alignment - 1)) == 0;
+}
+
+const void* Context::stage_input(int number, const HostInput& input) {
+  if (device_->uses_host_memory() && is_aligned(input.data, input.dtype)) return input.data;
+  void* staged = stage_input(number, input.bytes);
+  const std::span bytes(static_cast<const std::byte*>(input.data), input.bytes);
+  if (!bytes.empty()) device_->upload(staged, 0, bytes);
+  return staged;
+}
+
+void* Context::stage_input(int number, std::int64_t bytes) {
+  if (number >= std::ssize(inputs_)) inputs_.resize(number + 1);
+  return grow(inputs_[number], bytes, "a copy of an input");
+}
+
+void* Context::stage_output(int number, std::int64_t bytes) {
+  if (number >= std::ssize(outputs_)) outputs_.resize(number + 1);
+  return grow(outputs_[number], bytes, "an output");
+}
+
+void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {
+  grow(arena_, arena_bytes, "the arena");
+  grow(status_, static_cast<std::int64_t>(checks) * kFaultBytes, "checks", Placement::shared);
+}
+
+void Context::run(Instance& instance) {
+  begin(instance);
+  instance.recording_->run(instance.slots_);
+  check(instance);
+}
+
+std::vector<double> Context::profile(Instance& instance) {
+  begin(instance);
+  std::vector<double> seconds = instance.recording_->profile(instance.slots_);
+  check(instance);
+  return seconds;
+}
+
+void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
+                    Placement placement) {
+  if (bytes > memory.bytes) {
+    memory = {};  // First, so that the old and the new are never held together.
+    memory = {allocate(*device_, bytes, purpose, placement), bytes};
+  }
+  return memory.data.get();
+}
+
+void Context::begin(Instance& instance) {
+  const std::size_t checks = instance.executable().program.checks.size();
+  reserve(instance.arena_bytes_, checks);
+  if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
+  instance.slots_[kArenaSlot] = arena_.data.get();
+  instance.slots_[kStatusSlot] = status_.data.get();
+}
+
+void Context::check(const Instance& instance) const {
+  const auto* fault = static_cast<const Fault*>(status_.data.get());
+  for (const Program::Check& check : instance.executable().program.checks) {
+    if (fault->found != 0) {
+      const std::int64_t size = check.size.evaluate(instance.sizes_);
+      fail(ErrorKind::argument, "index ", fault->value, " is out of range for axis ", check.axis,
+           " of size ", size, ", in the computation of \"", check.origin,
+           "\". Indices must lie in [", -size, ", ", size - 1, "]");
+    }
+    ++fault;
+  }
+}
+
+}  // namespace treadle

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "runtime/executable.h"
+
+namespace treadle {
+
+/// `Device::allocate`, with an error that says what the memory was for.
+std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_view purpose,
+                               Placement placement = Placement::device);
+
+/// An executable for one binding of its sizes: planned and recorded. The arena, inputs and outputs
+/// are slots of the recording, so none of them is fixed. One thread uses it at a time.
+class Instance {
+ public:
+  Instance(std::shared_ptr<const Executable> executable, Bindings sizes);
+
+  struct Output {
+    DType dtype = DType::f32;
+    std::vector<std::int64_t> sizes;
+    std::int64_t bytes = 0;
+  };
+  std::span<const Output> outputs() const { return outputs_; }
+  const Executable& executable() const { return *executable_; }
+  const Bindings& sizes() const { return sizes_; }
+
+  /// The memory is the device's, aligned as kernels need it.
+  void bind_input(int number, const void* data);
+  void bind_output(int number, void* data) { slots_[first_output_ + number] = data; }
+
+ private:
+  friend class Context;
+
+  std::vector<Address> assign_addresses(const ArenaPlan& plan);
+
+  std::shared_ptr<const Executable> executable_;
+  Bindings sizes_;
+  std::vector<Output> outputs_;
+  std::int64_t arena_bytes_ = 0;
+  std::vector<void*> slots_;
+  int first_output_ = 0;
+  std::unique_ptr<Recording> recording_;
+};
+
+struct HostInput {
+  const void* data;
+  std::int64_t bytes;
+  DType dtype;
+};
+
+/// The memory that one run at a time writes. It only grows, so a steady run allocates nothing.
+class Context {
+ public:
+  explicit Context(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  /// Whether kernels can read a tensor that lies at `data` on the device.
+  bool is_aligned(const void* data, DType dtype) const;
+  /// Where kernels can read host memory: the place itself, or else a copy that this context holds.
+  const void* stage_input(int number, const HostInput& input);
+  /// Device memory that this context holds for an input or an output.
+  void* stage_input(int number, std::int64_t bytes);
+  void* stage_output(int number, std::int64_t bytes);
+  void reserve(std::int64_t arena_bytes, std::size_t checks);
+
+  /// Runs to the end, and then throws if an index was out of range.
+  void run(Instance& instance);
+  /// Runs, and gives the seconds that each step took.
+  std::vector<double> profile(Instance& instance);
+
+ private:
+  struct Memory {
+    std::shared_ptr<void> data;
+    std::int64_t bytes = 0;
+  };
+
+  void* grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
+             Placement placement = Placement::device);
+  void begin(Instance& instance);
+  void check(const Instance& instance) const;
+
+  std::shared_ptr<Device> device_;
+  Memory arena_;
+  Memory status_;
+  std::vector<Memory> inputs_;
+  std::vector<Memory> outputs_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,87 @@
+#include "runtime/disk_cache.h"
+
+#define XXH_INLINE_ALL
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+
+#include "base/text.h"
+
+namespace treadle {
+namespace {
+
+constexpr std::size_t kDigestLength = 32;
+/// Far above any kernel's binary, so that a stray file is not read whole.
+constexpr std::uintmax_t kLargestEntry = std::uintmax_t{1} << 30U;
+
+using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclose(file); })>;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string find_folder() {
+  for (const auto& [name, suffix] :
+       {std::pair{"TREADLE_CACHE_DIR", ""}, std::pair{"XDG_CACHE_HOME", "/treadle"},
+        std::pair{"HOME", "/.cache/treadle"}}) {
+    if (!variable(name).empty()) return cat(variable(name), suffix, "/kernels");
+  }
+  return "";
+}
+
+/// It covers the key, so that an entry under another's name counts as damaged.
+std::string checksum(const std::string& key, std::string_view content) {
+  return digest(key + digest(content));
+}
+
+}  // namespace
+
+std::string digest(std::string_view text) {
+  XXH128_canonical_t hash;
+  XXH128_canonicalFromHash(&hash, XXH3_128bits(text.data(), text.size()));
+  std::string digits;
+  for (const unsigned byte : hash.digest) {
+    for (const unsigned digit : {byte / 16, byte % 16}) digits += "0123456789abcdef"[digit];
+  }
+  return digits;
+}
+
+DiskCache::DiskCache() : folder_(find_folder()) {}
+
+std::optional<std::string> DiskCache::read(const std::string& key) const {
+  if (folder_.empty()) return std::nullopt;
+  const std::string path = cat(folder_, '/', key);
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error || size < kDigestLength || size > kLargestEntry) return std::nullopt;
+
+  std::string entry(size, '\0');
+  const File file(std::fopen(path.c_str(), "rbe"));
+  if (!file || std::fread(entry.data(), 1, size, file.get()) != size) return std::nullopt;
+  std::string content = entry.substr(kDigestLength);
+  if (!entry.starts_with(checksum(key, content))) return std::nullopt;
+  return content;
+}
+
+void DiskCache::write(const std::string& key, std::string_view content) const {
+  if (folder_.empty()) return;
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  const std::string path = cat(folder_, '/', key);
+  std::string draft = path + ".XXXXXX";
+  const int descriptor = mkstemp(draft.data());
+  if (descriptor < 0) return;
+
+  const std::string entry = cat(checksum(key, content), content);
+  const bool whole = ::write(descriptor, entry.data(), entry.size()) == std::ssize(entry);
+  if (close(descriptor) != 0 || !whole || std::rename(draft.c_str(), path.c_str()) != 0) {
+    unlink(draft.c_str());
+  }
+}
+
+}  // namespace treadle

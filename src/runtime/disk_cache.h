@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace treadle {
+
+/// A 128-bit hash of `text`, in hexadecimal.
+std::string digest(std::string_view text);
+
+/// Files under TREADLE_CACHE_DIR, else under treadle/ in the user's cache folder, which processes
+/// may share. It only ever saves time: a folder that cannot be used acts as an empty one.
+class DiskCache {
+ public:
+  DiskCache();
+
+  /// The entry, if it is there and whole. `key` is a digest.
+  std::optional<std::string> read(const std::string& key) const;
+  void write(const std::string& key, std::string_view content) const;
+
+ private:
+  std::string folder_;  ///< Empty if there is none.
+};
+
+}  // namespace treadle

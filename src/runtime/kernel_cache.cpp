@@ -1,0 +1,92 @@
+#include "runtime/kernel_cache.h"
+
+#include <atomic>
+#include <future>
+#include <thread>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "codegen/print.h"
+#include "runtime/disk_cache.h"
+#include "runtime/weak_cache.h"
+
+namespace treadle {
+namespace {
+
+/// More compilers at once gain little, and each holds memory.
+constexpr std::size_t kMostThreads = 16;
+
+/// Calls `work` for 0, 1, ... `count` - 1, and throws what any call threw.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next = 0;
+  const auto drain = [&] {
+    try {
+      for (std::size_t i = next++; i < count; i = next++) work(i);
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  };
+  const std::size_t cores = std::thread::hardware_concurrency();
+  std::vector<std::future<void>> helpers;
+  for (std::size_t i = 1; i < std::min({count, cores, kMostThreads}); ++i) {
+    helpers.push_back(std::async(drain));  // The default policy copes with a lack of threads.
+  }
+  drain();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& disk,
+                                              const std::string& key, const std::string& source) {
+  if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
+  const std::string binary = device.compile(source);
+  std::unique_ptr<LoadedKernel> loaded = device.load(binary);
+  disk.write(key, binary);
+  return loaded;
+}
+
+}  // namespace
+
+CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
+                             std::span<const kernel::Kernel* const> kernels,
+                             const Progress& progress) {
+  static auto& in_memory = *new WeakCache<CompiledKernel>;  // Threads may use it during exit.
+
+  const std::string toolchain = cat(device->target().architecture, '\n', device->compiler());
+  std::vector<std::string> sources(kernels.size());
+  std::vector<std::string> keys(kernels.size());
+  in_parallel(kernels.size(), [&](std::size_t i) {
+    const kernel::Kernel& kernel = *kernels[i];
+    sources[i] = print(kernel, device->target());
+    keys[i] = digest(cat(toolchain, '\n', kernel.threads, ' ', kernel.workgroup_bytes, sources[i]));
+  });
+
+  CompiledKernels compiled(kernels.size());
+  std::unordered_map<std::string_view, std::size_t> first_with_key;
+  std::vector<std::size_t> missing;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    if (!first_with_key.emplace(keys[i], i).second) continue;
+    compiled[i] = in_memory.find(*device, keys[i]);
+    if (!compiled[i]) missing.push_back(i);
+  }
+  // The longest go first, so that the threads finish together.
+  std::ranges::sort(missing, std::greater(), [&](std::size_t i) { return sources[i].size(); });
+
+  const DiskCache disk;
+  std::mutex progress_mutex;
+  int done = 0;
+  in_parallel(missing.size(), [&](std::size_t n) {
+    const std::size_t i = missing[n];
+    std::unique_ptr<LoadedKernel> loaded = load_or_compile(*device, disk, keys[i], sources[i]);
+    compiled[i] =
+        std::make_shared<const CompiledKernel>(device, std::move(sources[i]), std::move(loaded),
+                                               kernels[i]->threads, kernels[i]->workgroup_bytes);
+    in_memory.insert(*device, keys[i], compiled[i]);
+    const std::scoped_lock lock(progress_mutex);
+    if (progress) progress("compiling kernels", ++done, static_cast<int>(missing.size()));
+  });
+  for (std::size_t i = 0; i < kernels.size(); ++i) compiled[i] = compiled[first_with_key[keys[i]]];
+  return compiled;
+}
+
+}  // namespace treadle
