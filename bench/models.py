@@ -30,12 +30,16 @@ class Encoder(torch.nn.Module):
 class Model:
     build: Callable[[], torch.nn.Module]
     text: bool = False
+    pretrained: bool = False
 
 
 MODELS = {
     "minilm": Model(lambda: Encoder(**MINILM), text=True),
     "bert": Model(Encoder, text=True),
     "resnet50": Model(lambda: timm.create_model("resnet50")),
+    "resnet50.a1_in1k": Model(
+        lambda: timm.create_model("resnet50.a1_in1k", pretrained=True), pretrained=True
+    ),
     "mobilenetv2": Model(lambda: timm.create_model("mobilenetv2_100")),
     "efficientnet_b0": Model(lambda: timm.create_model("efficientnet_b0")),
     "convnext_tiny": Model(lambda: timm.create_model("convnext_tiny")),
@@ -53,13 +57,15 @@ def feeds(name: str, batch: int, length: int = 128) -> dict[str, torch.Tensor]:
 
 
 def build(name: str) -> torch.nn.Module:
-    """A model with seeded random weights, in evaluation mode.
+    """A model in evaluation mode, with seeded random weights unless it is pretrained.
 
     Biases, gains and layer scales are random too, since their initial values hide dropped
     operations. Batch norms take their statistics from real activations, as training leaves them.
     """
     torch.manual_seed(0)
     model = MODELS[name].build()
+    if MODELS[name].pretrained:
+        return model.eval()
     with torch.no_grad():
         for key, parameter in model.named_parameters():
             if parameter.ndim == 1 and key.endswith("bias"):
@@ -105,5 +111,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     destination = parser.parse_args().folder
     for exporter in EXPORTERS:
-        for name in MODELS:
+        for name in (name for name, model in MODELS.items() if not model.pretrained):
             print(export(name, exporter, destination), flush=True)

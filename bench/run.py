@@ -1,0 +1,47 @@
+"""Checks Treadle's results, and times it beside its peers."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", help="run only the rows whose names contain one of these")
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--exporter", choices=("dynamo", "script"), default="dynamo", help="PyTorch's exporter")
+    add(
+        "--models",
+        type=Path,
+        default=Path(__file__).parents[1] / "build" / "models",
+        help="the folder of ONNX files, where missing ones are put",
+    )
+    add("--pretrained", action="store_true", help="take ResNet-50's weights from Hugging Face")
+    add("--rounds", type=int, default=5, help="the turns that each runtime gets")
+    add("--json", action="store_true", help="print the figures as JSON")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # The peers report their use to their makers. OpenVINO's converter does so on import.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    suite = importlib.import_module("cpu" if arguments.device == "cpu" else "gpu")
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["TREADLE_CACHE_DIR"] = empty_cache
+        report = suite.measure(arguments)
+    print(json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else report)
+
+
+if __name__ == "__main__":
+    main()
