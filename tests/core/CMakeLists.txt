@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED CONFIG)
+
+add_executable(core_tests device_test.cpp harness.cpp operations_test.cpp properties_test.cpp
+  random_graph.cpp table.cpp table_products.cpp)
+target_link_libraries(core_tests PRIVATE
+  treadle_compiler treadle_ops treadle_reference treadle_runtime GTest::gtest_main)
+# The rows only build graphs, and optimising them would take longer than running them.
+set_source_files_properties(random_graph.cpp table.cpp table_products.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# Runs the tests that match `filter`, with the environment variables that follow.
+function(add_core_test name filter)
+  add_test(NAME ${name} COMMAND core_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT TREADLE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache ${ARGN})
+endfunction()
+
+add_core_test(core "*-*/cpu*:*/cuda*")
+add_core_test(cpu "*/cpu*")
+add_core_test(cpu_avx2 "*/cpu*" TREADLE_CPU_ISA=avx2 TREADLE_THREADS=5)
+add_core_test(cpu_sse4 "Backend.*/cpu:*/cpu_every*:*/cpu_small*:*/cpu_masked*" TREADLE_CPU_ISA=sse4 TREADLE_THREADS=1)
+add_core_test(cuda "*/cuda*")
+add_test(NAME layering COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake)

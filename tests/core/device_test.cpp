@@ -1,0 +1,206 @@
+// What every back end must do, tried with hand-built kernels and no graph.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <thread>
+
+#include "base/text.h"
+#include "codegen/print.h"
+#include "devices.h"
+#include "reference/interpreter.h"
+#include "tiles/maths.h"
+
+namespace treadle::test {
+namespace {
+
+using kernel::Builder;
+using kernel::Memory;
+using kernel::Value;
+
+class Backend : public OnDevice<> {
+ protected:
+  std::unique_ptr<LoadedKernel> load(Builder& builder) {
+    return device_->load(device_->compile(print(builder.finish().kernel, device_->target())));
+  }
+
+  /// `function` of each element. Their number is a multiple of 16.
+  template <class To, class From>
+  std::vector<To> map(const std::vector<From>& in, DType from, DType to,
+                      const std::function<Value(Value)>& function) {
+    const int lanes = device_->target().is_gpu() ? 4 : 16;
+    const std::int64_t workgroups = std::ssize(in) / lanes;
+    Builder b(DType::i64);
+    const Dim index = b.workgroups(workgroups) * lanes + b.lane(lanes);
+    const Value result =
+        function(b.load(b.buffer(0, Memory::Kind::input, from), index, b.always()));
+    b.store(b.buffer(1, Memory::Kind::output, to), index, b.always(), result);
+    const auto kernel = load(b);
+    std::vector<To> out(in.size());
+    const auto source = device_->allocate(in.size() * sizeof(From), Placement::device);
+    const auto target = device_->allocate(in.size() * sizeof(To), Placement::device);
+    device_->upload(source.get(), 0, std::as_bytes(std::span(in)));
+    device_->record({{kernel.get(), workgroups, 1, 0, {{0}, {1}}}})
+        ->run(std::array{source.get(), target.get()});
+    device_->download(std::as_writable_bytes(std::span(out)), target.get(), 0);
+    return out;
+  }
+
+  /// A kernel that writes `in[count - 1 - i] + 1` to `out[i]`, by way of workgroup memory. Each
+  /// launch of a chain thus needs what other threads wrote in the one before.
+  std::unique_ptr<LoadedKernel> load_reversal() {
+    Builder b(DType::i64);
+    const Dim count = Dim::symbol("count");
+    const Dim i = b.workgroups(count);
+    const kernel::MemoryRef own = b.workgroup_memory(DType::i32, 1);
+    b.store(own, 0, b.always(),
+            b.load(b.buffer(0, Memory::Kind::input, DType::i32), count - 1 - i, b.always()));
+    b.barrier();
+    const Value value = b.load(own, 0, b.always());
+    b.store(b.buffer(1, Memory::Kind::output, DType::i32), i, b.always(), value + value.like(1));
+    return load(b);
+  }
+
+  bool chain_is_right(const LoadedKernel& reversal, int count) {
+    constexpr int kLaunches = 20;
+    constexpr int kRuns = 10;
+    std::vector<Command> commands;
+    for (int i = 0; i < kLaunches; ++i) {
+      commands.push_back({&reversal, count, 1, 4, {{i % 2}, {1 - i % 2}}, {count}});
+      if (i == 3) commands.push_back({&reversal, 0, 1, 4, {{0}, {1}}, {count}});
+    }
+    std::vector<int> values(count);
+    std::iota(values.begin(), values.end(), 0);
+    const auto even = device_->allocate(4L * count, Placement::device);
+    const auto odd = device_->allocate(4L * count, Placement::device);
+    device_->upload(even.get(), 0, std::as_bytes(std::span(values)));
+    const auto recording = device_->record(commands);
+    for (int run = 1; run < kRuns; ++run) recording->run(std::array{even.get(), odd.get()});
+    const std::size_t timed = recording->profile(std::array{even.get(), odd.get()}).size();
+    std::vector<int> results(count);
+    device_->download(std::as_writable_bytes(std::span(results)), even.get(), 0);
+    for (int& value : values) value += kLaunches * kRuns;
+    return results == values && timed == commands.size();
+  }
+};
+
+TEST_P(Backend, LaunchesSeeEarlierOnes) {
+  const auto reversal = load_reversal();
+  for (const int count : {1, 2, 3, 7, 64, 127, 1000, 40001})
+    EXPECT_TRUE(chain_is_right(*reversal, count)) << count;
+}
+
+TEST_P(Backend, ThreadsCompileAndRunAtOnce) {
+  std::vector<std::jthread> threads;
+  for (int t = 0; t < 4; ++t) {
+    threads.emplace_back([this, t] {
+      for (int i = 0; i < 5; ++i) EXPECT_TRUE(chain_is_right(*load_reversal(), 500 * t + i + 1));
+    });
+  }
+}
+
+TEST_P(Backend, WorksInAForkedChild) {
+  if (!device_->uses_host_memory()) GTEST_SKIP() << "GPU drivers do not survive a fork";
+  const auto reversal = load_reversal();
+  ASSERT_TRUE(chain_is_right(*reversal, 1000));
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(chain_is_right(*reversal, 1000) && chain_is_right(*load_reversal(), 9) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_P(Backend, FailuresAreErrorsAndLeaveItUsable) {
+  EXPECT_THROW(device_->compile("not a kernel"), Error);
+  EXPECT_THROW(device_->load("not a binary"), Error);
+  try {
+    device_->allocate(std::int64_t{1} << 60, Placement::device);
+    ADD_FAILURE() << "an exabyte was allocated";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), ErrorKind::memory);
+  }
+  EXPECT_TRUE(chain_is_right(*load_reversal(), 10));
+}
+
+TEST_P(Backend, MemoryIsAligned) {
+  for (const std::int64_t bytes : {0, 1, 1000, 3 << 20, 3 << 20, 5 << 20}) {
+    EXPECT_EQ(
+        std::bit_cast<std::uintptr_t>(device_->allocate(bytes, Placement::device).get()) % 256, 0U);
+  }
+}
+
+/// Every upper half, with lower halves at and around the ties of f16 and bf16.
+std::vector<float> floats_of_every_magnitude() {
+  std::vector<float> values;
+  for (std::uint32_t upper = 0; upper <= 0xFFFF; ++upper) {
+    for (const std::uint32_t lower :
+         {0U, 0x1000U, 0x3000U, 0x7FFFU, 0x8000U, 0x8001U, upper * 40503U & 0xFFFFU, 0xFFFFU}) {
+      values.push_back(std::bit_cast<float>(upper << 16U | lower));
+    }
+  }
+  return values;
+}
+
+bool same(Scalar a, Scalar b) {
+  return a == b || (std::isnan(a.to_double()) && std::isnan(b.to_double()));
+}
+
+TEST_P(Backend, HalvesConvertExactly) {
+  const std::vector<float> singles = floats_of_every_magnitude();
+  std::vector<std::uint16_t> halves(1 << 16);
+  std::iota(halves.begin(), halves.end(), 0);
+  for (const DType half : {DType::f16, DType::bf16}) {
+    const auto narrowed =
+        map<std::uint16_t>(singles, DType::f32, half, [&](Value x) { return cast(x, half); });
+    for (std::size_t i = 0; i < singles.size(); ++i) {
+      ASSERT_TRUE(same({half, narrowed[i]}, Scalar::of(half, singles[i])))
+          << cat(half, ' ', singles[i]);
+    }
+    const auto widened =
+        map<std::uint32_t>(halves, half, DType::f32, [](Value x) { return cast(x, DType::f32); });
+    for (const std::uint16_t bits : halves) {
+      ASSERT_TRUE(same({DType::f32, widened[bits]}, Scalar{half, bits}.cast(DType::f32)))
+          << cat(half, ' ', bits);
+    }
+  }
+}
+
+/// The error in units of the last place. Where the exact result rounds to a limit, nothing else
+/// will do.
+double ulps(float actual, double exact) {
+  const auto rounded = static_cast<float>(exact);
+  if (std::isnan(exact) || std::isnan(actual))
+    return std::isnan(exact) == std::isnan(actual) ? 0 : INFINITY;
+  if (std::isinf(rounded) || exact == 0 || std::abs(exact) == 1)
+    return actual == rounded ? 0 : INFINITY;
+  return std::abs(actual - exact) / std::ldexp(1.0, std::max(std::ilogb(exact), -126) - 23);
+}
+
+TEST_P(Backend, HotMathsIsWithinAFewUlps) {
+  const std::vector<float> in = floats_of_every_magnitude();
+  for (const auto& [fn, bound] :
+       {std::pair{Fn::exp, 2}, {Fn::log, 2}, {Fn::sigmoid, 4}, {Fn::tanh, 6}, {Fn::erf, 6}}) {
+    const auto out = map<float>(in, DType::f32, DType::f32,
+                                [&](Value x) { return kernel::apply(fn, {x}, device_->target()); });
+    std::pair<double, float> worst;
+    for (std::size_t i = 0; i < in.size(); ++i) {
+      const double exact =
+          reference::apply(fn, std::array{Scalar::of(DType::f64, in[i])}).to_double();
+      worst = std::max(worst, {ulps(out[i], exact), in[i]});
+    }
+    EXPECT_LE(worst.first, bound) << cat(fn, '(', worst.second, ')');
+    if (fn == Fn::exp || fn == Fn::log) continue;
+    EXPECT_TRUE(std::ranges::none_of(out, [](float y) { return std::abs(y) > 1; }))
+        << cat(fn, " passes 1");
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Backend, kDevices, name_by_device);
+
+}  // namespace
+}  // namespace treadle::test

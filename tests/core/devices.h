@@ -1,0 +1,38 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "device/registry.h"
+#include "treadle/error.h"
+
+namespace treadle::test {
+
+inline const auto kDevices = testing::Values("cpu", "cuda");
+
+/// A test whose parameter is a device's name, or starts with one. It is skipped if that is absent.
+template <class Parameter = const char*>
+class OnDevice : public testing::TestWithParam<Parameter> {
+ protected:
+  void SetUp() override {
+    try {
+      device_ = open_device(device_name(this->GetParam())).device;
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  std::shared_ptr<Device> device_;
+
+ private:
+  static const char* device_name(const char* name) { return name; }
+  template <class Rest>
+  static const char* device_name(const std::tuple<const char*, Rest>& parameter) {
+    return std::get<0>(parameter);
+  }
+};
+
+inline std::string name_by_device(const testing::TestParamInfo<const char*>& info) {
+  return info.param;
+}
+
+}  // namespace treadle::test

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/text.h"
+#include "harness.h"
+
+namespace treadle::test {
+
+using In = const Arrays&;
+
+/// One output or several.
+struct Outputs : Arrays {
+  using Arrays::Arrays;
+  Outputs(const Array& one) : Arrays{one} {}         // NOLINT(*-explicit-*)
+  Outputs(Arrays many) : Arrays(std::move(many)) {}  // NOLINT(*-explicit-*)
+};
+
+struct Table {
+  /// Adds a row: what to compute, and from what.
+  Case& operator()(std::string name, std::function<Outputs(In)> compute,
+                   std::vector<Source> sources);
+
+  std::vector<Case> rows;
+};
+
+/// Matrix products, convolutions and attention.
+void add_products(Table& row);
+
+}  // namespace treadle::test
