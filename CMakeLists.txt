@@ -35,3 +35,4 @@ treadle_layer(tiles kernel device)
 treadle_layer(runtime codegen)
 
 add_subdirectory(backends/cpu)
+add_subdirectory(backends/cuda)

@@ -14,6 +14,9 @@ dependencies:
   - llvmdev=22.1.0
   - zlib
   - zstd-static
+  # CUDA back end: headers, and NVRTC for the tests
+  - cuda-cudart-dev=13.0
+  - cuda-nvrtc-dev=13.0
   # Formats
   - libprotobuf
   - onnx

@@ -11,4 +11,4 @@ add_library(treadle_cpu MODULE allocator.cpp compiler.cpp device.cpp host.cpp li
 target_include_directories(treadle_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(treadle_cpu PRIVATE treadle_base ${llvm_libraries} Threads::Threads)
 target_link_options(treadle_cpu PRIVATE -static-libstdc++
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--gc-sections,--as-needed,-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/../exports.map,--gc-sections,--as-needed,-z,nodelete)

@@ -76,6 +76,11 @@ Dim Builder::workgroups(const Dim& count, int threads) {
   return name(emit({Op::workgroup, {index_type()}}, true), {0, last});
 }
 
+void Builder::arrange(int parts, int residents) {
+  kernel_.parts = parts;
+  kernel_.residents = residents;
+}
+
 Value Builder::constant(Scalar scalar, int lanes) {
   return emit({Op::constant, {scalar.dtype, lanes}, {}, static_cast<std::int64_t>(scalar.bits)},
               true);
@@ -93,6 +98,13 @@ MemoryRef Builder::buffer(int tag, Memory::Kind kind, DType dtype) {
 MemoryRef Builder::workgroup_memory(DType dtype, std::int64_t count, int alignment) {
   const std::int64_t start = round_up(kernel_.workgroup_bytes, alignment).value();
   kernel_.workgroup_bytes = start + count * byte_width(dtype);
+  kernel_.memories.push_back({Memory::Kind::workgroup, dtype, start});
+  return {static_cast<int>(kernel_.memories.size()) - 1};
+}
+
+MemoryRef Builder::overlay(MemoryRef first, DType dtype, std::int64_t count) {
+  const std::int64_t start = (*this)[first].position;
+  kernel_.workgroup_bytes = std::max(kernel_.workgroup_bytes, start + count * byte_width(dtype));
   kernel_.memories.push_back({Memory::Kind::workgroup, dtype, start});
   return {static_cast<int>(kernel_.memories.size()) - 1};
 }

@@ -87,6 +87,8 @@ class Builder {
 
   /// Sets the launch's size, once, and returns this workgroup's number.
   Dim workgroups(const Dim& count, int threads = 1);
+  /// Sets `Kernel::parts` and `Kernel::residents`.
+  void arrange(int parts, int residents);
   Dim thread() const { return thread_; }
   /// 0, 1, ... `width` - 1 across a vector. An index that has it stands for `width` indices.
   Dim lane(int width);
@@ -112,6 +114,8 @@ class Builder {
   /// The buffer argument called `tag`, declared at its first use.
   MemoryRef buffer(int tag, Memory::Kind kind, DType dtype);
   MemoryRef workgroup_memory(DType dtype, std::int64_t count, int alignment = 64);
+  /// Workgroup memory that reuses `first` and all that was declared after it.
+  MemoryRef overlay(MemoryRef first, DType dtype, std::int64_t count);
   /// Becomes a scalar, vector or gathering load, as `offset` varies by lane. Lanes that `mask`
   /// turns off are not read and hold anything, unless the caller selects 0 for them, which is free.
   Value load(MemoryRef memory, const Dim& offset, Value mask);

@@ -9,7 +9,17 @@ bool has_effect(Op op) {
     case Op::write:
     case Op::loop:
     case Op::branch:
-    case Op::barrier: return true;
+    case Op::barrier:
+    case Op::copy:
+    case Op::commit_copies:
+    case Op::await_copies:
+    case Op::subgroup_product:
+    case Op::quad_product:
+    case Op::publish:
+    case Op::begin_products:
+    case Op::commit_products:
+    case Op::await_products:
+    case Op::parts_barrier: return true;
     default: return false;
   }
 }

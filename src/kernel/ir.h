@@ -55,7 +55,39 @@ enum class Op : std::uint8_t {
 
   barrier,      ///< Waits for the workgroup's threads, and orders their use of its memory.
   shuffle_xor,  ///< (value) The value of the subgroup's thread whose number differs by `immediate`.
+
+  // The rest exist only on GPUs. tiles/thread_ops.h describes their layouts.
+
+  estimate,  ///< (f32) The hardware's `Estimate` number `immediate`, good to about 2 ulp.
+  address,   ///< (offset) The u32 address of an element of the workgroup's `memory`.
+
+  /// (offset, mask, address) Starts to copy what `load` would give, 4 to 16 aligned bytes under a
+  /// scalar mask. `immediate` is 1 if the source is likely to be read again soon.
+  copy,
+  commit_copies,  ///< Closes a batch of this thread's copies.
+  await_copies,   ///< Waits until at most `immediate` batches are pending.
+
+  /// (address) The subgroup reads an 8 x 8 matrix of 16-bit elements into each u32 lane,
+  /// transposed if `immediate` is 1.
+  load_matrices,
+  /// (left, right, variables...) The subgroup adds a 16 x 8 x 16 product of the DType `immediate`.
+  subgroup_product,
+  /// (left, right, variables...) Four subgroups start to add a product of 64 rows and depth 16. The
+  /// factors are u64 descriptors, and `picks` says which of them are transposed.
+  quad_product,
+  /// Lets quad products see what this thread wrote to workgroup memory, after the next barrier.
+  publish,
+  begin_products,   ///< (variables...) Opens a batch of quad products.
+  commit_products,  ///< Closes it.
+  await_products,   ///< (variables...) Waits until at most `immediate` batches are pending.
+
+  part,       ///< This thread's part of the workgroup, in the kernel's index type.
+  load_part,  ///< (address, part) Reads 16 bytes of f32 from the workgroup memory of any part.
+  /// Waits for the threads of all parts. If `immediate` is 1, it orders their use of memory.
+  parts_barrier,
 };
+
+enum class Estimate : std::uint8_t { exp2, reciprocal };
 
 struct Instruction {
   Op op;
@@ -93,6 +125,11 @@ struct Kernel {
   /// The type of offsets, counts and ids: i32 or i64.
   DType index_type = DType::i64;
   int threads = 1;
+  /// A workgroup may be several parts that run at once on different cores, each with `threads`
+  /// threads and `workgroup_bytes` of memory.
+  int parts = 1;
+  /// How many workgroups should fit on a core together, which limits registers. 0 leaves it open.
+  int residents = 0;
   int buffer_count = 0;
   int scalar_count = 0;
   std::int64_t workgroup_bytes = 0;

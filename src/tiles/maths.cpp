@@ -7,6 +7,8 @@
 #include <numbers>
 #include <ranges>
 
+#include "tiles/thread_ops.h"
+
 namespace treadle::kernel {
 namespace {
 
@@ -52,6 +54,14 @@ Value polynomial(Value x, std::span<const float> coefficients, double scale = 1)
   return sum;
 }
 
+/// a / b, for a b that is far from both 0 and overflow. That spares a GPU its division's slow path.
+Value quotient(Value a, Value b, const Target& target) {
+  if (!target.is_gpu()) return a / b;
+  const Value inverse = estimate(Estimate::reciprocal, b);
+  const Value rough = a * inverse;
+  return fma(-fma(b, rough, -a), inverse, rough);
+}
+
 struct Reduced {
   Value power;  ///< 2^(n + shift), or 0 where that exponent is -127.
   Value rest;
@@ -71,16 +81,18 @@ Reduced reduce(Value x, double step, int shift = 0) {
 
 /// The power of two is applied in two halves, which reaches both subnormals and infinity. At the
 /// lower limit each is exactly 0, so masked scores cost no slow underflow.
-Value exp(Value x) {
+Value exp(Value x, const Target& target) {
   const auto [half, rest] = reduce(clamp(x, -176, 100), 2 * std::numbers::ln2);
-  return polynomial(rest, kExpWide) * half * half;
+  const Value small = target.is_gpu() ? estimate(Estimate::exp2, rest * x.like(std::numbers::log2e))
+                                      : polynomial(rest, kExpWide);
+  return small * half * half;
 }
 
 /// 2^n / (2^n + e^-rest). Both terms are scaled, so that 2^n is normal when the result is not.
-Value sigmoid(Value x) {
+Value sigmoid(Value x, const Target& target) {
   constexpr int kShift = 32;
   const auto [power, rest] = reduce(clamp(x, -110.2, 20), std::numbers::ln2, kShift);
-  return power / (power + polynomial(-rest, kExpNarrow, std::ldexp(1.0, kShift)));
+  return quotient(power, power + polynomial(-rest, kExpNarrow, std::ldexp(1.0, kShift)), target);
 }
 
 Value log(Value x) {
@@ -97,11 +109,11 @@ Value log(Value x) {
 }
 
 template <std::size_t N>
-Value evaluate(const OddRational<N>& function, Value argument) {
+Value evaluate(const OddRational<N>& function, Value argument, const Target& target) {
   const Value x = clamp(argument, -function.limit, function.limit);
   const Value square = x * x;
   const Value numerator = x * polynomial(square, function.p);
-  return numerator / polynomial(square, function.q);
+  return quotient(numerator, polynomial(square, function.q), target);
 }
 
 Value divide(Fn fn, Value a, Value b) {
@@ -139,11 +151,11 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
   }
   if (dtype == DType::f32) {
     switch (fn) {
-      case Fn::exp: return exp(x);
+      case Fn::exp: return exp(x, target);
       case Fn::log: return log(x);
-      case Fn::tanh: return evaluate(kTanh, x);
-      case Fn::erf: return evaluate(kErf, x);
-      case Fn::sigmoid: return sigmoid(x);
+      case Fn::tanh: return evaluate(kTanh, x, target);
+      case Fn::erf: return evaluate(kErf, x, target);
+      case Fn::sigmoid: return sigmoid(x, target);
       default: break;
     }
   }

@@ -1,0 +1,136 @@
+// The CUDA device: NVRTC for code, and the driver API in the primary context, which PyTorch and
+// other users of the CUDA runtime share.
+
+#include "device/device.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/compiler.h"
+#include "cuda/pool.h"
+#include "cuda/recording.h"
+#include "treadle/export.h"
+
+namespace treadle::cuda {
+namespace {
+
+constexpr std::string_view kOpening = "opening the device";
+constexpr int kOldestCapability = 80;
+constexpr int kFirstWithDependentLaunch = 90;
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : compiler_(compiler_identity()) {
+    check(driver().cuDeviceGet(&device_, ordinal), kOpening);
+    std::array<char, 256> name{};
+    check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), kOpening);
+    name_ = name.data();
+    capability_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (capability_ < kOldestCapability) {
+      fail(ErrorKind::device, name_, " is too old: Treadle needs compute capability 8.0 or later");
+    }
+    target_ = describe(capability_, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                       attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  }
+
+  std::string description() const override { return name_; }
+  const Target& target() const override { return target_; }
+  bool uses_host_memory() const override { return false; }
+
+  std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement) override {
+    context();
+    return pool_->allocate(bytes, placement);
+  }
+  void upload(void* to, std::int64_t offset, std::span<const std::byte> from) override {
+    copy(static_cast<std::byte*>(to) + offset, from.data(), from.size());
+  }
+  void download(std::span<std::byte> to, const void* from, std::int64_t offset) override {
+    copy(to.data(), static_cast<const std::byte*>(from) + offset, to.size());
+  }
+
+  std::string compiler() const override { return compiler_; }
+  std::string compile(const std::string& source) override { return cuda::compile(source, target_); }
+
+  std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
+    constexpr std::string_view kLoading = "loading a kernel";
+    const Driver& api = driver();
+    const Current current(context());
+    const std::string aligned(binary);
+    auto function = std::make_unique<Function>();
+    function->module =
+        make(context(), kLoading, api.cuModuleUnload, api.cuModuleLoadData, aligned.data());
+    CUfunction& handle = function->handle;
+    check(api.cuModuleGetFunction(&handle, function->module.get(), kEntryPoint), kLoading);
+    int fixed = 0;
+    check(api.cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle), kLoading);
+    check(api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 static_cast<int>(target_.workgroup_bytes) - fixed),
+          kLoading);
+    int parts = 0;
+    check(api.cuFuncGetAttribute(&parts, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, handle),
+          kLoading);
+    function->parts = std::max(parts, 1);
+    return function;
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    return record_graph(context(), std::move(commands), capability_ >= kFirstWithDependentLaunch);
+  }
+
+ private:
+  int attribute(CUdevice_attribute which) const {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device_), kOpening);
+    return value;
+  }
+
+  /// A context takes hundreds of megabytes, so merely listing devices makes none. It is never
+  /// released, since memory may outlive the device object.
+  CUcontext context() {
+    const std::scoped_lock lock(mutex_);
+    if (pool_ == nullptr) {
+      check(driver().cuDevicePrimaryCtxRetain(&context_, device_), kOpening);
+      pool_ = std::make_shared<Pool>(context_);
+    }
+    return context_;
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) {
+    if (bytes == 0) return;
+    constexpr std::string_view kCopying = "copying memory";
+    const Current current(context());
+    check(driver().cuMemcpy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                            bytes),
+          kCopying);
+    // A copy from pageable memory returns as soon as it is staged.
+    check(driver().cuStreamSynchronize(nullptr), kCopying);
+  }
+
+  std::string compiler_;
+  std::string name_;
+  CUdevice device_ = 0;
+  int capability_ = 0;
+  Target target_;
+  std::mutex mutex_;
+  CUcontext context_ = nullptr;
+  std::shared_ptr<Pool> pool_;
+};
+
+int count_devices() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "counting devices");
+  if (count == 0) fail(ErrorKind::device, "the CUDA driver sees no GPU");
+  return count;
+}
+
+std::shared_ptr<Device> open_device(int ordinal) { return std::make_shared<CudaDevice>(ordinal); }
+
+}  // namespace
+}  // namespace treadle::cuda
+
+extern "C" TREADLE_API const treadle::Backend* treadle_backend() {
+  static constexpr treadle::Backend kBackend{
+      treadle::Backend::kVersion, treadle::cuda::count_devices, treadle::cuda::open_device};
+  return &kBackend;
+}

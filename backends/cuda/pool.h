@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "cuda/driver.h"
+#include "device/device.h"
+
+namespace treadle::cuda {
+
+/// Keeps some freed blocks for reuse. Every run allocates its outputs, and the driver takes longer
+/// to allocate and free than a small model takes to run.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  explicit Pool(CUcontext context) : context_(context) {}
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() { trim(0); }
+
+  std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement);
+
+ private:
+  struct Block {
+    void* pointer;
+    std::int64_t bytes;
+    Placement placement;
+  };
+  /// Blocks move between lists, so that freeing one allocates nothing and cannot fail.
+  using Blocks = std::list<Block>;
+
+  Blocks reuse(std::int64_t bytes, Placement placement);
+  Blocks create(std::int64_t bytes, Placement placement);
+  void release(Blocks& block) noexcept;
+  /// Gives the oldest idle blocks to the driver, until at most `bytes` are left.
+  void trim(std::int64_t bytes) noexcept;
+
+  CUcontext context_;
+  std::mutex mutex_;
+  Blocks idle_;  ///< The latest first.
+  std::int64_t idle_bytes_ = 0;
+};
+
+}  // namespace treadle::cuda

@@ -1,0 +1,188 @@
+#include "cuda/recording.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace treadle::cuda {
+namespace {
+
+constexpr std::string_view kRecording = "recording kernels";
+
+/// A command that has work to do, with its arguments as the driver takes them.
+class Launch {
+ public:
+  Launch(Command command, std::size_t number)
+      : command_(std::move(command)), number_(number), arguments_(command_.buffers.size()) {
+    if (command_.workgroups > std::numeric_limits<int>::max()) {
+      fail(ErrorKind::unsupported, "a kernel needs ", command_.workgroups,
+           " workgroups, more than CUDA can launch; use smaller inputs");
+    }
+    arguments_.insert(arguments_.end(), command_.scalars.begin(), command_.scalars.end());
+    pointers_.resize(arguments_.size());
+  }
+
+  std::size_t number() const { return number_; }
+
+  /// Returns whether any argument changed.
+  bool bind(std::span<void* const> slots) {
+    bool changed = false;
+    for (std::size_t i = 0; i < command_.buffers.size(); ++i) {
+      const auto [slot, offset] = command_.buffers[i];
+      const std::int64_t address = reinterpret_cast<std::intptr_t>(slots[slot]) + offset;
+      changed |= std::exchange(arguments_[i], address) != address;
+    }
+    return changed;
+  }
+
+  CUDA_KERNEL_NODE_PARAMS parameters() {
+    std::ranges::transform(arguments_, pointers_.begin(), [](auto& value) { return &value; });
+    const auto& function = static_cast<const Function&>(*command_.kernel);
+    return {.func = function.handle,
+            .gridDimX = static_cast<unsigned>(command_.workgroups),
+            .gridDimY = static_cast<unsigned>(function.parts),
+            .gridDimZ = 1,
+            .blockDimX = static_cast<unsigned>(command_.threads),
+            .blockDimY = 1,
+            .blockDimZ = 1,
+            .sharedMemBytes = static_cast<unsigned>(command_.workgroup_bytes),
+            .kernelParams = pointers_.data()};
+  }
+
+ private:
+  Command command_;
+  std::size_t number_;
+  std::vector<std::int64_t> arguments_;
+  std::vector<void*> pointers_;
+};
+
+/// A graph whose nodes run one after another.
+class Chain {
+ public:
+  explicit Chain(CUcontext context)
+      : context_(context),
+        graph_(make(context, kRecording, driver().cuGraphDestroy, driver().cuGraphCreate, 0U)) {}
+
+  void add(Launch& launch, bool overlap) {
+    const CUDA_KERNEL_NODE_PARAMS parameters = launch.parameters();
+    CUgraphNode node = nullptr;
+    check(driver().cuGraphAddKernelNode(&node, graph_.get(), nullptr, 0, &parameters), kRecording);
+    constexpr CUgraphEdgeData kProgrammatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                            .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    link(node, overlap ? &kProgrammatic : nullptr);
+  }
+
+  void add(CUevent event) {
+    CUgraphNode node = nullptr;
+    check(driver().cuGraphAddEventRecordNode(&node, graph_.get(), nullptr, 0, event), kRecording);
+    link(node, nullptr);
+  }
+
+  void instantiate() {
+    executable_ = make(context_, kRecording, driver().cuGraphExecDestroy,
+                       driver().cuGraphInstantiateWithFlags, graph_.get(), 0ULL);
+  }
+
+  void update(std::size_t node, Launch& launch) {
+    const CUDA_KERNEL_NODE_PARAMS parameters = launch.parameters();
+    check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[node], &parameters),
+          "binding a kernel's arguments");
+  }
+
+  void run(CUstream stream) {
+    check(driver().cuGraphLaunch(executable_.get(), stream), "launching kernels");
+    check(driver().cuStreamSynchronize(stream), "running kernels");
+  }
+
+ private:
+  void link(CUgraphNode node, const CUgraphEdgeData* edge) {
+    if (!nodes_.empty()) {
+      check(driver().cuGraphAddDependencies(graph_.get(), &nodes_.back(), &node, edge, 1),
+            kRecording);
+    }
+    nodes_.push_back(node);
+  }
+
+  CUcontext context_;
+  Owned<CUgraph> graph_;
+  Owned<CUgraphExec> executable_;
+  std::vector<CUgraphNode> nodes_;
+};
+
+class GraphRecording final : public Recording {
+ public:
+  GraphRecording(CUcontext context, std::vector<Command> commands, bool overlap)
+      : context_(context),
+        commands_(commands.size()),
+        // A blocking stream, so that what the caller queued on the default stream comes first.
+        stream_(make(context, kRecording, driver().cuStreamDestroy, driver().cuStreamCreate,
+                     unsigned{CU_STREAM_DEFAULT})),
+        chain_(context) {
+    for (std::size_t i = 0; i < commands.size(); ++i) {
+      if (commands[i].workgroups == 0) continue;
+      chain_.add(launches_.emplace_back(std::move(commands[i]), i), overlap);
+    }
+    chain_.instantiate();
+  }
+
+  void run(std::span<void* const> slots) override {
+    const Current current(context_);
+    bind(slots);
+    chain_.run(stream_.get());
+  }
+
+  std::vector<double> profile(std::span<void* const> slots) override {
+    const Current current(context_);
+    bind(slots);
+    Chain timed(context_);
+    std::vector<Owned<CUevent>> events;
+    const auto mark = [&] {
+      events.push_back(
+          make(context_, kRecording, driver().cuEventDestroy, driver().cuEventCreate, 0U));
+      timed.add(events.back().get());
+    };
+    mark();
+    for (Launch& launch : launches_) {
+      timed.add(launch, /*overlap=*/false);
+      mark();
+    }
+    timed.instantiate();
+    timed.run(stream_.get());
+
+    std::vector<double> seconds(commands_);
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      float milliseconds = 0;
+      check(driver().cuEventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()),
+            "timing kernels");
+      seconds[launches_[i].number()] = milliseconds / 1e3;
+    }
+    return seconds;
+  }
+
+ private:
+  void bind(std::span<void* const> slots) {
+    // After a failure, a node may lag behind the arguments of its launch.
+    const bool trusted = std::exchange(in_step_, false);
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      if (launches_[i].bind(slots) || !trusted) chain_.update(i, launches_[i]);
+    }
+    in_step_ = true;
+  }
+
+  CUcontext context_;
+  std::size_t commands_;
+  Owned<CUstream> stream_;
+  Chain chain_;
+  std::vector<Launch> launches_;
+  bool in_step_ = true;
+};
+
+}  // namespace
+
+std::unique_ptr<Recording> record_graph(CUcontext context, std::vector<Command> commands,
+                                        bool overlap) {
+  const Current current(context);
+  return std::make_unique<GraphRecording>(context, std::move(commands), overlap);
+}
+
+}  // namespace treadle::cuda

@@ -1,0 +1,414 @@
+// Prints lane IR as CUDA C. A vector is one C value for each lane, and whole only in memory.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "codegen/cuda_order.h"
+#include "codegen/cuda_syntax.h"
+#include "codegen/print.h"
+#include "device/device.h"
+
+namespace treadle::cuda {
+namespace {
+
+using kernel::Block;
+using kernel::Id;
+using kernel::Instruction;
+using kernel::Kernel;
+using kernel::Memory;
+using kernel::Op;
+
+/// The operands of an asm statement. Outputs come first.
+class Operands {
+ public:
+  /// Returns the placeholders of the values, as a PTX vector if there are several.
+  std::string add(std::string_view constraint, const Expressions& values) {
+    Expressions placeholders;
+    for (const std::string& value : values) {
+      placeholders.push_back(cat("%", outputs_.size() + inputs_.size()));
+      (constraint.size() > 1 ? outputs_ : inputs_)
+          .push_back(cat('"', constraint, "\"(", value, ")"));
+    }
+    return values.size() == 1 ? placeholders[0] : cat("{", join(placeholders, ", "), "}");
+  }
+
+  std::string statement(std::string_view ptx, bool touches_memory = true) const {
+    return cat("asm volatile(\"", ptx, "\" : ", join(outputs_, ", "), " : ", join(inputs_, ", "),
+               touches_memory ? " : \"memory\");" : ");");
+  }
+
+ private:
+  Expressions outputs_;
+  Expressions inputs_;
+};
+
+std::string ptx(std::string_view text) { return Operands().statement(text); }
+
+std::string_view word_vector(int words) {
+  if (words == 1) return "uint1";
+  return words == 2 ? "uint2" : "uint4";
+}
+
+class Printer {
+ public:
+  Printer(const Kernel& kernel, const Target& target)
+      : kernel_(kernel), target_(target), values_(kernel.instructions.size()) {}
+
+  std::string print() && {
+    text_ = prelude();
+    signature();
+    const Phases phases = split_phases(kernel_);
+    block(phases.early);
+    if (!target_.architecture.starts_with("sm_8")) {
+      // Releasing the next kernel any sooner lets a whole queue of them crowd the cores.
+      line(ptx("griddepcontrol.wait; griddepcontrol.launch_dependents;"));
+    }
+    block(phases.late);
+    return std::move(text_) + "}\n";
+  }
+
+ private:
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    text_.append(2 * depth_, ' ');
+    text_ += cat(parts..., '\n');
+  }
+
+  void signature() {
+    Expressions parameters;
+    for (int i = 0; i < kernel_.buffer_count; ++i) parameters.push_back(cat("char* b", i));
+    for (int i = 0; i < kernel_.scalar_count; ++i) parameters.push_back(cat("i64 s", i));
+    line("extern __shared__ __align__(1024) char shared[];");
+    line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
+         kernel_.residents > 0 ? cat(", ", kernel_.residents, ")") : ")",
+         kernel_.parts > 1 ? cat(" __cluster_dims__(1, ", kernel_.parts, ", 1)") : "");
+    line(kEntryPoint, "(", join(parameters, ", "), ") {");
+    ++depth_;
+    for (std::size_t i = 0; i < kernel_.memories.size(); ++i) {
+      const Memory& memory = kernel_.memories[i];
+      const std::string_view type = storage_name(memory.dtype);
+      line(type, "* const m", i, " = (", type, "*)(",
+           memory.kind == Memory::Kind::workgroup ? "shared + " : "b", memory.position, ");");
+    }
+  }
+
+  void block(const Block& ids) {
+    for (const Id id : delay_stores(kernel_, ids)) instruction(id);
+  }
+
+  void nested(const Block& ids) {
+    ++depth_;
+    block(ids);
+    --depth_;
+  }
+
+  /// One lane of an operand. A scalar stands for any lane.
+  const std::string& operand(const Instruction& in, int number, int lane = 0) const {
+    const Expressions& value = values_[in.operands[number]];
+    return value[value.size() == 1 ? 0 : lane];
+  }
+  kernel::Type type_of(const Instruction& in, int number) const {
+    return kernel_[in.operands[number]].type;
+  }
+
+  std::string declare(DType dtype, const std::string& initial) {
+    std::string name = cat("v", names_++);
+    line(type_name(dtype), " ", name, initial.empty() ? "" : " = ", initial, ";");
+    return name;
+  }
+
+  template <class Lane>
+  Expressions each_lane(const Instruction& in, const Lane& lane) {
+    Expressions lanes;
+    for (int i = 0; i < in.type.lanes; ++i) lanes.push_back(declare(in.type.dtype, lane(i)));
+    return lanes;
+  }
+  Expressions undefined(const Instruction& in) {
+    return each_lane(in, [](int) { return ""; });
+  }
+
+  void instruction(Id id) {
+    const Instruction& in = kernel_[id];
+    switch (in.op) {
+      case Op::store: return store(in);
+      case Op::prefetch: {
+        Operands operands;
+        operands.add("l", {pointer(in, 0)});
+        return line(operands.statement(in.immediate == 1 ? "prefetch.global.L1 [%0];"
+                                                         : "prefetch.global.L2 [%0];"));
+      }
+      case Op::write:
+        for (int i = 0; i < type_of(in, 0).lanes; ++i) {
+          line(operand(in, 0, i), " = ", operand(in, 1, i), ";");
+        }
+        return;
+      case Op::loop: return loop(id);
+      case Op::branch: return branch(in);
+      case Op::barrier: return line("__syncthreads();");
+      default:
+        if (has_effect(in.op)) return line(special_effect(in));
+        values_[id] = value(in);
+    }
+  }
+
+  Expressions value(const Instruction& in) {
+    const DType dtype = in.type.dtype;
+    const auto builtin = [&](const std::string& name) {
+      return Expressions{reinterpret(name, DType::u64, dtype)};
+    };
+    switch (in.op) {
+      case Op::constant: return Expressions(in.type.lanes, literal(in.scalar()));
+      case Op::argument: return {cat("s", in.immediate)};
+      case Op::workgroup: return builtin("blockIdx.x");
+      case Op::part: return builtin("blockIdx.y");
+      case Op::thread: return builtin("threadIdx.x");
+      case Op::lanes: return each_lane(in, [](int i) { return cat(i); });
+      case Op::map: return each_lane(in, [&](int i) { return map(in, i); });
+      case Op::cast: return cast(in);
+      case Op::bitcast:
+        return each_lane(
+            in, [&](int i) { return reinterpret(operand(in, 0, i), type_of(in, 0).dtype, dtype); });
+      case Op::splat: return Expressions(in.type.lanes, operand(in, 0));
+      case Op::permute: return permute(in);
+      case Op::any: return {declare(dtype, join(values_[in.operands[0]], " | "))};
+      case Op::load: return load(in);
+      case Op::variable: return undefined(in);
+      case Op::read: return each_lane(in, [&](int i) { return operand(in, 0, i); });
+      case Op::shuffle_xor:
+        return each_lane(in, [&](int i) {
+          return cat("__shfl_xor_sync(~0u, ", operand(in, 0, i), ", ", in.immediate, ")");
+        });
+      default: return special_value(in);
+    }
+  }
+
+  std::string map(const Instruction& in, int lane) const {
+    Expressions operands;
+    for (int i = 0; i < arity(in.fn()); ++i) operands.push_back(operand(in, i, lane));
+    return call(in.fn(), kernel_[in.operands.back()].type.dtype, operands);
+  }
+
+  Expressions cast(const Instruction& in) {
+    const DType to = in.type.dtype;
+    if (compute_type(to) == to || in.type.lanes % 2 != 0) {
+      return each_lane(in,
+                       [&](int i) { return convert(operand(in, 0, i), type_of(in, 0).dtype, to); });
+    }
+    Expressions words;
+    for (int i = 0; i < in.type.lanes; i += 2) {
+      words.push_back(declare(
+          DType::u32, cat("to_", to, "(", operand(in, 0, i), ", ", operand(in, 0, i + 1), ")")));
+    }
+    return from_words(words, to);
+  }
+
+  Expressions permute(const Instruction& in) const {
+    const int width = type_of(in, 0).lanes;
+    Expressions lanes;
+    for (const int pick : in.picks) lanes.push_back(operand(in, pick / width, pick % width));
+    return lanes;
+  }
+
+  void loop(Id id) {
+    const Instruction& in = kernel_[id];
+    const std::string counter = cat("i", id, "_");
+    values_[id] = {counter};
+    line("#pragma unroll ", std::max<std::int64_t>(in.immediate, 1));
+    line("for (", type_name(in.type.dtype), " ", counter, " = 0; ", counter, " < ", operand(in, 0),
+         "; ++", counter, ") {");
+    nested(in.body);
+    line("}");
+  }
+
+  void branch(const Instruction& in) {
+    line("if (", operand(in, 0), ") {");
+    nested(in.body);
+    if (!in.otherwise.empty()) {
+      line("} else {");
+      nested(in.otherwise);
+    }
+    line("}");
+  }
+
+  /// The address of one lane of an access. The offset's constant term is added to the pointer and
+  /// not to the offset, where it could wrap, so that it becomes a part of the instruction.
+  std::string pointer(const Instruction& in, int lane) const {
+    const Instruction& offset = kernel_[in.operands[0]];
+    if (offset.type.lanes > 1) return cat("m", in.memory, " + ", operand(in, 0, lane));
+    if (offset.op == Op::map && offset.fn() == Fn::add) {
+      if (const Instruction& last = kernel_[offset.operands[1]]; last.op == Op::constant) {
+        return cat("m", in.memory, " + ", operand(offset, 0), " + ", last.scalar().to_int() + lane);
+      }
+    }
+    return cat("m", in.memory, " + ", operand(in, 0), " + ", lane);
+  }
+
+  /// How many lanes one instruction of a load or store moves as words, or else 1.
+  int lanes_at_once(const Instruction& in) const {
+    if (type_of(in, 0).lanes > 1 || type_of(in, 1).lanes > 1) return 1;
+    const int width = byte_width(in.type.dtype);
+    const int lanes = std::gcd(std::gcd(static_cast<int>(in.immediate), in.type.lanes), 16 / width);
+    return lanes * width >= 4 ? lanes : 1;
+  }
+
+  std::string guard(const Instruction& in, int lane) const {
+    const std::string& mask = operand(in, 1, lane);
+    return mask == "true" ? "" : cat("if (", mask, ") ");
+  }
+
+  Expressions load(const Instruction& in) {
+    const int step = lanes_at_once(in);
+    const int count = step * byte_width(in.type.dtype) / 4;
+    Expressions lanes;
+    for (int i = 0; i < in.type.lanes; i += step) {
+      const std::string name = cat("v", names_++);
+      if (step == 1) {
+        line(type_name(in.type.dtype), " ", name, " = 0; ", guard(in, i), name, " = *(",
+             pointer(in, i), ");");
+        lanes.push_back(name);
+        continue;
+      }
+      const std::string_view type = word_vector(count);
+      line(type, " ", name, " = {}; ", guard(in, i), name, " = *(", type, "*)(", pointer(in, i),
+           ");");
+      Expressions words{name + ".x", name + ".y", name + ".z", name + ".w"};
+      words.resize(count);
+      std::ranges::move(from_words(words, in.type.dtype), std::back_inserter(lanes));
+    }
+    return lanes;
+  }
+
+  void store(const Instruction& in) {
+    const int step = lanes_at_once(in);
+    for (int i = 0; i < in.type.lanes; i += step) {
+      if (step == 1) {
+        line(guard(in, i), "*(", pointer(in, i), ") = ", operand(in, 2, i), ";");
+        continue;
+      }
+      const Expressions words =
+          to_words(std::span(values_[in.operands[2]]).subspan(i, step), in.type.dtype);
+      const std::string_view type = word_vector(static_cast<int>(words.size()));
+      line(guard(in, i), "*(", type, "*)(", pointer(in, i), ") = make_", type, "(",
+           join(words, ", "), ");");
+    }
+  }
+
+  /// The results of instructions that only GPUs have.
+  Expressions special_value(const Instruction& in) {
+    if (in.op == Op::estimate) {
+      const bool exp2 = static_cast<kernel::Estimate>(in.immediate) == kernel::Estimate::exp2;
+      return each_lane(in, [&](int i) {
+        return cat(exp2 ? "estimate_exp2(" : "estimate_reciprocal(", operand(in, 0, i), ")");
+      });
+    }
+    if (in.op == Op::address) {
+      const Memory& memory = kernel_.memories[in.memory];
+      return {
+          declare(DType::u32, cat("(u32)__cvta_generic_to_shared(shared) + ", memory.position,
+                                  " + (u32)", operand(in, 0), " * ", byte_width(memory.dtype)))};
+    }
+    const Expressions lanes = undefined(in);
+    Operands operands;
+    const std::string results = operands.add(in.op == Op::load_part ? "=f" : "=r", lanes);
+    const std::string address = operands.add("r", {operand(in, 0)});
+    if (in.op == Op::load_part) {
+      const std::string part = operands.add("r", {cat("(u32)", operand(in, 1))});
+      line(operands.statement(cat("{ .reg .b32 a; mapa.shared::cluster.u32 a, ", address, ", ",
+                                  part, "; ld.shared::cluster.v4.f32 ", results, ", [a]; }")));
+    } else {
+      ensure(in.op == Op::load_matrices, "an instruction has no CUDA form");
+      line(operands.statement(cat("ldmatrix.sync.aligned.m8n8.x", lanes.size(),
+                                  in.immediate == 1 ? ".trans" : "", ".shared.b16 ", results, ", [",
+                                  address, "];")));
+    }
+    return lanes;
+  }
+
+  /// The statement of an instruction that only GPUs have.
+  std::string special_effect(const Instruction& in) const {
+    switch (in.op) {
+      case Op::copy: return copy(in);
+      case Op::commit_copies: return ptx("cp.async.commit_group;");
+      case Op::await_copies: return ptx(cat("cp.async.wait_group ", in.immediate, ";"));
+      case Op::subgroup_product:
+      case Op::quad_product: return product(in);
+      case Op::publish: return ptx("fence.proxy.async.shared::cta;");
+      case Op::begin_products: return holding_sums(in, "wgmma.fence.sync.aligned;");
+      case Op::commit_products: return ptx("wgmma.commit_group.sync.aligned;");
+      case Op::await_products:
+        return holding_sums(in, cat("wgmma.wait_group.sync.aligned ", in.immediate, ";"));
+      case Op::parts_barrier:
+        return ptx(cat("barrier.cluster.arrive", in.immediate == 1 ? "" : ".relaxed",
+                       ".aligned; barrier.cluster.wait.aligned;"));
+      default: bug("an instruction has no CUDA form");
+    }
+  }
+
+  std::string copy(const Instruction& in) const {
+    const int bytes = in.type.lanes * byte_width(in.type.dtype);
+    Operands operands;
+    operands.add("r", {operand(in, 2)});
+    operands.add("l", {pointer(in, 0)});
+    const bool masked = !guard(in, 0).empty();
+    if (masked) operands.add("r", {cat(operand(in, 1), " ? ", bytes, " : 0")});
+    return operands.statement(cat("cp.async.", bytes == 16 && in.immediate == 0 ? "cg" : "ca",
+                                  ".shared.global [%0], [%1], ", bytes, masked ? ", %2;" : ";"));
+  }
+
+  /// The lanes of the variables among the operands.
+  Expressions sums(const Instruction& in) const {
+    Expressions lanes;
+    for (const Id id : in.operands) {
+      if (kernel_[id].op == Op::variable) std::ranges::copy(values_[id], std::back_inserter(lanes));
+    }
+    return lanes;
+  }
+
+  /// Naming the sums keeps the compiler from moving their uses across the instruction.
+  std::string holding_sums(const Instruction& in, std::string_view text) const {
+    Operands operands;
+    operands.add("+f", sums(in));
+    return operands.statement(text);
+  }
+
+  std::string product(const Instruction& in) const {
+    const std::string_view type = static_cast<DType>(in.immediate) == DType::f16 ? "f16" : "bf16";
+    const Expressions lanes = sums(in);
+    Operands operands;
+    const std::string sum = operands.add("+f", lanes);
+    const auto factor = [&](int number) {
+      const Expressions& value = values_[in.operands[number]];
+      const DType dtype = type_of(in, number).dtype;
+      return dtype == DType::u64 ? operands.add("l", value)
+                                 : operands.add("r", to_words(value, dtype));
+    };
+    const std::string left = factor(0);
+    const std::string common = cat(".f32.", type, ".", type);
+    const std::string registers = cat(" ", sum, ", ", left, ", ", factor(1), ", ");
+    if (in.op == Op::subgroup_product) {
+      return operands.statement(
+          cat("mma.sync.aligned.m16n8k16.row.col", common, ".f32", registers, sum, ";"), false);
+    }
+    return operands.statement(cat("wgmma.mma_async.sync.aligned.m64n", 2 * lanes.size(), "k16",
+                                  common, registers, "1, 1, 1, ", join(in.picks, ", "), ";"));
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  std::vector<Expressions> values_;
+  std::string text_;
+  std::size_t depth_ = 0;
+  int names_ = 0;
+};
+
+}  // namespace
+}  // namespace treadle::cuda
+
+namespace treadle {
+
+std::string print_cuda(const kernel::Kernel& kernel, const Target& target) {
+  return cuda::Printer(kernel, target).print();
+}
+
+}  // namespace treadle

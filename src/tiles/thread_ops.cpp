@@ -1,0 +1,63 @@
+#include "tiles/thread_ops.h"
+
+namespace treadle::kernel {
+namespace {
+
+void emit_on(Builder& builder, Instruction instruction, std::span<const Variable> variables) {
+  for (const Variable& variable : variables)
+    instruction.operands.push_back(variable.declaration.id);
+  builder.emit(std::move(instruction), false);
+}
+
+}  // namespace
+
+Value estimate(Estimate function, Value value) {
+  return value.builder->emit({Op::estimate, value.type(), {value.id}, static_cast<int>(function)},
+                             true);
+}
+
+Value address(Builder& builder, MemoryRef memory, const Dim& offset) {
+  // The constant is added last, so that unrolled accesses share a register.
+  const Id varying = builder.value(offset - offset.offset()).id;
+  const Value base = builder.emit({Op::address, {DType::u32}, {varying}, 0, memory.id}, true);
+  if (offset.offset() == 0) return base;
+  return base + builder.constant(DType::u32, offset.offset() * byte_width(builder[memory].dtype));
+}
+
+void copy(Builder& builder, const Builder::Source& from, int lanes, Value to, bool reread) {
+  const Id offset = builder.value(from.offset - builder.lane(lanes)).id;
+  const Type type{builder[from.memory].dtype, lanes};
+  builder.emit({Op::copy, type, {offset, from.mask.id, to.id}, reread ? 1 : 0, from.memory.id},
+               false);
+}
+
+Value load_matrices(Value address, bool transposed) {
+  return address.builder->emit(
+      {Op::load_matrices, {DType::u32, 4}, {address.id}, transposed ? 1 : 0}, false);
+}
+
+void subgroup_product(DType factors, Value left, Value right, std::span<const Variable> sum) {
+  emit_on(*left.builder, {Op::subgroup_product, {}, {left.id, right.id}, static_cast<int>(factors)},
+          sum);
+}
+
+void quad_product(DType factors, QuadFactor left, QuadFactor right, std::span<const Variable> sum) {
+  emit_on(*left.descriptor.builder,
+          {.op = Op::quad_product,
+           .operands = {left.descriptor.id, right.descriptor.id},
+           .immediate = static_cast<int>(factors),
+           .picks = {left.transposed ? 1 : 0, right.transposed ? 1 : 0}},
+          sum);
+}
+
+Value load_part(Value address, int part) {
+  Builder& builder = *address.builder;
+  const Id number = builder.constant(DType::u32, part).id;
+  return builder.emit({Op::load_part, {DType::f32, 4}, {address.id, number}}, false);
+}
+
+void order(Builder& builder, Op op, int immediate, std::span<const Variable> variables) {
+  emit_on(builder, {op, {}, {}, immediate}, variables);
+}
+
+}  // namespace treadle::kernel

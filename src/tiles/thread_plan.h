@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "tiles/tiler.h"
+
+namespace treadle::kernel {
+
+/// How a GPU workgroup computes its block of a product.
+struct ThreadPlan {
+  /// With none, threads multiply and add in the layout that matrix instructions have.
+  Target::Matrix matrix = Target::Matrix::none;
+  int rows = 16;
+  int columns = 16;
+  int depth = 16;  ///< How much of the depth is in the workgroup's memory as one slab.
+  /// How many subgroups share each axis.
+  int row_groups = 1;
+  int column_groups = 1;
+  int depth_groups = 1;
+  int stages = 2;     ///< How many slabs of each factor there is room for.
+  int parts = 1;      ///< See `Kernel::parts`. Each takes a stretch of the depth.
+  int residents = 0;  ///< See `Kernel::residents`.
+
+  int threads() const { return 32 * row_groups * column_groups * depth_groups; }
+  /// Whether several threads have a share of each sum.
+  bool splits_depth() const { return depth_groups * parts > 1; }
+};
+
+/// A `ProductShape` for one choice of sizes.
+struct ProductSizes {
+  std::int64_t batch;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  DType factors;
+};
+
+/// The plans that are worth considering for a product, and fit the target.
+std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target);
+/// An estimate of how long the product takes.
+double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target);
+/// The one of those that should be the quickest.
+ThreadPlan plan_product(const ProductSizes& sizes, const Target& target);
+/// A plan in which one subgroup has whole rows, as `Tiler::block_chain` needs.
+ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target);
+
+/// A tiler that follows `plan` whatever the product, for tests and tuning.
+std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& plan);
+
+}  // namespace treadle::kernel

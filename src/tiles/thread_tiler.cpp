@@ -1,0 +1,293 @@
+// Lowers tile operations to GPU threads. Factors stream through a ring of slabs in the workgroup's
+// memory, and sums stay in registers.
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "base/error.h"
+#include "tiles/thread_sums.h"
+
+namespace treadle::kernel {
+namespace {
+
+using Matrix = Target::Matrix;
+
+class ThreadRow final : public Row {
+ public:
+  ThreadRow(const Seat& seat, int slot, const Dim& rows)
+      : seat_(seat), head_{seat.row(slot), 0, seat.builder.less(seat.row(slot), rows), slot} {}
+
+  const Fragment& head() const override { return head_; }
+
+  void each(int width, const Dim& columns,
+            const std::function<void(const Fragment&)>& visit) override {
+    Builder& builder = seat_.builder;
+    for (int slot = 0; 8 * slot < width; ++slot) {
+      const Dim column = 8 * slot + 2 * seat_.pair + builder.lane(2);
+      visit({head_.row, column, head_.mask & builder.less(column, columns), head_.row_slot, slot});
+    }
+  }
+
+  Value reduce(Fn fn, int width, const Dim& columns,
+               const std::function<Value(const Fragment&)>& term) override {
+    Builder& builder = seat_.builder;
+    std::optional<Value> pairs;
+    each(width, columns, [&](const Fragment& at) {
+      Value value = splat(term(at), 2);
+      value = select(builder.less(at.column, columns), value,
+                     builder.constant(Scalar::identity(fn, value.dtype())));
+      pairs = pairs ? builder.map(fn, {*pairs, value}) : value;
+    });
+    Value total = reduce_lanes(fn, pairs.value());
+    for (const int distance : {1, 2}) {
+      total = builder.map(fn, {total, builder.shuffle_xor(total, distance)});
+    }
+    return total;
+  }
+
+ private:
+  const Seat& seat_;
+  Fragment head_;
+};
+
+class ThreadTiler final : public Tiler {
+ public:
+  using Planner = std::function<ThreadPlan(const ProductShape&, std::optional<int> second_columns)>;
+
+  ThreadTiler(Builder& builder, Planner planner)
+      : builder_(builder), planner_(std::move(planner)) {}
+
+  Blocking block_product(const ProductShape& shape, bool /*packed*/) override {
+    return adopt(planner_(shape, std::nullopt));
+  }
+
+  Blocking block_chain(const ProductShape& first, int second_columns) override {
+    chained_ = true;
+    return adopt(planner_(first, second_columns));
+  }
+
+  std::unique_ptr<Tile> tile(int width, DType dtype) override {
+    return std::make_unique<RegisterTile>(seat(), width, dtype);
+  }
+
+  void multiply(const TileProduct& product, const Sink& sink) override {
+    const Dim steps = ceil_div(treadle::product(product.depth), plan_.depth * plan_.parts);
+    const auto stages =
+        static_cast<int>(std::clamp<std::int64_t>(steps.range().max, 1, plan_.stages));
+    const Feed left = feed(product, product.left, product.rows, plan_.rows, plan_.depth, stages);
+    Feed right = feed(product, product.right, product.columns, plan_.columns, plan_.depth, stages);
+    const bool interleaved = !chained_ && !plan_.splits_depth() &&
+                             right.slabs().shape().along_depth &&
+                             plan_.columns / plan_.column_groups % 32 == 0;
+    if (interleaved) right.interleave();
+
+    RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
+    if (chained_) builder_.barrier();  // An earlier round may still be reading the slabs.
+    stream(left, right, steps, sum);
+    if (chained_ || interleaved) {
+      drain_directly(sum, product, interleaved ? 4 : 1, sink);
+    } else {
+      drain_through_memory(sum, left.slabs().memory(), product, sink);
+    }
+  }
+
+  void accumulate(const TileProduct& product, Tile& sum) override {
+    ensure(product.left.tile != nullptr, "a GPU accumulates only the product of a tile");
+    const auto& left = static_cast<const RegisterTile&>(*product.left.tile);
+    auto& total = static_cast<RegisterTile&>(sum);
+    const Feed right =
+        feed(product, product.right, product.columns, total.width(), left.width(), 1);
+    right.finish(right.start(0, 0, builder_.always()));
+    order(builder_, Op::commit_copies);
+    order(builder_, Op::await_copies, 0);
+    builder_.barrier();
+    total.add_product(left, product.depth.at(0), right.slabs());
+  }
+
+  void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
+    for (int slot = 0; slot < seat().row_slots(); ++slot) {
+      ThreadRow row(seat(), slot, rows);
+      visit(row);
+    }
+  }
+
+ private:
+  Blocking adopt(const ThreadPlan& plan) {
+    plan_ = plan;
+    builder_.arrange(plan.parts, plan.residents);
+    return {plan.rows, plan.columns, plan.threads()};
+  }
+
+  /// It needs the launch's threads, and is first asked for in the outermost scope.
+  const Seat& seat() { return seat_ ? *seat_ : seat_.emplace(builder_, plan_); }
+
+  Dim part() {
+    return builder_.name(builder_.emit({Op::part, {builder_.index_type()}}, true),
+                         {0, plan_.parts - 1});
+  }
+
+  Feed feed(const TileProduct& product, const Factor& factor, const Dim& extent, int outer,
+            int depth, int stages) {
+    return {builder_,       factor, extent, product.depth, {product.factors, outer, depth, stages},
+            plan_.threads()};
+  }
+
+  /// Fills the first `ahead` stages, as one batch of copies each.
+  void prime(const Feed& left, const Feed& right, const Dim& first, int ahead) {
+    const auto fill = [&](const Feed& feed, int stage) {
+      feed.finish(feed.start(stage, first + stage * plan_.depth, builder_.always()));
+    };
+    // Weights go first, since they need not wait for the previous kernel.
+    for (int stage = 0; stage < ahead && right.is_weight(); ++stage) fill(right, stage);
+    for (int stage = 0; stage < ahead; ++stage) {
+      fill(left, stage);
+      if (!right.is_weight()) fill(right, stage);
+      order(builder_, Op::commit_copies);
+    }
+  }
+
+  /// The main loop. Each step multiplies one stage, and refills the stage of the step before.
+  void stream(const Feed& left, const Feed& right, const Dim& steps, RegisterTile& sum) {
+    const bool quad = plan_.matrix == Matrix::quad;
+    const int stages = left.slabs().shape().stages;
+    const std::int64_t most = steps.range().max;
+    const bool refills = most > stages;
+    const int ahead = refills ? stages - 1 : stages;
+    const Dim first = part() * steps * plan_.depth;
+    prime(left, right, first, ahead);
+    builder_.loop(steps, [&](const Dim& step) {
+      order(builder_, Op::await_copies, ahead - 1);
+      if (quad) order(builder_, Op::publish);
+      builder_.barrier();
+      const auto multiply = [&] {
+        const Dim stage = builder_.name(builder_.value(step % stages), {0, stages - 1});
+        sum.add_product(left.slabs(), right.slabs(), stage);
+      };
+      if (quad) {
+        multiply();
+        order(builder_, Op::await_products, 1, sum.slots());
+        if (refills) builder_.barrier();
+      }
+      std::vector<Feed::Piece> lefts;
+      std::vector<Feed::Piece> rights;
+      if (refills) {
+        const Value wanted = builder_.less(step + ahead, steps);
+        const Dim next = builder_.name(builder_.value(step + ahead), {0, most - 1});
+        const Dim stage = builder_.name(builder_.value(next % stages), {0, stages - 1});
+        lefts = left.start(stage, first + next * plan_.depth, wanted);
+        rights = right.start(stage, first + next * plan_.depth, wanted);
+      }
+      order(builder_, Op::commit_copies);
+      if (!quad) multiply();
+      left.finish(lefts);
+      right.finish(rights);
+    });
+    if (quad) order(builder_, Op::await_products, 0, sum.slots());
+  }
+
+  Fragment fragment(const TileProduct& product, const Dim& row, const Dim& column) {
+    return {row, column, builder_.less(row, product.rows) & builder_.less(column, product.columns)};
+  }
+
+  /// Hands over the sums where they are, `joined` slots at a time.
+  void drain_directly(const RegisterTile& sum, const TileProduct& product, int joined,
+                      const Sink& sink) {
+    const int lanes = 2 * joined;
+    std::vector<int> picks(lanes);
+    std::iota(picks.begin(), picks.end(), 0);
+    for (int slot = 0; slot < sum.column_slots(); slot += joined) {
+      const Dim column = sum.first_column() + 8 * slot + lanes * seat().pair + builder_.lane(lanes);
+      for (int row = 0; row < seat().row_slots(); ++row) {
+        std::vector<Value> pairs;
+        for (int i = 0; i < joined; ++i) pairs.push_back(sum.slot(row, slot + i).get());
+        Fragment at = fragment(product, seat().row(row), column);
+        at.row_slot = row;
+        at.column_slot = slot;
+        sink(at, permute(pairs, picks));
+      }
+    }
+  }
+
+  /// Writes every share of the sums over the slabs, adds the shares in a fixed order, and hands
+  /// them over with neighbouring threads on neighbouring columns.
+  void drain_through_memory(const RegisterTile& sum, MemoryRef slabs, const TileProduct& product,
+                            const Sink& sink) {
+    constexpr int kLanes = 4;
+    const int pitch =
+        plan_.columns + 8;  // The rows that are written together miss each other's banks.
+    const int share = plan_.rows * pitch;
+    const MemoryRef shares = builder_.overlay(slabs, compute_type(product.factors),
+                                              std::int64_t{plan_.depth_groups} * share);
+    builder_.barrier();
+    for (int row = 0; row < seat().row_slots(); ++row) {
+      for (int slot = 0; slot < sum.column_slots(); ++slot) {
+        const Dim offset = seat().depth_group * share + seat().row(row) * pitch + sum.column(slot);
+        builder_.store(shares, offset + builder_.lane(2), builder_.always(),
+                       sum.slot(row, slot).get());
+      }
+    }
+    plan_.parts > 1 ? order(builder_, Op::parts_barrier, 1) : builder_.barrier();
+
+    const int pieces = plan_.rows * plan_.columns / kLanes;
+    const int stride = plan_.threads() * plan_.parts;
+    const int rounds = (pieces + stride - 1) / stride;
+    const int unrolled = rounds <= 4 ? rounds : std::gcd(rounds, 4);
+    builder_.loop(rounds / unrolled, [&](const Dim& round) {
+      for (int i = 0; i < unrolled; ++i) {
+        const Dim piece =
+            (round * unrolled + i) * stride + part() * plan_.threads() + builder_.thread();
+        const auto digit = [&](int unit, int count) {
+          return builder_.name(builder_.value(piece / unit % count), {0, count - 1});
+        };
+        const Dim row = digit(plan_.columns / kLanes, plan_.rows);
+        const Dim column = digit(1, plan_.columns / kLanes) * kLanes;
+        Fragment at = fragment(product, row, column + builder_.lane(kLanes));
+        at.mask = at.mask & builder_.less(piece, pieces);
+        sink(at, add_shares(shares, row * pitch + column, share));
+      }
+    });
+    // No part may end while another still reads its memory.
+    if (plan_.parts > 1) order(builder_, Op::parts_barrier, 0);
+  }
+
+  /// The four sums from `offset` on.
+  Value add_shares(MemoryRef shares, const Dim& offset, int stride) {
+    std::optional<Value> total;
+    for (int part = 0; part < plan_.parts; ++part) {
+      for (int group = 0; group < plan_.depth_groups; ++group) {
+        const Dim first = offset + group * stride;
+        const Value share =
+            plan_.parts > 1 ? load_part(address(builder_, shares, first), part)
+                            : builder_.load(shares, first + builder_.lane(4), builder_.always());
+        total = total ? *total + share : share;
+      }
+    }
+    return total.value();
+  }
+
+  Builder& builder_;
+  Planner planner_;
+  ThreadPlan plan_;
+  bool chained_ = false;
+  std::optional<Seat> seat_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& plan) {
+  return std::make_unique<ThreadTiler>(builder, [plan](const auto&, auto) { return plan; });
+}
+
+std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const Target& target, Guards& guards) {
+  return std::make_unique<ThreadTiler>(
+      builder, [&](const ProductShape& shape, std::optional<int> second_columns) {
+        const ProductSizes sizes{guards.example(shape.batch), guards.example(shape.rows),
+                                 guards.example(shape.columns),
+                                 guards.example(product(shape.depth)), shape.factors};
+        return second_columns ? plan_chain(sizes, *second_columns, target)
+                              : plan_product(sizes, target);
+      });
+}
+
+}  // namespace treadle::kernel
