@@ -32,6 +32,8 @@ treadle_layer(device base)
 target_link_libraries(treadle_device PRIVATE ${CMAKE_DL_LIBS})
 treadle_layer(codegen kernel device)
 treadle_layer(tiles kernel device)
+treadle_layer(schedules tiles)
+treadle_layer(compiler graph schedules)
 treadle_layer(runtime codegen)
 
 add_subdirectory(backends/cpu)

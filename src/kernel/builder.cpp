@@ -110,10 +110,7 @@ MemoryRef Builder::overlay(MemoryRef first, DType dtype, std::int64_t count) {
 }
 
 Instruction Builder::access(Op op, MemoryRef memory, const Dim& offset, Value mask, int lanes) {
-  if (lanes == 1 && mask.lanes() > 1) {
-    mask = mask.constant() ? slice(mask, 0, 1) : emit({Op::any, {}, {mask.id}}, true);
-  }
-  if ((*this)[mask].op == Op::splat) mask.id = (*this)[mask].operands[0];
+  if (lanes == 1 || mask.constant() || (*this)[mask].op == Op::splat) mask = any(mask);
   const Dim first = offset - lane(lanes);
   const bool consecutive = lanes_of(first) == 1;
   if (!consecutive) ++scattered_;

@@ -52,6 +52,8 @@ Value splat(Value value, int lanes);
 /// Picks lanes from the values, which have one type, laid end to end.
 Value permute(std::span<const Value> values, std::vector<int> picks);
 Value slice(Value value, int first, int count);
+/// Whether any lane of a boolean is set, as a scalar.
+Value any(Value value);
 /// Combines the lanes, whose number is a power of two, into a scalar.
 Value reduce_lanes(Fn fn, Value value);
 

@@ -36,7 +36,8 @@ enum class Op : std::uint8_t {
   cast,     ///< (value) As `Scalar::cast`.
   bitcast,  ///< (value) Between types of one width.
   splat,    ///< (scalar)
-  permute,  ///< (a, b...) Picks lanes `picks` from the operands, laid end to end. All have one type.
+  permute,  ///< (a, b...) Picks lanes `picks` from the operands, laid end to end. All have one
+            ///< type.
   any,      ///< (booleans) A scalar: whether any lane is set.
 
   /// (offset, mask) Reads `memory`. A scalar offset is that of consecutive elements, and a vector

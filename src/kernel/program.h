@@ -28,7 +28,8 @@ struct Program {
     int number = 0;  ///< Which input, output, weight or check.
     DType dtype = DType::f32;
     Shape shape;
-    std::string name;  ///< The model's value that it holds. It may be empty, and need not be unique.
+    std::string
+        name;  ///< The model's value that it holds. It may be empty, and need not be unique.
 
     Dim bytes() const { return product(shape) * byte_width(dtype); }
   };

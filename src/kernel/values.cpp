@@ -144,9 +144,16 @@ Value permute(std::span<const Value> values, std::vector<int> picks) {
 
 Value slice(Value value, int first, int count) {
   if (value.lanes() == 1 || value.lanes() == count || value.constant()) return splat(value, count);
+  if (definition(value).op == Op::splat) return splat(operand(value, 0), count);
   std::vector<int> picks(count);
   std::iota(picks.begin(), picks.end(), first);
   return permute({&value, 1}, std::move(picks));
+}
+
+Value any(Value value) {
+  if (value.lanes() == 1 || value.constant()) return slice(value, 0, 1);
+  if (definition(value).op == Op::splat) return operand(value, 0);
+  return value.builder->emit({Op::any, {}, {value.id}}, true);
 }
 
 Value reduce_lanes(Fn fn, Value value) {

@@ -1,0 +1,244 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "compiler/fusion.h"
+#include "compiler/rewrite.h"
+
+namespace treadle {
+namespace {
+
+/// Work, in simple operations for each element, that is cheaper to repeat than to store.
+constexpr int kCheap = 6;
+/// The longest chain that is inlined. It bounds kernels, and the recursion that writes them.
+constexpr int kDeepest = 96;
+
+/// How a value is read from outside the kernel that could store it.
+struct Demand {
+  static constexpr int kNobody = -1;
+  static constexpr int kMany = -2;
+
+  /// The one node whose index every reader uses: an anchor or a view.
+  int reader = kNobody;
+  bool factor = false;   ///< A product reads it, and needs plain memory to go at full speed.
+  bool windows = false;  ///< Overlapping windows read it.
+  int depth = 0;
+
+  void add(const Demand& other) {
+    reader = reader == kNobody || reader == other.reader ? other.reader : kMany;
+    factor = factor || other.factor;
+    windows = windows || other.windows;
+    depth = std::max(depth, other.depth);
+  }
+};
+
+class Chooser {
+ public:
+  Chooser(Fusion& fusion, const Graph& graph, const Layouts& layouts,
+          const std::vector<bool>& packed, const PassContext& context)
+      : fusion_(fusion),
+        graph_(graph),
+        layouts_(layouts),
+        context_(context),
+        users_(users_of(graph)),
+        facts_(graph.size()),
+        demands_(graph.size()) {
+    for (const ValueId output : graph.outputs()) facts_[output].output = true;
+    for (ValueId value = 0; value < graph.size(); ++value) gather_facts(value, packed[value]);
+  }
+
+  void run() {
+    fusion_.storage.resize(graph_.size());
+    for (ValueId value = graph_.size() - 1; value >= 0; --value) visit(value);
+    std::erase_if(order_, [&](int group) { return fusion_.groups[group].outputs.empty(); });
+    sort_groups();
+  }
+
+ private:
+  struct Facts {
+    bool output = false;
+    bool packed = false;      ///< A view of a packed factor.
+    bool activation = false;  ///< It follows from a product.
+    bool windowed = false;    ///< It follows from Windows with no reduction in between.
+    int cost = 0;             ///< To compute it from stored values, at worst.
+  };
+
+  int group_of(ValueId value) const { return fusion_.membership[value].group; }
+
+  void gather_facts(ValueId value, bool packed) {
+    const Node& node = graph_[value];
+    Facts& facts = facts_[value];
+    facts.packed = packed;
+    facts.activation = node.is<prim::Dot>();
+    facts.windowed = node.is<prim::Windows>();
+    if (node.is<prim::Map, prim::Cast>()) facts.cost = 1;
+    if (node.is<prim::Gather, prim::Concat>()) facts.cost = 4;
+    if (const auto* map = node.as<prim::Map>()) {
+      if (map->fn == Fn::div || map->fn == Fn::rem || map->fn == Fn::sqrt) facts.cost = 4;
+      if (is_transcendental(map->fn)) facts.cost = 16;
+    }
+    for (const ValueId operand : node.operands) {
+      facts.activation = facts.activation || facts_[operand].activation;
+      if (group_of(operand) != Membership::kNone) continue;
+      facts.windowed = facts.windowed || facts_[operand].windowed;
+      facts.cost = std::min(facts.cost + facts_[operand].cost, 1 << 20);
+    }
+  }
+
+  bool moves_data(const Node& node) const { return is_view(node) || is_widening(graph_, node); }
+
+  void visit(ValueId value) {
+    const Node& node = graph_[value];
+    const Demand& demand = demands_[value];
+    if (node.is<prim::Input>()) {
+      fusion_.storage[value] = node.type.dtype;
+      return;
+    }
+    const bool demanded = demand.reader != Demand::kNobody;
+    if (facts_[value].output || (demanded && must_store(value))) {
+      store(value);
+    } else if (demanded) {
+      Demand passed = demand;
+      ++passed.depth;
+      if (node.is<prim::Broadcast, prim::Windows, prim::Gather>()) {
+        passed.reader = Demand::kMany;
+      } else if (!node.is<prim::Map, prim::Cast>() && demand.reader != Demand::kMany) {
+        passed.reader = value;
+      }
+      passed.windows = demand.windows || node.is<prim::Windows>();
+      for (const ValueId operand : node.operands) demands_[operand].add(passed);
+    }
+    if (const int group = group_of(value); group != Membership::kNone) read_operands(value, group);
+  }
+
+  /// Notes what the kernel of `group` reads to compute its member `value`.
+  void read_operands(ValueId value, int group) {
+    const Node& node = graph_[value];
+    if (fusion_.groups[group].anchor == value) order_.push_back(group);
+    const Demand read{.reader = node.is<prim::Gather, prim::Broadcast>()
+                                    ? Demand::kMany
+                                    : fusion_.groups[group].anchor,
+                      .factor = node.is<prim::Dot>()};
+    for (const ValueId operand : node.operands) {
+      if (group_of(operand) != group) demands_[operand].add(read);
+    }
+  }
+
+  void store(ValueId value) {
+    if (group_of(value) == Membership::kNone) {
+      fusion_.membership[value].group = static_cast<int>(fusion_.groups.size());
+      fusion_.groups.push_back({.anchor = value, .members = {value}});
+    }
+    std::vector<ValueId>& outputs = fusion_.groups[group_of(value)].outputs;
+    outputs.insert(outputs.begin(), value);
+    const DType dtype = graph_[value].type.dtype;
+    fusion_.storage[value] = may_narrow(value) ? context_.factor_type(dtype) : dtype;
+  }
+
+  bool must_store(ValueId value) const {
+    const Node& node = graph_[value];
+    const Demand& demand = demands_[value];
+    if (node.operands.empty() || facts_[value].packed) return false;
+    if (node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Stored>() ||
+        demand.depth >= kDeepest) {
+      return true;
+    }
+    const bool member = group_of(value) != Membership::kNone;
+    if (node.is<prim::Reshape>() && (member || demand.factor)) {
+      return !graph_[node.operands[0]].is<prim::Broadcast>() && !layouts_.keeps_rows(value);
+    }
+    if (moves_data(node)) return false;
+    if (node.is<prim::Pad>()) {
+      // A GPU fills in zeros as it copies a factor. A CPU would test for them in its inner loop.
+      const bool zeros = uniform_value(graph_, node.operands[1]) == Scalar{node.type.dtype, 0};
+      return demand.factor && !(zeros && context_.target.is_gpu());
+    }
+    if (!context_.options.fuse || demand.factor) return true;
+    if (demand.windows) return true;
+    if (member) return !follows_from_stored(value);
+    return demand.reader == Demand::kMany && facts_[value].cost > kCheap;
+  }
+
+  /// Whether readers can cheaply compute a member from what its kernel stores in any case.
+  bool follows_from_stored(ValueId value) const {
+    const auto leaves_group = [&](ValueId operand) {
+      return group_of(operand) != group_of(value) || facts_[operand].output ||
+             std::ranges::any_of(users_[operand],
+                                 [&](ValueId user) { return group_of(user) != group_of(value); });
+    };
+    return facts_[value].cost <= 1 && std::ranges::all_of(graph_[value].operands, leaves_group);
+  }
+
+  /// Statistics and masked logits need the range of f32, so they keep it at any precision. A CPU
+  /// computes in f32, and only gains from narrow weights.
+  bool may_narrow(ValueId value) const {
+    if (facts_[value].output || !context_.target.is_gpu()) return false;
+    if (demands_[value].factor) return true;
+    const ValueId anchor = fusion_.groups[group_of(value)].anchor;
+    const bool statistic = fusion_.membership[value].reduced && !facts_[anchor].windowed;
+    const bool logits = std::ranges::any_of(users_[value], [&](ValueId user) {
+      return graph_[user].is<prim::Reduce>() && graph_[user].as<prim::Reduce>()->fn == Fn::max;
+    });
+    return facts_[value].activation && !statistic && !logits;
+  }
+
+  /// The groups whose outputs `group` reads.
+  std::vector<int> producers(int group) const {
+    std::vector<int> found;
+    std::vector<ValueId> pending = fusion_.groups[group].outputs;
+    std::unordered_set<ValueId> seen;
+    while (!pending.empty()) {
+      const ValueId value = pending.back();
+      pending.pop_back();
+      if (!seen.insert(value).second) continue;
+      if (fusion_.storage[value] && group_of(value) != group) {
+        if (group_of(value) != Membership::kNone) found.push_back(group_of(value));
+      } else {
+        pending.insert(pending.end(), graph_[value].operands.begin(), graph_[value].operands.end());
+      }
+    }
+    return found;
+  }
+
+  /// Keeps the model's order, except that a group waits for those that it reads.
+  void sort_groups() {
+    std::vector<int> place(fusion_.groups.size(), Membership::kNone);
+    std::vector<int> sorted;
+    for (std::vector<int>& pending = order_; !pending.empty();) {
+      const int group = pending.back();
+      if (place[group] == Membership::kNone) {
+        std::vector<int> waiting = producers(group);
+        std::erase_if(waiting, [&](int other) { return place[other] != Membership::kNone; });
+        pending.insert(pending.end(), waiting.begin(), waiting.end());
+        if (!waiting.empty()) continue;
+        place[group] = static_cast<int>(sorted.size());
+        sorted.push_back(group);
+      }
+      pending.pop_back();
+    }
+    std::vector<Group> groups;
+    groups.reserve(sorted.size());
+    for (const int group : sorted) groups.push_back(std::move(fusion_.groups[group]));
+    fusion_.groups = std::move(groups);
+    for (Membership& member : fusion_.membership) {
+      if (member.group != Membership::kNone) member.group = place[member.group];
+    }
+  }
+
+  Fusion& fusion_;
+  const Graph& graph_;
+  const Layouts& layouts_;
+  const PassContext& context_;
+  std::vector<std::vector<ValueId>> users_;
+  std::vector<Facts> facts_;
+  std::vector<Demand> demands_;
+  std::vector<int> order_;  ///< The groups, from the last anchor to the first.
+};
+
+}  // namespace
+
+void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
+                   const std::vector<bool>& packed, const PassContext& context) {
+  Chooser(fusion, graph, layouts, packed, context).run();
+}
+
+}  // namespace treadle

@@ -1,0 +1,216 @@
+#include "compiler/elements.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "compiler/index_maps.h"
+#include "compiler/rewrite.h"
+#include "tiles/maths.h"
+
+namespace treadle {
+
+using kernel::Value;
+
+/// One evaluation. It remembers its results, as a value may be reached along many paths.
+class Elements::Walk {
+ public:
+  Walk(Elements& owner, const Known& known)
+      : owner_(owner), graph_(owner.graph_), builder_(owner.builder_), known_(known) {}
+
+  Value get(ValueId value, Index index, Value mask) {
+    if (const auto found = known_.find(value); found != known_.end()) {
+      owner_.computed_.insert(value);
+      return found->second;
+    }
+    const Node& node = graph_[value];
+    for (std::size_t axis = 0; axis < index.size(); ++axis) {
+      if (node.type.shape[axis] == 1) index[axis] = 0;
+    }
+    const Fusion& fusion = owner_.emission_.fusion;
+    if (fusion.storage[value] && fusion.membership[value].group != owner_.group_) {
+      return owner_.load(value, index, mask);
+    }
+    if (is_view(node)) return get(node.operands[0], index_in_operand(graph_, node, index), mask);
+
+    for (auto [it, end] = results_.equal_range(value); it != end; ++it) {
+      if (it->second.mask == mask.id && it->second.index == index) return it->second.element;
+    }
+    if (!node.operands.empty() && !is_widening(graph_, node)) owner_.computed_.insert(value);
+    const At at{value, node, index, mask};
+    const Value element = std::visit([&](const auto& p) { return compute(p, at); }, node.primitive);
+    results_.emplace(value, Result{std::move(index), mask.id, element});
+    return element;
+  }
+
+  Index locate(ValueId value, const Index& index, Value& mask) {
+    const Node& node = graph_[value];
+    const auto* gather = node.as<prim::Gather>();
+    const Axes& follows = gather != nullptr ? gather->follows : node.as<prim::Scatter>()->follows;
+    auto next = node.operands.begin() + (gather != nullptr ? 1 : 2);
+    const Value wanted = mask;
+    Index place;
+    for (const int followed : follows) {
+      const Check check{value, static_cast<int>(place.size())};
+      place.push_back(followed == prim::kIndexed
+                          ? owner_.checked(check, get(*next++, index, wanted), mask)
+                          : index[followed]);
+    }
+    return place;
+  }
+
+ private:
+  struct At {
+    ValueId value;
+    const Node& node;
+    const Index& index;
+    Value mask;
+  };
+  struct Result {
+    Index index;
+    kernel::Id mask;
+    Value element;
+  };
+
+  Value operand(const At& at, int number) {
+    return get(at.node.operands[number], at.index, at.mask);
+  }
+
+  static Value compute(const auto& /*primitive*/, const At& at) {
+    bug(cat(name_of(at.node.primitive), " cannot be computed element by element"));
+  }
+
+  Value compute(const prim::Constant& constant, const At& at) {
+    ensure(constant.value.count() == 1, "a tensor was not hoisted");
+    return builder_.constant(constant.value[0].cast(compute_type(at.node.type.dtype)));
+  }
+
+  Value compute(const prim::Size& size, const At& /*at*/) {
+    return cast(builder_.value(size.value), DType::i64);
+  }
+
+  Value compute(const prim::Iota& /*iota*/, const At& at) {
+    return cast(builder_.value(at.index[0]), DType::i64);
+  }
+
+  Value compute(const prim::Stored& /*stored*/, const At& at) { return operand(at, 0); }
+
+  Value compute(const prim::Cast& conversion, const At& at) {
+    return cast(cast(operand(at, 0), conversion.to), compute_type(conversion.to));
+  }
+
+  Value compute(const prim::Map& map, const At& at) {
+    std::vector<Value> operands;
+    operands.reserve(arity(map.fn));
+    for (int i = 0; i < arity(map.fn); ++i) operands.push_back(operand(at, i));
+    return kernel::apply(map.fn, operands, owner_.emission_.context.target);
+  }
+
+  /// `part` where it covers the index, which it does from `start` on along `axis`, else `rest`.
+  Value overlay(const At& at, ValueId part, int axis, const Dim& start, std::optional<Value> rest) {
+    const Dim end = start + graph_[part].type.shape[axis];
+    Index index = at.index;
+    index[axis] += -start;
+    Value inside = builder_.always();
+    if (start != 0) inside = builder_.less(start - 1, at.index[axis]);
+    if (end != at.node.type.shape[axis]) inside = inside & builder_.less(at.index[axis], end);
+    if (inside.is_false()) {
+      return rest.value_or(builder_.constant(compute_type(at.node.type.dtype), 0));
+    }
+    const Value element = get(part, std::move(index), at.mask & inside);
+    return rest ? select(inside, element, *rest) : element;
+  }
+
+  Value compute(const prim::Pad& pad, const At& at) {
+    const Value filler = get(at.node.operands[1], {}, builder_.always());
+    return overlay(at, at.node.operands[0], pad.axis, pad.before, filler);
+  }
+
+  Value compute(const prim::Concat& concat, const At& at) {
+    std::optional<Value> element;
+    Dim start;
+    for (const ValueId part : at.node.operands) {
+      element = overlay(at, part, concat.axis, start, element);
+      start += graph_[part].type.shape[concat.axis];
+    }
+    return element.value();
+  }
+
+  Value compute(const prim::Gather& /*gather*/, const At& at) {
+    Value valid = at.mask;
+    Index place = locate(at.value, at.index, valid);
+    // A bad index has been replaced by 0, which is safe to read unless there is nothing at all.
+    const ValueId data = at.node.operands[0];
+    return get(data, std::move(place), product(graph_[data].type.shape) == 0 ? valid : at.mask);
+  }
+
+  Elements& owner_;
+  const Graph& graph_;
+  kernel::Builder& builder_;
+  const Known& known_;
+  std::multimap<ValueId, Result> results_;
+};
+
+Value Elements::get(ValueId value, const Index& index, Value mask, const Known& known) {
+  return Walk(*this, known).get(value, index, mask);
+}
+
+Index Elements::locate(ValueId node, const Index& index, Value& mask) {
+  computed_.insert(node);
+  return Walk(*this, {}).locate(node, index, mask);
+}
+
+void Elements::write(std::span<const ValueId> outputs, const Index& point, Value mask,
+                     Value store_mask, const Known& known) {
+  Walk walk(*this, known);
+  for (const ValueId output : outputs) {
+    const Index& position = emission_.fusion.membership[output].position;
+    const Index index = position.empty() ? point : instantiate(position, point);
+    store(output, index, mask & store_mask, walk.get(output, index, mask));
+  }
+}
+
+kernel::MemoryRef Elements::memory(ValueId value) {
+  using Kind = kernel::Memory::Kind;
+  Kind kind = emission_.weights[value] ? Kind::weight : Kind::input;
+  if (emission_.fusion.membership[value].group == group_) kind = Kind::output;
+  return builder_.buffer(value, kind, emission_.fusion.storage[value].value());
+}
+
+Value Elements::load(ValueId value, const Index& index, Value mask) {
+  const Value stored = builder_.load(memory(value), emission_.layouts.offset(value, index), mask);
+  return cast(stored, compute_type(graph_[value].type.dtype));
+}
+
+void Elements::store(ValueId value, const Index& index, Value mask, Value element) {
+  builder_.store(memory(value), emission_.layouts.offset(value, index), mask,
+                 cast(element, emission_.fusion.storage[value].value()));
+}
+
+Dim Elements::checked(Check check, Value index, Value& mask) {
+  const Dim& size = graph_[graph_[check.node].operands[0]].type.shape[check.axis];
+  if (index.dtype() == DType::u64) {
+    index = min(index, builder_.constant(DType::u64, std::numeric_limits<std::int64_t>::max()));
+  }
+  index = cast(index, DType::i64);
+  const Value limit = cast(builder_.value(size), DType::i64);
+  const Value zero = index.like(0);
+  const Value wrapped = select(index < zero, index + limit, index);
+  const Value valid = bitcast(wrapped, DType::u64) < bitcast(limit, DType::u64);
+
+  const Value bad = mask & ~valid;
+  builder_.branch(any(bad), [&] {
+    const auto number = std::ranges::find(checks_, check) - checks_.begin();
+    if (number == std::ssize(checks_)) checks_.push_back(check);
+    const kernel::MemoryRef status = builder_.buffer(BufferTag::of_check(static_cast<int>(number)),
+                                                     kernel::Memory::Kind::output, DType::i64);
+    const Value lowest = builder_.constant(Scalar::identity(Fn::max, DType::i64));
+    builder_.store(status, 0, builder_.always(), index.like(1));
+    builder_.store(status, 1, builder_.always(), reduce_lanes(Fn::max, select(bad, index, lowest)));
+  });
+  mask = mask & valid;
+  return builder_.name(select(valid, wrapped, zero),
+                       {0, std::max<std::int64_t>(size.range().max, 1) - 1});
+}
+
+}  // namespace treadle

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "compiler/fusion.h"
+#include "kernel/builder.h"
+
+namespace treadle {
+
+/// What the kernels of one program have in common.
+struct Emission {
+  const Graph& graph;
+  const Fusion& fusion;
+  const Layouts& layouts;
+  const PassContext& context;
+  /// By value: whether it is a weight, and whether it is (a view of) a packed factor.
+  std::vector<bool> weights;
+  std::vector<bool> packed;
+};
+
+/// A buffer argument's tag: the value that it holds, or else the check that it reports.
+struct BufferTag {
+  static int of_check(int check) { return -1 - check; }
+  static int check_of(int tag) { return -1 - tag; }
+};
+
+/// Writes the code for single elements of a graph's values, inside the kernel of one group. It
+/// follows operands back until it meets a value that is in memory or that the schedule provides.
+class Elements {
+ public:
+  /// Elements that the schedule has computed, at the position in hand.
+  using Known = std::map<ValueId, kernel::Value>;
+
+  /// An axis of a Gather or Scatter whose indices this kernel checks.
+  struct Check {
+    ValueId node;
+    int axis;
+    bool operator==(const Check&) const = default;
+  };
+
+  Elements(const Emission& emission, kernel::Builder& builder, int group)
+      : emission_(emission), graph_(emission.graph), builder_(builder), group_(group) {}
+
+  /// The element at `index`, in its compute type. Where `mask` is off, the index may be out of
+  /// range.
+  kernel::Value get(ValueId value, const Index& index, kernel::Value mask, const Known& known = {});
+  /// Computes and stores those of `outputs` that belong at `point` of the group's space.
+  void write(std::span<const ValueId> outputs, const Index& point, kernel::Value mask,
+             kernel::Value store_mask, const Known& known);
+
+  kernel::Value load(ValueId value, const Index& index, kernel::Value mask);
+  void store(ValueId value, const Index& index, kernel::Value mask, kernel::Value element);
+
+  /// Where a Gather or Scatter finds the element `index` in its data. It turns `mask` off for
+  /// indices out of range, and reports them.
+  Index locate(ValueId node, const Index& index, kernel::Value& mask);
+
+  const std::vector<Check>& checks() const { return checks_; }
+  /// The nodes that were computed, other than views.
+  const std::set<ValueId>& computed() const { return computed_; }
+
+ private:
+  class Walk;
+
+  kernel::MemoryRef memory(ValueId value);
+  Dim checked(Check check, kernel::Value index, kernel::Value& mask);
+
+  const Emission& emission_;
+  const Graph& graph_;
+  kernel::Builder& builder_;
+  int group_;
+  std::vector<Check> checks_;
+  std::set<ValueId> computed_;
+};
+
+}  // namespace treadle

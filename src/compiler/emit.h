@@ -1,0 +1,21 @@
+#pragma once
+
+#include "compiler/elements.h"
+
+namespace treadle {
+
+struct EmittedKernel {
+  kernel::Launch launch;  ///< Its buffers are `BufferTag`s.
+  std::vector<Elements::Check> checks;
+  std::set<ValueId> computed;
+  Dim flops;
+  DType arithmetic = DType::f32;
+};
+
+/// Writes the kernel of a group whose anchor is a Dot.
+EmittedKernel emit_product(const Emission& emission, int group, DType index_type);
+
+/// Writes the kernels of any other group: one, or for a Scatter two.
+std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type);
+
+}  // namespace treadle

@@ -1,0 +1,106 @@
+#include "compiler/emit.h"
+#include "compiler/index_maps.h"
+#include "schedules/product.h"
+
+namespace treadle {
+namespace {
+
+using kernel::Cell;
+using kernel::Value;
+
+/// A Dot seen as a batch of matrix products: its batch, row and column axes are each flattened.
+class Matrices {
+ public:
+  Matrices(const Emission& emission, Elements& elements, ValueId value)
+      : elements_(elements), node_(emission.graph[value]) {
+    const prim::Dot& dot = *node_.as<prim::Dot>();
+    const Shape& left = emission.graph[node_.operands[0]].type.shape;
+    const Shape& right = emission.graph[node_.operands[1]].type.shape;
+    batch_ = {left.begin(), left.begin() + dot.batch};
+    rows_ = {left.begin() + dot.batch, left.end() - dot.depth};
+    depth_ = {left.end() - dot.depth, left.end()};
+    columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
+    shape_ = {product(batch_), product(rows_), product(columns_), depth_,
+              emission.context.factor_type(node_.type.dtype)};
+    std::erase(shape_.depth, 1);
+    if (shape_.depth.empty()) shape_.depth = {1};
+  }
+
+  const kernel::ProductShape& shape() const { return shape_; }
+  Dim flops() const { return shape_.batch * shape_.rows * shape_.columns * product(depth_) * 2; }
+
+  Index result_index(const Cell& cell) const {
+    return joined(unflatten(cell.batch, batch_), unflatten(cell.row, rows_),
+                  unflatten(cell.column, columns_));
+  }
+
+  kernel::ReadFactor left() const {
+    return [this](const Dim& batch, const Dim& row, const Index& depth, Value mask) {
+      const Index index =
+          joined(unflatten(batch, batch_), unflatten(row, rows_), depth_index(depth));
+      return elements_.get(node_.operands[0], index, mask);
+    };
+  }
+
+  kernel::ReadFactor right() const {
+    return [this](const Dim& batch, const Dim& column, const Index& depth, Value mask) {
+      const Index index =
+          joined(unflatten(batch, batch_), depth_index(depth), unflatten(column, columns_));
+      return elements_.get(node_.operands[1], index, mask);
+    };
+  }
+
+ private:
+  /// Puts back the axes of size 1.
+  Index depth_index(const Index& depth) const {
+    Index index;
+    auto next = depth.begin();
+    for (const Dim& size : depth_) index.push_back(size == 1 ? 0 : *next++);
+    return index;
+  }
+
+  Elements& elements_;
+  const Node& node_;
+  Shape batch_;
+  Shape rows_;
+  Shape depth_;
+  Shape columns_;
+  kernel::ProductShape shape_{};
+};
+
+}  // namespace
+
+EmittedKernel emit_product(const Emission& emission, int number, DType index_type) {
+  const Graph& graph = emission.graph;
+  const Group& group = emission.fusion.groups[number];
+  kernel::Builder builder(index_type);
+  const kernel::Context context{builder, emission.context.target, graph.guards()};
+  Elements elements(emission, builder, number);
+
+  const Matrices last(emission, elements, group.anchor);
+  const kernel::WriteResult write = [&](const Cell& cell, Value sum) {
+    elements.write(group.outputs, last.result_index(cell), cell.mask, cell.mask,
+                   {{group.anchor, sum}});
+  };
+  Dim flops = last.flops();
+  if (const auto& match = group.attention) {
+    const Matrices first(emission, elements, match->scores);
+    const auto logits = [&](const Cell& cell, Value score) {
+      const Index index = reshape_index(first.result_index(cell), graph[match->scores].type.shape,
+                                        graph[match->logits].type.shape);
+      return cast(elements.get(match->logits, index, cell.mask, {{match->scores, score}}),
+                  score.dtype());
+    };
+    schedule(context,
+             kernel::Attention{first.shape(), static_cast<int>(last.shape().columns.value()),
+                               first.left(), first.right(), last.right(), logits,
+                               match->nan_is_zero, write});
+    flops += first.flops();
+  } else {
+    const bool packed = emission.packed[graph[group.anchor].operands[1]];
+    schedule(context, kernel::Product{last.shape(), last.left(), last.right(), packed, write});
+  }
+  return {builder.finish(), elements.checks(), elements.computed(), flops, last.shape().factors};
+}
+
+}  // namespace treadle

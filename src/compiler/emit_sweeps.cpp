@@ -1,0 +1,264 @@
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/emit.h"
+#include "compiler/index_maps.h"
+#include "compiler/rewrite.h"
+#include "schedules/sweep.h"
+
+namespace treadle {
+namespace {
+
+using kernel::Point;
+using kernel::Team;
+using kernel::Value;
+using kernel::Variable;
+
+/// A shape split into outer and inner axes. Trailing ones of the kind that vectors run along may be
+/// merged into one, to fill vectors where the last axis is short.
+struct Space {
+  Shape shape;
+  Axes outer;
+  Axes inner;
+  kernel::Sweep sweep;
+  int merged = 1;
+
+  Space(Shape whole, const Axes& order, const Axes& inner_axes) : shape(std::move(whole)) {
+    for (const int axis : order) {
+      if (shape[axis] == 1) continue;
+      sweep.lanes_inner = std::ranges::count(inner_axes, axis) > 0;
+      (sweep.lanes_inner ? inner : outer).push_back(axis);
+    }
+  }
+
+  const Axes& vector_axes() const { return sweep.lanes_inner ? inner : outer; }
+
+  kernel::Sweep to_sweep() const {
+    kernel::Sweep result = sweep;
+    result.outer = pick(shape, outer);
+    result.inner = pick(shape, inner);
+    if (Shape& sizes = sweep.lanes_inner ? result.inner : result.outer; merged > 1) {
+      const Dim length = product(std::span(sizes).last(merged));
+      sizes.resize(sizes.size() - merged);
+      sizes.push_back(length);
+    }
+    return result;
+  }
+
+  /// Inner axes are 0 unless `within` is given.
+  Index index(const Point& point, const Point* within = nullptr) const {
+    Index result(shape.size());
+    const auto fill = [&](const Axes& axes, Index positions) {
+      if (&axes == &vector_axes() && merged > 1) {
+        const Index tail = unflatten(positions.back(), pick(shape, std::span(axes).last(merged)));
+        positions.pop_back();
+        positions = joined(positions, tail);
+      }
+      for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] = positions[i];
+    };
+    fill(outer, point.index);
+    if (within != nullptr) fill(inner, within->index);
+    return result;
+  }
+};
+
+/// The body of a sweep.
+struct Body {
+  const Emission& emission;
+  const Group& group;
+  const Space& space;
+  kernel::Builder& builder;
+  Elements& elements;
+  const Team& team;
+
+  const Node& anchor() const { return emission.graph[group.anchor]; }
+
+  void map() const {
+    for (const Point& point : team.points) {
+      elements.write(group.outputs, space.index(point), point.mask, team.active, {});
+    }
+  }
+
+  void reduce() const {
+    std::vector<Elements::Known> known(team.points.size());
+    for (const ValueId member : group.members) {
+      if (emission.graph[member].is<prim::Reduce>()) reduction_pass(member, known);
+    }
+    std::vector<ValueId> results;
+    std::vector<ValueId> terms;
+    for (const ValueId output : group.outputs) {
+      (emission.fusion.membership[output].reduced ? results : terms).push_back(output);
+    }
+    for (std::size_t i = 0; i < known.size(); ++i) {
+      const Point& point = team.points[i];
+      elements.write(results, space.index(point), point.mask, team.leader, known[i]);
+      if (terms.empty()) continue;
+      team.each([&](const Point& inner) {
+        elements.write(terms, space.index(point, &inner), point.mask & inner.mask, team.active,
+                       known[i]);
+      });
+    }
+  }
+
+  void reduction_pass(ValueId value, std::vector<Elements::Known>& known) const {
+    const Node& node = emission.graph[value];
+    const Fn fn = node.as<prim::Reduce>()->fn;
+    const DType dtype = compute_type(node.type.dtype);
+    const Value identity = builder.constant(Scalar::identity(fn, dtype), team.lanes);
+    const ValueId term = node.operands[0];
+    const bool contracts = fn == Fn::add && is_float(dtype) && emission.graph[term].is(Fn::mul) &&
+                           !emission.fusion.storage[term];
+
+    std::vector<Variable> partials;
+    partials.reserve(known.size());
+    while (partials.size() < known.size()) partials.push_back(builder.variable(identity));
+    team.each([&](const Point& inner) {
+      for (std::size_t i = 0; i < known.size(); ++i) {
+        const Index index = space.index(team.points[i], &inner);
+        const Value mask = team.points[i].mask & inner.mask;
+        const auto get = [&](ValueId v) { return elements.get(v, index, mask, known[i]); };
+        const Value before = partials[i].get();
+        const Value first = get(contracts ? emission.graph[term].operands[0] : term);
+        const Value after = contracts ? fma(first, get(emission.graph[term].operands[1]), before)
+                                      : builder.map(fn, {before, first});
+        partials[i].set(select(inner.mask, after, before));
+      }
+    });
+    for (std::size_t i = 0; i < known.size(); ++i)
+      known[i][value] = team.combine(fn, partials[i].get());
+  }
+
+  void cumulative() const {
+    const Fn fn = anchor().as<prim::Cumulative>()->fn;
+    const Scalar identity = Scalar::identity(fn, compute_type(anchor().type.dtype));
+    const Variable running = builder.variable(builder.constant(identity, team.lanes));
+    const Point& point = team.points[0];
+    team.each([&](const Point& inner) {
+      const Index index = space.index(point, &inner);
+      const Value term = elements.get(anchor().operands[0], index, point.mask);
+      const Value total = builder.map(fn, {running.get(), term});
+      running.set(total);
+      elements.write(group.outputs, index, point.mask, team.active, {{group.anchor, total}});
+    });
+  }
+
+  void copy_data() const {
+    const Point& point = team.points[0];
+    const Index index = space.index(point);
+    elements.store(group.anchor, index, point.mask & team.active,
+                   elements.get(anchor().operands[0], index, point.mask));
+  }
+
+  void update() const {
+    const Point& point = team.points[0];
+    team.each([&](const Point& inner) {
+      const Index index = space.index(point, &inner);
+      Value mask = point.mask & team.active;
+      Value element = elements.get(anchor().operands[1], index, point.mask);
+      const Index place = elements.locate(group.anchor, index, mask);
+      if (const auto fn = anchor().as<prim::Scatter>()->combine) {
+        element = builder.map(*fn, {elements.load(group.anchor, place, mask), element});
+      }
+      elements.store(group.anchor, place, mask, element);
+    });
+  }
+};
+
+class SweepEmitter {
+ public:
+  SweepEmitter(const Emission& emission, int group, DType index_type)
+      : emission_(emission),
+        graph_(emission.graph),
+        number_(group),
+        group_(emission.fusion.groups[group]),
+        index_type_(index_type) {}
+
+  std::vector<EmittedKernel> run() const {
+    const Node& anchor = graph_[group_.anchor];
+    if (const auto* reduce = anchor.as<prim::Reduce>()) {
+      Space space = space_of(anchor.operands[0], reduce->axes);
+      // Vectors along a very short axis are mostly empty, so they had better cross it.
+      if (space.sweep.lanes_inner && !space.outer.empty() &&
+          product(pick(space.shape, space.inner)).range().max <= 4) {
+        space.sweep.lanes_inner = false;
+      }
+      space.sweep.overlapping = reads_windows(anchor.operands[0]);
+      return {emit(space, &Body::reduce)};
+    }
+    if (const auto* cumulative = anchor.as<prim::Cumulative>()) {
+      return {emit(ordered(space_of(group_.anchor, {cumulative->axis})), &Body::cumulative)};
+    }
+    if (const auto* scatter = anchor.as<prim::Scatter>()) {
+      // Updates that differ on a followed axis cannot collide, so those axes go in parallel.
+      const Shape& shape = graph_[anchor.operands[1]].type.shape;
+      Axes order(shape.size());
+      std::iota(order.begin(), order.end(), 0);
+      Axes serial = order;
+      std::erase_if(serial,
+                    [&](int axis) { return std::ranges::count(scatter->follows, axis) > 0; });
+      return {emit(space_of(group_.anchor, {}), &Body::copy_data),
+              emit(ordered({shape, order, serial}), &Body::update)};
+    }
+    return {emit(space_of(group_.anchor, {}), &Body::map)};
+  }
+
+ private:
+  Space space_of(ValueId value, const Axes& inner) const {
+    return {graph_[value].type.shape, emission_.layouts.order(value), inner};
+  }
+
+  static Space ordered(Space space) {
+    space.sweep.ordered = true;
+    space.sweep.lanes_inner = false;
+    return space;
+  }
+
+  bool reads_windows(ValueId value, int depth = 8) const {
+    if (depth == 0 || emission_.fusion.storage[value]) return false;
+    return graph_[value].is<prim::Windows>() ||
+           std::ranges::any_of(graph_[value].operands,
+                               [&](ValueId operand) { return reads_windows(operand, depth - 1); });
+  }
+
+  /// Merges as many axes as help to fill vectors, so long as memory is still read in whole ones.
+  EmittedKernel emit(Space space, void (Body::*work)() const) const {
+    space.sweep.element_bytes = 8;
+    for (const ValueId output : group_.outputs) {
+      const int bytes = byte_width(emission_.fusion.storage[output].value());
+      space.sweep.element_bytes = std::min(space.sweep.element_bytes, bytes);
+    }
+    const Axes& axes = space.vector_axes();
+    const int lanes = emission_.context.target.vector_bytes / 4;
+    const auto fills_vectors = [&] {
+      const Dim length = product(pick(space.shape, std::span(axes).last(space.merged)));
+      return length % lanes == 0 || length.range().min >= std::int64_t{16} * lanes;
+    };
+    while (!space.sweep.overlapping && space.merged < std::ssize(axes) && !fills_vectors()) {
+      ++space.merged;
+    }
+    for (;; --space.merged) {
+      kernel::Builder builder(index_type_);
+      Elements elements(emission_, builder, number_);
+      schedule({builder, emission_.context.target, graph_.guards()}, space.to_sweep(),
+               [&](const Team& team) {
+                 (Body{emission_, group_, space, builder, elements, team}.*work)();
+               });
+      if (space.merged > 1 && builder.scattered_accesses() > 0) continue;
+      return {builder.finish(), elements.checks(), elements.computed(), product(space.shape) * 2};
+    }
+  }
+
+  const Emission& emission_;
+  const Graph& graph_;
+  int number_;
+  const Group& group_;
+  DType index_type_;
+};
+
+}  // namespace
+
+std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type) {
+  return SweepEmitter(emission, group, index_type).run();
+}
+
+}  // namespace treadle

@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <utility>
+
+#include "compiler/fusion.h"
+#include "compiler/index_maps.h"
+#include "compiler/rewrite.h"
+
+namespace treadle {
+namespace {
+
+/// Bounds the size of a kernel, and so the time to compile it.
+constexpr std::size_t kMostMembers = 96;
+
+/// A node joins only the latest group that it depends on. Its other operands then come from earlier
+/// groups, so no cycle can form.
+class Grouper {
+ public:
+  Grouper(const Graph& graph, bool fuse)
+      : graph_(graph),
+        fuse_(fuse),
+        users_(users_of(graph)),
+        latest_(graph.size(), Membership::kNone) {
+    fusion_.membership.resize(graph.size());
+  }
+
+  Fusion run() && {
+    for (ValueId value = 0; value < graph_.size(); ++value) {
+      const Node& node = graph_[value];
+      for (const ValueId operand : node.operands) {
+        latest_[value] = std::max(latest_[value], latest_[operand]);
+      }
+      if (auto place = fuse_ ? place_in(latest_[value], node) : std::nullopt) {
+        enter(value, std::move(*place));
+      } else if (node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative>()) {
+        start_group(value);
+      }
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  void enter(ValueId value, Membership place) {
+    latest_[value] = place.group;
+    fusion_.groups[place.group].members.push_back(value);
+    fusion_.membership[value] = std::move(place);
+  }
+
+  void start_group(ValueId value) {
+    const Node& node = graph_[value];
+    const int group = static_cast<int>(fusion_.groups.size());
+    auto attention = fuse_ ? match_attention(graph_, fusion_, users_, value) : std::nullopt;
+    fusion_.groups.push_back({.anchor = value, .attention = attention});
+    if (attention) {
+      // The scores and the softmax are never stored, so their groups dissolve into this one.
+      for (const ValueId inner : {attention->scores, attention->softmax.back()}) {
+        for (const ValueId member : std::exchange(group_of(inner).members, {})) {
+          enter(member, {group});
+        }
+      }
+    }
+    enter(value, {group, generic_index(node.type.shape), node.is<prim::Reduce>()});
+  }
+
+  Group& group_of(ValueId value) { return fusion_.groups[fusion_.membership[value].group]; }
+
+  /// Where `node` is computed in `group`, if each of its elements can be, exactly once.
+  std::optional<Membership> place_in(int group, const Node& node) const {
+    if (group == Membership::kNone) return std::nullopt;
+    const Node& anchor = graph_[fusion_.groups[group].anchor];
+    if (anchor.is<prim::Scatter>() || fusion_.groups[group].members.size() >= kMostMembers) {
+      return std::nullopt;
+    }
+    std::optional<Membership> place;
+    for (const ValueId operand : node.operands) {
+      if (latest_[operand] != group) continue;
+      const Membership& other = fusion_.membership[operand];
+      if (other.group != group || (place && place->position != other.position)) return std::nullopt;
+      place = other;
+    }
+    if (!place || node.is<prim::Map, prim::Cast, prim::Stored>()) return place;
+
+    const Shape& from = graph_[node.operands[0]].type.shape;
+    if (const auto* transpose = node.as<prim::Transpose>()) {
+      return Membership{group, pick(place->position, transpose->order), place->reduced};
+    }
+    if (node.is<prim::Reshape>()) {
+      return Membership{group, reshape_index(place->position, from, node.type.shape),
+                        place->reduced};
+    }
+    if (!anchor.is<prim::Reduce>()) return std::nullopt;
+
+    // A result goes back to the terms that it came from, and those are reduced again.
+    const Shape& space = graph_[anchor.operands[0]].type.shape;
+    const Membership term{group, generic_index(space), false};
+    const Membership result{group, generic_index(anchor.type.shape), true};
+    if (node.is<prim::Broadcast>() && node.type.shape == space && from == anchor.type.shape &&
+        place->position == result.position) {
+      return term;
+    }
+    if (node.is<prim::Reduce>() && node.type.shape == anchor.type.shape && from == space &&
+        place->position == term.position) {
+      return result;
+    }
+    return std::nullopt;
+  }
+
+  const Graph& graph_;
+  bool fuse_;
+  std::vector<std::vector<ValueId>> users_;
+  std::vector<int> latest_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+Fusion form_groups(const Graph& graph, const PassContext& context) {
+  return Grouper(graph, context.options.fuse).run();
+}
+
+}  // namespace treadle

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/layout.h"
+#include "compiler/passes.h"
+
+/// Fusion takes two walks over the graph. The first, forwards, starts a group at each product and
+/// reduction, and lets it absorb the element-wise work that follows. The second, backwards, decides
+/// which values are stored. All others are computed inside each kernel that reads them.
+namespace treadle {
+
+/// softmax(logits) · values, where the logits are an element-wise function of the scores.
+struct AttentionMatch {
+  ValueId scores;
+  ValueId logits;
+  /// Whether weights that are NaN, as in a row with no visible key, are replaced by zeros.
+  bool nan_is_zero = false;
+  /// The nodes from the logits to the weights, without the former.
+  std::vector<ValueId> softmax;
+};
+
+/// The work of one kernel. Its space is the shape of the anchor, or of a reduction's operand.
+struct Group {
+  ValueId anchor;
+  /// The anchor, and what follows from it position by position, in order.
+  std::vector<ValueId> members;
+  std::optional<AttentionMatch> attention;
+  std::vector<ValueId> outputs;  ///< The members that are stored.
+};
+
+struct Membership {
+  static constexpr int kNone = -1;
+
+  int group = kNone;
+  /// Which element is computed at the `generic_index` of the group's space.
+  Index position;
+  /// Whether it has an element for each result of a reduction, and not for each term.
+  bool reduced = false;
+};
+
+struct Fusion {
+  std::vector<Group> groups;
+  std::vector<Membership> membership;  ///< By value.
+  /// By value: the type in which it is kept in memory, if it is.
+  std::vector<std::optional<DType>> storage;
+};
+
+/// The first walk. It leaves `outputs` and `storage` empty.
+Fusion form_groups(const Graph& graph, const PassContext& context);
+
+/// The second walk. It adds a group for each stored value that has none, and puts the groups in an
+/// order in which they can run. `packed` tells, by value, the packed factors and their views.
+void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
+                   const std::vector<bool>& packed, const PassContext& context);
+
+/// Recognises `product` as the end of attention, by structure alone.
+std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
+                                              const std::vector<std::vector<ValueId>>& users,
+                                              ValueId product);
+
+}  // namespace treadle

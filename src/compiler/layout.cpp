@@ -1,0 +1,102 @@
+#include "compiler/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/index_maps.h"
+
+namespace treadle {
+namespace {
+
+Axes row_major(int rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+int position_of(int axis, const Axes& axes) {
+  return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
+}
+
+/// Row-major strides for typical values of the symbols.
+std::vector<double> typical_strides(const Shape& shape) {
+  std::vector<double> strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis-- > 1;) {
+    const Dim size = shape[axis].substitute([](const Dim::Atom&) { return Dim(64); });
+    strides[axis - 1] = strides[axis] * static_cast<double>(size.value());
+  }
+  return strides;
+}
+
+}  // namespace
+
+Layouts::Layouts(const Graph& graph) : graph_(graph) {
+  std::vector<bool> is_output(graph.size());
+  for (const ValueId output : graph.outputs()) is_output[output] = true;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    const bool pinned =
+        is_output[value] || node.operands.empty() || node.is<prim::Dot, prim::Stored>();
+    orders_.push_back(pinned ? row_major(node.type.rank()) : choose(node));
+    // The latest product or reduction leads, as the kernel that computes the value is likely its.
+    int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];
+    if (node.is<prim::Dot, prim::Reduce>()) weight = value + 2;
+    weights_.push_back(node.is<prim::Broadcast>() ? 0 : weight);
+  }
+}
+
+ValueId Layouts::leading_operand(const Node& node) const {
+  if (!node.is<prim::Map, prim::Concat>()) return node.operands[0];
+  return std::ranges::max(node.operands, {}, [&](ValueId operand) { return weights_[operand]; });
+}
+
+Axes Layouts::choose(const Node& node) const {
+  if (node.is<prim::Reshape>()) return through_reshape(node);
+  const ValueId leader = leading_operand(node);
+  Axes order = orders_[leader];
+  if (const auto* transpose = node.as<prim::Transpose>()) {
+    for (int& axis : order) axis = position_of(axis, transpose->order);
+  } else if (const auto* windows = node.as<prim::Windows>()) {
+    // The place in the window is slowest, so that vectors run across windows.
+    for (int& axis : order) axis += axis > windows->axis ? 1 : 0;
+    order.insert(order.begin(), windows->axis + 1);
+  } else if (std::ssize(order) != node.type.rank() || weights_[leader] == 0) {
+    return row_major(node.type.rank());
+  }
+  return order;
+}
+
+Axes Layouts::through_reshape(const Node& node) const {
+  // Each axis goes where the operand's axis that holds its unit step is.
+  const ValueId operand = node.operands[0];
+  const std::vector<double> from = typical_strides(graph_[operand].type.shape);
+  const std::vector<double> to = typical_strides(node.type.shape);
+  Axes order = row_major(node.type.rank());
+  std::ranges::stable_sort(order, {}, [&](int axis) {
+    const auto holder = std::ranges::find_if(from, [&](double step) { return step <= to[axis]; });
+    return position_of(static_cast<int>(holder - from.begin()), orders_[operand]);
+  });
+  return order;
+}
+
+Dim Layouts::offset(ValueId value, const Index& index) const {
+  const Shape& shape = graph_[value].type.shape;
+  Dim offset;
+  for (const int axis : orders_[value]) {
+    if (shape[axis] != 1) offset = offset * shape[axis] + index[axis];
+  }
+  return offset;
+}
+
+bool Layouts::keeps_rows(ValueId view) const {
+  const Node& node = graph_[view];
+  Axes order = orders_[view];
+  std::erase_if(order, [&](int axis) { return node.type.shape[axis] == 1; });
+  if (order.empty()) return true;
+  Index index = generic_index(node.type.shape);
+  const Dim here = offset(node.operands[0], index_in_operand(graph_, node, index));
+  index[order.back()] += 1;
+  return offset(node.operands[0], index_in_operand(graph_, node, index)) - here == 1;
+}
+
+}  // namespace treadle

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace treadle {
+
+/// The order in which each value's axes lie in memory if it is stored, slowest first.
+///
+/// Inputs, outputs and products are row-major, and every other value follows its operands. So a
+/// transpose moves no data, and what comes after a convolution stays channels-last.
+class Layouts {
+ public:
+  explicit Layouts(const Graph& graph);
+
+  const Axes& order(ValueId value) const { return orders_[value]; }
+  Dim offset(ValueId value, const Index& index) const;
+  /// Whether the fastest axis of a view steps through its operand's memory one element at a time.
+  bool keeps_rows(ValueId view) const;
+
+ private:
+  Axes choose(const Node& node) const;
+  Axes through_reshape(const Node& node) const;
+  ValueId leading_operand(const Node& node) const;
+
+  const Graph& graph_;
+  std::vector<Axes> orders_;
+  /// How much it matters to follow a value: 0 for one that is mostly repeats.
+  std::vector<int> weights_;
+};
+
+}  // namespace treadle

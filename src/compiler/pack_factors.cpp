@@ -1,0 +1,53 @@
+#include "compiler/passes.h"
+#include "compiler/rewrite.h"
+#include "tiles/tiler.h"
+
+namespace treadle {
+namespace {
+
+/// The same value as `factor`, as a view of a stored copy in panels. The copy depends on constants
+/// alone, so it is made once, when the weights are loaded.
+ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassContext& context) {
+  const TensorType type = graph[factor].type;
+  const std::span<const Dim> shape = type.shape;
+  const Dim batch = product(shape.first(dot.batch));
+  const Dim depth = product(shape.subspan(dot.batch, dot.depth));
+  const Dim columns = product(shape.subspan(dot.batch + dot.depth));
+  const DType storage = context.factor_type(type.dtype);
+  const Dim width = kernel::panel_width(context.target, columns.value(), storage);
+  const Dim panels = ceil_div(columns, width);
+
+  const auto then = [&](Primitive primitive) {
+    factor = graph.add(std::move(primitive), {factor});
+  };
+  const prim::Transpose swap{{0, 2, 1, 3}};
+  then(prim::Reshape{{batch, depth, columns}});
+  if (const Dim spare = panels * width - columns; spare != 0) {
+    factor = graph.add(prim::Pad{2, 0, spare}, {factor, add_filled(graph, {type.dtype, 0}, {})});
+  }
+  then(prim::Reshape{{batch, depth, panels, width}});
+  then(swap);
+  if (storage != type.dtype) then(prim::Cast{storage});
+  then(prim::Stored{});
+  if (storage != type.dtype) then(prim::Cast{type.dtype});
+  then(swap);
+  then(prim::Reshape{{batch, depth, panels * width}});
+  then(prim::Slice{2, 0, columns, 1});
+  then(prim::Reshape{type.shape});
+  return factor;
+}
+
+}  // namespace
+
+Graph pack_factors(const Graph& graph, const PassContext& context) {
+  const std::vector<bool> fixed = find_fixed(graph);
+  return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
+    const auto* dot = graph[old].as<prim::Dot>();
+    if (dot != nullptr && !fixed[old] && fixed[graph[old].operands[1]]) {
+      operands[1] = pack(out, *dot, operands[1], context);
+    }
+    return out.add(graph[old].primitive, std::move(operands));
+  });
+}
+
+}  // namespace treadle

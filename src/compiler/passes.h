@@ -1,0 +1,35 @@
+#pragma once
+
+#include "compiler/compile.h"
+
+/// The passes from graph to graph. Each has a file of its own, and compile.cpp lists them in order.
+namespace treadle {
+
+struct PassContext {
+  const Target& target;
+  const CompileOptions& options;
+
+  /// The type to which the factors of a product of `dtype` may be rounded.
+  DType factor_type(DType dtype) const { return dtype == DType::f32 ? options.precision : dtype; }
+};
+
+using Pass = Graph (*)(const Graph&, const PassContext&);
+
+/// Inlines composites, removes empty tensors and idle views, and does element-wise work before a
+/// broadcast instead of after it.
+Graph simplify(const Graph& graph, const PassContext& context);
+
+/// Moves a constant scale from a factor of a batched product to its result, where it fuses.
+Graph sink_scales(const Graph& graph, const PassContext& context);
+
+/// Makes one wide product of those that project one input by constant matrices, as the queries,
+/// keys and values of attention are.
+Graph merge_projections(const Graph& graph, const PassContext& context);
+
+/// Does a long reduction in two steps, which is more accurate and lets every core take part.
+Graph split_reductions(const Graph& graph, const PassContext& context);
+
+/// Stores each constant right factor in the order in which the target's products read it.
+Graph pack_factors(const Graph& graph, const PassContext& context);
+
+}  // namespace treadle

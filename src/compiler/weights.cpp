@@ -1,0 +1,121 @@
+#include "compiler/weights.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "compiler/rewrite.h"
+
+namespace treadle {
+namespace {
+
+bool is_tensor_constant(const Node& node) {
+  return node.is<prim::Constant>() && node.as<prim::Constant>()->value.count() != 1;
+}
+
+/// For each value, whether it is a weight if a run needs it. Other fixed values cost kernels less
+/// to compute than to load, or would only grow by being stored.
+std::vector<bool> find_worth_storing(const Graph& graph) {
+  const std::vector<bool> fixed = find_fixed(graph);
+  std::vector<bool> worth(graph.size());
+  std::vector<bool> free(graph.size());  // Immediates, iotas and views of packed factors.
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    if (!fixed[value]) continue;
+    if (node.operands.empty()) {
+      free[value] = !is_tensor_constant(node);
+    } else if (is_view(node) || is_widening(graph, node)) {
+      free[value] = free[node.operands[0]] || graph[node.operands[0]].is<prim::Stored>();
+    } else if (node.is<prim::Map, prim::Cast>() && product(node.type.shape) == 1) {
+      free[value] = std::ranges::all_of(node.operands, [&](ValueId v) -> bool { return free[v]; });
+    }
+    worth[value] = !free[value] && !node.is<prim::Reshape, prim::Broadcast, prim::Windows>();
+  }
+  return worth;
+}
+
+/// `root` and all that it depends on, in order.
+std::set<ValueId> ancestors(const Graph& graph, ValueId root) {
+  std::set<ValueId> found{root};
+  for (std::vector<ValueId> pending{root}; !pending.empty();) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    for (const ValueId operand : graph[value].operands) {
+      if (found.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return found;
+}
+
+std::string key_of(const Literal& literal) {
+  if (!literal.is_small()) return cat('#', literal.id());
+  std::string key;
+  for (std::int64_t i = 0; i < literal.count(); ++i) key += cat(literal[i].bits, ',');
+  return key;
+}
+
+HoistedWeight extract(const Graph& graph, ValueId root) {
+  HoistedWeight weight{.packed = graph[root].is<prim::Stored>()};
+  Graph recipe;
+  std::map<ValueId, ValueId> renamed;
+  for (const ValueId value : ancestors(graph, root)) {
+    const Node& node = graph[value];
+    std::vector<ValueId> operands = node.operands;
+    for (ValueId& operand : operands) operand = renamed.at(operand);
+    weight.key += cat(node.type, node.primitive, operands);
+    if (const auto* constant = node.as<prim::Constant>()) weight.key += key_of(constant->value);
+    if (is_tensor_constant(node)) weight.sources.push_back(node.as<prim::Constant>()->value);
+    recipe.set_origin(node.origin);
+    renamed[value] = is_tensor_constant(node) ? recipe.add_input(node.type)
+                                              : recipe.add(node.primitive, std::move(operands));
+  }
+  if (!graph[root].is<prim::Constant>()) {
+    recipe.add_output(renamed.at(root));
+    weight.recipe = std::move(recipe);
+  }
+  return weight;
+}
+
+}  // namespace
+
+Hoisted hoist_weights(const Graph& graph) {
+  const std::vector<bool> worth = find_worth_storing(graph);
+  std::vector<bool> needed(graph.size());
+  for (const ValueId output : graph.outputs()) needed[output] = true;
+  for (ValueId value = graph.size() - 1; value >= 0; --value) {
+    if (!needed[value] || worth[value]) continue;
+    for (const ValueId operand : graph[value].operands) needed[operand] = true;
+  }
+
+  Hoisted result{Graph(graph.shared_guards()), {}};
+  Graph& out = result.graph;
+  std::vector<ValueId> renamed(graph.size(), -1);
+  for (const ValueId input : graph.inputs()) {
+    out.set_origin(graph[input].origin);
+    renamed[input] = out.add_input(graph[input].type);
+  }
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    if (!needed[value] || renamed[value] >= 0) continue;
+    const Node& node = graph[value];
+    out.set_origin(node.origin);
+    if (worth[value]) {
+      result.weights.push_back(extract(graph, value));
+      renamed[value] = out.add_input(node.type);
+    } else {
+      std::vector<ValueId> operands = node.operands;
+      for (ValueId& operand : operands) operand = renamed[operand];
+      renamed[value] = out.add(node.primitive, std::move(operands));
+    }
+  }
+  std::set<ValueId> taken(out.inputs().begin(), out.inputs().end());
+  for (const ValueId output : graph.outputs()) {
+    ValueId value = renamed[output];
+    out.set_origin(graph[output].origin);
+    while (!taken.insert(value).second) value = out.add(prim::Stored{}, {value});
+    out.add_output(value);
+  }
+  return result;
+}
+
+}  // namespace treadle

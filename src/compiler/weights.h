@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace treadle {
+
+/// A value that is the same in every run, and so is computed once.
+struct HoistedWeight {
+  std::string key;
+  std::vector<Literal> sources;
+  /// From the sources to the weight. Without it, the weight is the only source.
+  std::optional<Graph> recipe;
+  /// Whether `pack_factors` made it.
+  bool packed = false;
+};
+
+struct Hoisted {
+  /// Its inputs are the original ones and then the weights. Its only constants are single elements,
+  /// and its outputs are distinct nodes that are not inputs.
+  Graph graph;
+  std::vector<HoistedWeight> weights;
+};
+
+/// Splits the work that depends only on constants from the work of every run.
+Hoisted hoist_weights(const Graph& graph);
+
+}  // namespace treadle

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "schedules/context.h"
+
+namespace treadle::kernel {
+
+/// Element-wise work, reductions and running reductions: for each point of an outer space, any
+/// number of passes over an inner one. Axes are in memory order, and none has size 1.
+struct Sweep {
+  Shape outer;
+  Shape inner;
+  /// Whether vectors run along the last inner axis, and not along the last outer one.
+  bool lanes_inner = false;
+  /// Whether one thread must make each pass, in row-major order.
+  bool ordered = false;
+  /// Whether neighbours on the last outer axis but one read the same data, as windows do.
+  bool overlapping = false;
+  /// The size of the smallest element that is stored.
+  int element_bytes = 4;
+};
+
+/// One element, or with a lane in the index several.
+struct Point {
+  Index index;
+  Value mask;
+};
+
+/// The threads that share some outer points. On a CPU it is one thread.
+struct Team {
+  using Visit = std::function<void(const Point& inner)>;
+
+  std::vector<Point> points;
+  int lanes = 1;
+  /// Makes a pass: visits this thread's share of the inner space.
+  std::function<void(const Visit&)> each;
+  /// Combines what the threads gathered in a pass, and gives the result to all of them.
+  std::function<Value(Fn, Value)> combine;
+  /// Off in a team that only makes up the numbers, and must store nothing.
+  Value active;
+  /// Set in one thread of an active team, which stores what all of them have.
+  Value leader;
+};
+
+using TeamWork = std::function<void(const Team&)>;
+
+void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWork& work);
+void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWork& work);
+
+inline void schedule(const Context& context, const Sweep& sweep, const TeamWork& work) {
+  (context.target.is_gpu() ? sweep_with_threads : sweep_with_vectors)(context, sweep, work);
+}
+
+/// Visits every index of `shape` in order, in one thread. Short trailing axes are unrolled.
+void each_index(Builder& builder, std::span<const Dim> shape,
+                const std::function<void(const Index&)>& visit, const Index& prefix = {});
+
+/// The number of neighbouring outer points that a thread takes together, at most `most`.
+int neighbours(const Sweep& sweep, int most);
+
+/// The `count` points of the run that `first` numbers, along the last outer axis but one.
+std::vector<Point> neighbouring_points(Builder& builder, const Sweep& sweep, const Point& first,
+                                       int count);
+
+}  // namespace treadle::kernel

@@ -1,0 +1,145 @@
+// Sweeps on a GPU: a team of threads takes one vector of outer points, and shares the inner space.
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "schedules/sweep.h"
+
+namespace treadle::kernel {
+namespace {
+
+/// A pass of no more steps is unrolled, so that later passes find its loads in registers.
+constexpr std::int64_t kMostUnrolled = 8;
+
+struct Arrangement {
+  int lanes = 1;
+  int together = 1;  ///< Neighbouring outer points for each team.
+  Shape items;       ///< The outer space, counted in what one team takes.
+  int members = 1;   ///< Threads in a team.
+  int teams = 1;     ///< Teams in a workgroup.
+  int stride = 1;    ///< From one member's thread number to the next.
+};
+
+int power_of_two_above(std::int64_t count, int most) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(count, 1, most)));
+}
+
+Arrangement arrange(const Context& context, const Sweep& sweep) {
+  const Target& target = context.target;
+  const auto example = [&](const Shape& shape) { return context.guards.example(product(shape)); };
+  const std::int64_t enough = std::int64_t{target.cores} * 512;  // Threads to fill the device.
+
+  Arrangement plan{.items = sweep.outer};
+  if (const Shape& axes = sweep.lanes_inner ? sweep.inner : sweep.outer; !axes.empty()) {
+    const bool small =
+        example(sweep.outer) * (sweep.lanes_inner ? example(sweep.inner) : 1) < 4 * enough;
+    const int widest = small ? 4 : std::min(target.vector_bytes / sweep.element_bytes, 8);
+    plan.lanes = static_cast<int>(std::gcd<std::int64_t>(axes.back().divisor(), widest));
+    if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
+  }
+  plan.together = neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
+  if (plan.together > 1) plan.items.end()[-2] = ceil_div(plan.items.end()[-2], plan.together);
+
+  const std::int64_t items = example(plan.items);
+  const std::int64_t steps = example(sweep.inner) / (sweep.lanes_inner ? plan.lanes : 1);
+  if (sweep.lanes_inner) {
+    const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled : 2;
+    plan.members = std::max(power_of_two_above(steps, target.subgroup),
+                            power_of_two_above(ceil_div(steps, each).value(), 1024));
+    plan.teams = std::max(128 / plan.members, 1);
+  } else {
+    const bool shares = !sweep.ordered && !sweep.overlapping;
+    if (shares) plan.members = power_of_two_above(std::min(enough / items, steps / 4), 256);
+    plan.teams = plan.members == 1 ? 128 : std::max(256 / plan.members, 2);
+    plan.stride = plan.teams;
+  }
+  return plan;
+}
+
+/// Combines across a team: by shuffles inside a subgroup, then through workgroup memory.
+Value combine(const Context& context, const Arrangement& plan, const Dim& team, const Dim& member,
+              Fn fn, Value value) {
+  Builder& builder = context.builder;
+  int joined = 1;
+  for (; joined < plan.members && joined * plan.stride < context.target.subgroup; joined *= 2) {
+    value = builder.map(fn, {value, builder.shuffle_xor(value, joined * plan.stride)});
+  }
+  const int parts = plan.members / joined;
+  if (parts == 1) return value;
+
+  const int lanes = value.lanes();
+  const MemoryRef memory =
+      builder.workgroup_memory(value.dtype(), std::int64_t{parts} * plan.teams * lanes);
+  const auto slot = [&](const Dim& part) {
+    return (part * plan.teams + team) * lanes + builder.lane(lanes);
+  };
+  builder.store(memory, slot(member / joined), builder.less(member % joined, 1), value);
+  builder.barrier();
+  value = builder.load(memory, slot(0), builder.always());
+  for (int part = 1; part < parts; ++part) {
+    value = builder.map(fn, {value, builder.load(memory, slot(part), builder.always())});
+  }
+  return value;
+}
+
+void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, const Dim& member,
+                 const Team::Visit& visit) {
+  const int lanes = sweep.lanes_inner ? plan.lanes : 1;
+  Shape shape = sweep.inner;
+  shape.back() = shape.back() / lanes;
+  const Dim count = product(shape);
+  const auto step = [&](const Dim& number) {
+    const Dim position = number * plan.members + member;
+    Point point{unflatten(position, shape), builder.less(position, count)};
+    point.index.back() = point.index.back() * lanes + builder.lane(lanes);
+    visit(point);
+  };
+  const Dim steps = ceil_div(count, plan.members);
+  if (steps.constant().value_or(kMostUnrolled + 1) > kMostUnrolled) {
+    builder.loop(steps, step, 4);
+    return;
+  }
+  for (std::int64_t number = 0; number < steps.value(); ++number) step(number);
+}
+
+}  // namespace
+
+void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWork& work) {
+  Builder& builder = context.builder;
+  const Arrangement plan = arrange(context, sweep);
+  const Dim count = product(plan.items);
+  const Dim group = builder.workgroups(ceil_div(count, plan.teams), plan.teams * plan.members);
+  Index place = coordinates(
+      builder, builder.thread(),
+      sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
+  if (!sweep.lanes_inner) std::swap(place[0], place[1]);
+  const Dim& number = place[0];
+  const Dim& member = place[1];
+
+  // Teams past the end repeat the last item and store nothing, so that loads need no mask.
+  const Dim item = group * plan.teams + number;
+  Point first{coordinates(builder, builder.min(item, count - 1), plan.items), builder.always()};
+  if (!sweep.lanes_inner && !first.index.empty()) {
+    first.index.back() = first.index.back() * plan.lanes + builder.lane(plan.lanes);
+  }
+
+  Team team{neighbouring_points(builder, sweep, first, plan.together), plan.lanes};
+  team.active = builder.less(item, count);
+  team.leader = team.active & builder.less(member, 1);
+  team.combine = [&](Fn fn, Value partial) {
+    if (sweep.lanes_inner) partial = reduce_lanes(fn, partial);
+    return combine(context, plan, number, member, fn, partial);
+  };
+  team.each = [&](const Team::Visit& visit) {
+    if (sweep.lanes_inner || plan.members > 1) {
+      shared_pass(builder, sweep, plan, member, visit);
+    } else {
+      each_index(builder, sweep.inner,
+                 [&](const Index& index) { visit({index, builder.always()}); });
+    }
+  };
+  work(team);
+}
+
+}  // namespace treadle::kernel

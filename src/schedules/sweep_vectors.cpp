@@ -1,0 +1,90 @@
+// Sweeps on a CPU: a workgroup is a run of rows, and a row is a loop over vectors.
+
+#include <algorithm>
+#include <bit>
+
+#include "schedules/sweep.h"
+#include "tiles/vector_loop.h"
+
+namespace treadle::kernel {
+namespace {
+
+/// Elements in one workgroup: enough to hide the cost of handing it out, and few enough to share.
+constexpr std::int64_t kGrain = 8192;
+
+int choose_lanes(const Target& target, const Sweep& sweep) {
+  const Shape& axes = sweep.lanes_inner ? sweep.inner : sweep.outer;
+  if (axes.empty()) return 1;
+  const std::int64_t lanes =
+      std::min<std::int64_t>(target.vector_bytes / 4, axes.back().range().max);
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(lanes)));
+}
+
+/// Shares the indices of `shape`, each worth `elements`, among workgroups.
+void share(Builder& builder, const Shape& shape, const Dim& elements,
+           const std::function<void(const Index&)>& visit) {
+  const Dim count = product(shape);
+  const Dim run = ceil_div(kGrain, elements);
+  const Dim first = builder.workgroups(ceil_div(count, run)) * run;
+  builder.loop(builder.min(count - first, run),
+               [&](const Dim& step) { visit(coordinates(builder, first + step, shape)); });
+}
+
+}  // namespace
+
+void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWork& work) {
+  Builder& builder = context.builder;
+  Team team{.lanes = choose_lanes(context.target, sweep),
+            .active = builder.always(),
+            .leader = builder.always()};
+  team.combine = [&](Fn fn, Value partial) {
+    return sweep.lanes_inner ? reduce_lanes(fn, partial) : partial;
+  };
+  team.each = [&](const Team::Visit& visit) {
+    const std::span<const Dim> inner = sweep.inner;
+    if (!sweep.lanes_inner) {
+      each_index(builder, inner, [&](const Index& index) { visit({index, builder.always()}); });
+      return;
+    }
+    each_index(builder, inner.first(inner.size() - 1), [&](const Index& prefix) {
+      vector_loop(builder, inner.back(), team.lanes, [&](const Dim& position, Value mask) {
+        Point point{prefix, mask};
+        point.index.push_back(position);
+        visit(point);
+      });
+    });
+  };
+
+  if (sweep.lanes_inner || sweep.outer.empty()) {
+    share(builder, sweep.outer, product(sweep.inner), [&](const Index& index) {
+      team.points = {{index, builder.always()}};
+      work(team);
+    });
+    return;
+  }
+
+  // A long last axis is cut into segments, so that there is something to share.
+  const int together = neighbours(sweep, context.target.vector_registers / 4);
+  const Dim& length = sweep.outer.back();
+  const std::int64_t terms = context.guards.example(product(sweep.inner));
+  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain / terms;
+  const std::int64_t segment = round_up(std::max<std::int64_t>(wanted, 1), team.lanes).value();
+  const bool whole = length.range().max <= segment;
+  Shape rows = sweep.outer;
+  rows.back() = whole ? 1 : ceil_div(length, segment);
+  if (together > 1) rows.end()[-2] = ceil_div(rows.end()[-2], together);
+  const std::int64_t row_length = std::min(context.guards.example(length), segment);
+
+  share(builder, rows, row_length * terms * together, [&](const Index& row) {
+    const Dim start = row.back() * segment;
+    const Dim count = whole ? length : builder.min(length - start, segment);
+    vector_loop(builder, count, team.lanes, [&](const Dim& position, Value mask) {
+      Point first{row, mask};
+      first.index.back() = start + position;
+      team.points = neighbouring_points(builder, sweep, first, together);
+      work(team);
+    });
+  });
+}
+
+}  // namespace treadle::kernel

@@ -1,0 +1,465 @@
+// The lowering of tiles for CPUs. A tile lives in the core's own cache, and a product goes through
+// it in register blocks: a few rows of broadcast scalars times a few vectors of one panel.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "base/error.h"
+#include "tiles/tiler.h"
+#include "tiles/vector_loop.h"
+
+namespace treadle::kernel {
+namespace {
+
+/// More rows would need more address registers than there are.
+constexpr int kMostRows = 12;
+
+struct RegisterBlock {
+  int lanes;
+  int vectors;
+  int rows;
+
+  int width() const { return lanes * vectors; }
+};
+
+/// The block that wastes the least on padding and on loads for each multiply-add.
+RegisterBlock choose_register_block(const Target& target, const Dim& columns, DType factors) {
+  const int lanes = target.vector_bytes / std::max(byte_width(compute_type(factors)), 4);
+  const std::int64_t typical = columns.constant().value_or(1024);
+  RegisterBlock best{};
+  double least = 0;
+  for (int vectors = 1; vectors <= target.vector_registers / 6; ++vectors) {
+    const int rows = std::min((target.vector_registers - vectors - 1) / vectors, kMostRows);
+    const RegisterBlock block{lanes, vectors, vectors == 4 ? std::min(rows, 6) : rows};
+    const double loads = static_cast<double>(block.rows + 2 * vectors) / (block.rows * vectors);
+    const double cost = static_cast<double>(round_up(typical, block.width()).value()) *
+                        (3 + loads) * (vectors == 4 ? 0.97 : 1);
+    if (vectors == 1 || cost < least) std::tie(best, least) = std::pair(block, cost);
+  }
+  return best;
+}
+
+/// Transposes a square of vectors, in a power of two of rounds of interleaving.
+std::vector<Value> transposed(std::vector<Value> rows) {
+  const int size = static_cast<int>(rows.size());
+  for (int round = 1; round < size; round *= 2) {
+    std::vector<Value> next;
+    for (int row = 0; row < size; ++row) {
+      std::vector<int> picks(size);
+      for (int lane = 0; lane < size; ++lane) {
+        picks[lane] = lane % 2 * size + row % 2 * size / 2 + lane / 2;
+      }
+      next.push_back(
+          permute(std::array{rows[row / 2], rows[row / 2 + size / 2]}, std::move(picks)));
+    }
+    rows = std::move(next);
+  }
+  return rows;
+}
+
+class CachedTile final : public Tile {
+ public:
+  CachedTile(Builder& builder, std::int64_t rows, int width, DType dtype)
+      : builder_(builder),
+        // Register blocks may overhang, so a row has room for the widest.
+        stride_(width == 1 ? 1 : width + kOverhang),
+        memory_(builder.workgroup_memory(dtype, rows * stride_)) {}
+
+  Value get(const Fragment& at) override { return load(at.row, at.column); }
+  void set(const Fragment& at, Value value) override { store(at.row, at.column, value); }
+
+  Value load(const Dim& row, const Dim& column) const {
+    return builder_.load(memory_, offset(row, column), builder_.always());
+  }
+  void store(const Dim& row, const Dim& column, Value value) const {
+    builder_.store(memory_, offset(row, column), builder_.always(), value);
+  }
+
+ private:
+  static constexpr int kOverhang = 80;
+
+  Dim offset(const Dim& row, const Dim& column) const {
+    return stride_ == 1 ? row : row * stride_ + column;
+  }
+
+  Builder& builder_;
+  std::int64_t stride_;
+  MemoryRef memory_;
+};
+
+class VectorRow final : public Row {
+ public:
+  VectorRow(Builder& builder, const Dim& row, int lanes)
+      : builder_(builder), head_{row, 0, builder.always()}, lanes_(lanes) {}
+
+  const Fragment& head() const override { return head_; }
+
+  void each(int /*width*/, const Dim& columns,
+            const std::function<void(const Fragment&)>& visit) override {
+    vector_loop(builder_, columns, lanes_,
+                [&](const Dim& column, Value mask) { visit({head_.row, column, mask}); });
+  }
+
+  Value reduce(Fn fn, int width, const Dim& columns,
+               const std::function<Value(const Fragment&)>& term) override {
+    const Value identity = builder_.constant(Scalar::identity(fn, dtype), lanes_);
+    const Variable partial = builder_.variable(identity);
+    each(width, columns, [&](const Fragment& at) {
+      const Value next = select(at.mask, term(at), identity);
+      partial.set(builder_.map(fn, {partial.get(), next}));
+    });
+    return reduce_lanes(fn, partial.get());
+  }
+
+  DType dtype = DType::f32;
+
+ private:
+  Builder& builder_;
+  Fragment head_;
+  int lanes_;
+};
+
+/// Writes the loops of one `TileProduct`: panels, slabs of depth, register blocks, and depth.
+class ProductLoops {
+ public:
+  struct Plan {
+    RegisterBlock block;
+    std::int64_t most_rows;
+    /// The rows of a last, short register block, if that is known.
+    std::optional<std::int64_t> leftover_rows;
+    std::int64_t cache_bytes;
+  };
+
+  ProductLoops(Builder& builder, Guards& guards, const TileProduct& product, const Plan& plan)
+      : b_(builder),
+        product_(product),
+        plan_(plan),
+        block_(plan.block),
+        dtype_(compute_type(product.factors)),
+        lane_(builder.lane(block_.lanes)) {
+    // A slab of the right factor stays in cache while every row passes it, and the next arrives.
+    for (const Dim& size : std::span(product.depth).subspan(1)) inner_depth_ *= guards.pin(size);
+    const std::int64_t slab_bytes = plan.cache_bytes / (product.right.packed ? 4 : 8);
+    const std::int64_t most = slab_bytes / (block_.width() * byte_width(dtype_) * inner_depth_);
+    const Dim& outer = product.depth[0];
+    slab_ = std::clamp<std::int64_t>(most, 1, outer.range().max);
+    if (outer.is_constant()) slab_ = ceil_div(outer, ceil_div(outer, slab_)).value();
+    slabs_ = outer.range().max <= slab_ ? 1 : ceil_div(outer, slab_);
+    if (!product.right.packed) {
+      staged_ = b_.workgroup_memory(dtype_, (slab_ * inner_depth_ + block_.lanes) * block_.width());
+    }
+  }
+
+  /// Sums into `sum` if it is given, and else hands the results to `sink`.
+  void run(const CachedTile* sum, const Tiler::Sink& sink) {
+    const bool whole = slabs_ == 1;
+    std::optional<CachedTile> own;
+    if (sum == nullptr)
+      own.emplace(b_, whole ? block_.rows : plan_.most_rows, block_.width(), dtype_);
+
+    b_.loop(ceil_div(product_.columns, block_.width()), [&](const Dim& panel) {
+      column_ = panel * block_.width();
+      b_.loop(slabs_, [&](const Dim& slab) {
+        start_ = slab * slab_;
+        extent_ = product_.depth;
+        extent_[0] = whole ? extent_[0] : b_.min(extent_[0] - start_, slab_);
+        if (staged_) stage();
+        const Dim blocks = ceil_div(product_.rows, block_.rows);
+        b_.loop(blocks, [&](const Dim& number) {
+          const Dim row = number * block_.rows;
+          const Dim count = b_.min(product_.rows - row, block_.rows);
+          const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.always()}
+                                           : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
+          plan_prefetch(number, blocks);
+          multiply_rows(row, count, sums);
+          if (sum != nullptr) return;
+          b_.branch(b_.less(slabs_ - 2, slab), [&] { finish_rows(row, count, sums, sink); });
+        });
+      });
+    });
+  }
+
+ private:
+  /// Where partial sums are kept between slabs.
+  struct Sums {
+    const CachedTile* tile;
+    Dim first_row;  ///< The row of the block that is the tile's first.
+    Dim column;
+    Value resume;  ///< Whether they hold anything yet.
+  };
+
+  Dim columns_of(int vector) const { return lane_ + vector * block_.lanes; }
+  Index in_factor(Index depth) const {
+    depth[0] += start_;
+    return depth;
+  }
+
+  void each_depth(Index outer, const std::function<void(const Index&)>& visit) {
+    if (outer.size() == extent_.size()) {
+      visit(outer);
+      return;
+    }
+    const Dim& size = extent_[outer.size()];
+    const auto step = [&](const Dim& position) {
+      Index inner = outer;
+      inner.push_back(position);
+      each_depth(std::move(inner), visit);
+    };
+    if (outer.size() + 1 == extent_.size() && size.constant().value_or(5) <= 4) {
+      for (int position = 0; position < size.value(); ++position) step(position);
+    } else {
+      b_.loop(size, step);
+    }
+  }
+
+  Value read_right(const Dim& column, const Index& depth, Value mask) const {
+    const Value value = product_.right.read(column, in_factor(depth), mask);
+    return select(mask, value, value.like(0));
+  }
+
+  /// Copies the slab of a right factor that is not packed, so that it reads like one that is.
+  void stage() {
+    const int before = b_.scattered_accesses();
+    product_.right.read(lane_, Index(extent_.size()), b_.always());
+    if (b_.scattered_accesses() > before && extent_.size() == 1) {
+      stage_transposed();
+      return;
+    }
+    each_depth({}, [&](const Index& depth) {
+      for (int vector = 0; vector < block_.vectors; ++vector) {
+        const Dim column = column_ + columns_of(vector);
+        b_.store(*staged_, flatten(depth, extent_) * block_.width() + columns_of(vector),
+                 b_.always(), read_right(column, depth, b_.less(column, product_.columns)));
+      }
+    });
+  }
+
+  void stage_transposed() {
+    const int lanes = block_.lanes;
+    b_.loop(block_.vectors, [&](const Dim& vector) {
+      b_.loop(ceil_div(extent_[0], lanes), [&](const Dim& step) {
+        const Dim depth = step * lanes + lane_;
+        std::vector<Value> square;
+        for (int i = 0; i < lanes; ++i) {
+          const Dim column = column_ + vector * lanes + i;
+          const Value mask = b_.less(column, product_.columns) & b_.less(depth, extent_[0]);
+          square.push_back(splat(read_right(column, {depth}, mask), lanes));
+        }
+        square = transposed(std::move(square));
+        for (int i = 0; i < lanes; ++i) {
+          const Dim offset = (step * lanes + i) * block_.width() + vector * lanes + lane_;
+          b_.store(*staged_, offset, b_.always(), square[i]);
+        }
+      });
+    });
+  }
+
+  /// Packed weights are read once, from main memory. The next slab follows this one in memory, and
+  /// each register block fetches its share of it, a line for each step of depth at most.
+  void plan_prefetch(const Dim& number, const Dim& blocks) {
+    ahead_.reset();
+    if (!product_.right.packed) return;
+    const Value first = product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
+    const auto source = b_.source_of(cast(first, product_.factors));
+    if (!source) return;
+    const Dim steps = product(extent_);
+    const Dim line = 64 / byte_width(product_.factors);
+    const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
+    const Dim start = source->offset + steps * block_.width() + number * steps * share;
+    ahead_ = {source->memory, start, share};
+  }
+
+  void multiply_rows(const Dim& row, const Dim& count, const Sums& sums) {
+    const auto leftover = [&] {
+      if (plan_.leftover_rows) {
+        multiply_block(row, static_cast<int>(*plan_.leftover_rows), sums);
+        return;
+      }
+      for (int rows = static_cast<int>(std::bit_floor(block_.rows - 1U)); rows > 0; rows /= 2) {
+        b_.branch(b_.less(0, count / rows % 2),
+                  [&] { multiply_block(row + count / (2 * rows) * (2 * rows), rows, sums); });
+      }
+    };
+    const Value full = plan_.leftover_rows == 0 ? b_.always() : b_.less(block_.rows - 1, count);
+    b_.branch(full, [&] { multiply_block(row, block_.rows, sums); }, leftover);
+  }
+
+  Value read_left(const Dim& row, const Index& depth) const {
+    if (product_.left.tile == nullptr)
+      return product_.left.read(row, in_factor(depth), b_.always());
+    return product_.left.tile->get({row, in_factor(depth)[0], b_.always()});
+  }
+
+  void multiply_block(const Dim& row, int rows, const Sums& sums) {
+    std::vector<Variable> totals;
+    const auto each_total =
+        [&](const std::function<void(const Dim&, const Dim&, Variable)>& visit) {
+          for (int i = 0; i < rows * block_.vectors; ++i) {
+            visit(row - sums.first_row + i / block_.vectors,
+                  sums.column + columns_of(i % block_.vectors), totals[i]);
+          }
+        };
+    const Value zero = b_.constant(Scalar{dtype_, 0}, block_.lanes);
+    for (int i = 0; i < rows * block_.vectors; ++i) totals.push_back(b_.variable(zero));
+    b_.branch(sums.resume, [&] {
+      each_total(
+          [&](const Dim& r, const Dim& c, Variable total) { total.set(sums.tile->load(r, c)); });
+    });
+
+    each_depth({}, [&](const Index& depth) {
+      const Dim step = flatten(depth, extent_);
+      if (ahead_) b_.prefetch(ahead_->memory, ahead_->start + step * ahead_->stride, 2);
+      std::vector<Value> right;
+      for (int vector = 0; vector < block_.vectors; ++vector) {
+        const Dim columns = columns_of(vector);
+        right.push_back(staged_ ? b_.load(*staged_, step * block_.width() + columns, b_.always())
+                                : read_right(column_ + columns, depth, b_.always()));
+      }
+      for (int i = 0; i < rows; ++i) {
+        const Value left = read_left(row + i, depth);
+        for (int vector = 0; vector < block_.vectors; ++vector) {
+          const Variable total = totals[i * block_.vectors + vector];
+          total.set(is_float(dtype_) ? fma(left, right[vector], total.get())
+                                     : left * right[vector] + total.get());
+        }
+      }
+    });
+    each_total(
+        [&](const Dim& r, const Dim& c, Variable total) { sums.tile->store(r, c, total.get()); });
+  }
+
+  /// The epilogue goes row by row, so that its code exists once however the rows were multiplied.
+  void finish_rows(const Dim& row, const Dim& count, const Sums& sums, const Tiler::Sink& sink) {
+    b_.loop(count, [&](const Dim& i) {
+      for (int vector = 0; vector < block_.vectors; ++vector) {
+        const Dim column = column_ + columns_of(vector);
+        const Value mask = b_.less(column, product_.columns);
+        if (mask.is_false()) continue;
+        sink({row + i, column, mask},
+             sums.tile->load(row + i - sums.first_row, columns_of(vector)));
+      }
+    });
+  }
+
+  struct Prefetch {
+    MemoryRef memory;
+    Dim start;
+    Dim stride;
+  };
+
+  Builder& b_;
+  const TileProduct& product_;
+  Plan plan_;
+  RegisterBlock block_;
+  DType dtype_;
+  Dim lane_;
+  std::int64_t inner_depth_ = 1;
+  std::int64_t slab_ = 0;  ///< Positions on the first depth axis in one slab.
+  Dim slabs_;
+  std::optional<MemoryRef> staged_;
+
+  // The place in the loops.
+  Dim column_;
+  Dim start_;
+  Shape extent_;
+  std::optional<Prefetch> ahead_;
+};
+
+class VectorTiler final : public Tiler {
+ public:
+  VectorTiler(Builder& builder, const Target& target, Guards& guards)
+      : builder_(builder), target_(target), guards_(guards) {}
+
+  Blocking block_product(const ProductShape& shape, bool packed) override {
+    shape_ = shape;
+    const RegisterBlock block = choose_register_block(target_, shape.columns, shape.factors);
+    const std::int64_t bytes = byte_width(compute_type(shape.factors));
+    const std::int64_t depth = typical(product(shape.depth));
+    const std::int64_t columns = typical(shape.columns);
+    const std::int64_t cache = target_.workgroup_bytes;
+
+    // A right factor that fits in cache stays there, and the rows pass it a few at a time.
+    // Otherwise each panel is fetched once, and as many rows as possible pass it.
+    const bool resident = packed && depth * columns * bytes <= cache / 4;
+    std::int64_t most =
+        resident ? cache / 16 / (bytes * (shape.depth.back().range().min + columns)) : 512;
+    const std::int64_t others = typical(shape.batch) * ceil_div(columns, block.width()).value();
+    const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
+    const std::int64_t rows = typical(shape.rows);
+    most = std::clamp<std::int64_t>(most, 4 * block.rows, 512);
+    std::int64_t blocks = std::max(ceil_div(rows, most).value(), ceil_div(wanted, others).value());
+    if (others * blocks < 8 * target_.cores && others % target_.cores != 0) {
+      blocks = round_up(blocks, target_.cores / std::gcd(others, target_.cores)).value();
+    }
+    const std::int64_t even = ceil_div(rows, blocks).value();
+    const bool free = shape.rows.is_constant() || others < wanted;
+    rows_ = round_up(free ? even : most, block.rows).value();
+    return {static_cast<int>(rows_), block.width(), 1,
+            !resident && rows * depth * bytes <= 4 * cache};
+  }
+
+  Blocking block_chain(const ProductShape& first, int /*second_columns*/) override {
+    shape_ = first;
+    const RegisterBlock block = choose_register_block(target_, first.columns, first.factors);
+    const std::int64_t rows = typical(first.rows);
+    const std::int64_t blocks = std::max(ceil_div(rows, 192).value(),
+                                         ceil_div(target_.cores, typical(first.batch)).value());
+    rows_ = round_up(first.rows.is_constant() ? ceil_div(rows, blocks) : 192, 24).value();
+    const std::int64_t columns = std::min<std::int64_t>(first.columns.range().max, 256);
+    return {static_cast<int>(rows_), static_cast<int>(round_up(columns, block.width()).value())};
+  }
+
+  std::unique_ptr<Tile> tile(int width, DType dtype) override {
+    return std::make_unique<CachedTile>(builder_, rows_, width, dtype);
+  }
+
+  void multiply(const TileProduct& product, const Sink& sink) override {
+    ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
+  }
+
+  void accumulate(const TileProduct& product, Tile& sum) override {
+    ProductLoops(builder_, guards_, product, plan(product.columns))
+        .run(&dynamic_cast<CachedTile&>(sum), {});
+  }
+
+  void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
+    builder_.loop(rows, [&](const Dim& number) {
+      VectorRow row(builder_, number, plan(shape_.columns).block.lanes);
+      row.dtype = compute_type(shape_.factors);
+      visit(row);
+    });
+  }
+
+ private:
+  /// A symbolic size is taken to be large, whatever its first value was.
+  std::int64_t typical(const Dim& size) const {
+    return size.constant().value_or(std::max<std::int64_t>(guards_.example(size), 128));
+  }
+
+  ProductLoops::Plan plan(const Dim& columns) const {
+    const RegisterBlock block = choose_register_block(target_, columns, shape_.factors);
+    const bool aligned = rows_ % block.rows == 0 || shape_.rows.range().max <= rows_;
+    const auto leftover = aligned ? (shape_.rows % block.rows).constant() : std::nullopt;
+    return {block, rows_, leftover, target_.workgroup_bytes};
+  }
+
+  Builder& builder_;
+  const Target& target_;
+  Guards& guards_;
+  ProductShape shape_{};
+  std::int64_t rows_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Tiler> make_vector_tiler(Builder& builder, const Target& target, Guards& guards) {
+  return std::make_unique<VectorTiler>(builder, target, guards);
+}
+
+int vector_panel_width(const Target& target, std::int64_t columns, DType factors) {
+  return choose_register_block(target, columns, factors).width();
+}
+
+}  // namespace treadle::kernel
