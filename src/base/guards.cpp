@@ -26,6 +26,20 @@ bool Guards::less(const Dim& a, const Dim& b) {
   return answer;
 }
 
+Dim Guards::min(const Dim& a, const Dim& b) {
+  if (a.range().max <= b.range().min) return a;
+  if (b.range().max <= a.range().min) return b;
+  if (a.is_constant()) return less(a, b) ? a : b;
+  return less(b, a) ? b : a;
+}
+
+Dim Guards::max(const Dim& a, const Dim& b) {
+  if (a.range().min >= b.range().max) return a;
+  if (b.range().min >= a.range().max) return b;
+  if (a.is_constant()) return less(b, a) ? a : b;
+  return less(a, b) ? b : a;
+}
+
 std::int64_t Guards::pin(const Dim& dim) {
   require(dim - example(dim), zero);
   return example(dim);

@@ -19,8 +19,9 @@ class Guards {
   bool equal(const Dim& a, const Dim& b);
   bool equal(std::span<const Dim> a, std::span<const Dim> b);
   bool less(const Dim& a, const Dim& b);
-  Dim min(const Dim& a, const Dim& b) { return less(b, a) ? b : a; }
-  Dim max(const Dim& a, const Dim& b) { return less(a, b) ? b : a; }
+  /// Where the two may be equal, these lean to the symbolic one, whose guard then allows the tie.
+  Dim min(const Dim& a, const Dim& b);
+  Dim max(const Dim& a, const Dim& b);
   /// The example's value, which the program then requires.
   std::int64_t pin(const Dim& dim);
 

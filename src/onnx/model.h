@@ -49,9 +49,9 @@ class Model {
   void set_weight(std::string_view name, Literal value);
 
   /// The graph that computes the values named `outputs` from `inputs`, which has one type for each
-  /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for the
-  /// `values`, which is empty or has an entry for each input. An input whose value is given stays
-  /// an input of the graph. Nodes that no output needs may remain. Thread-safe.
+  /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for
+  /// the `values`, which is empty or has an entry for each input. An input whose value is given
+  /// stays an input of the graph. Nodes that no output needs may remain. Thread-safe.
   Graph import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
                std::shared_ptr<Guards> guards,
                std::span<const std::optional<Literal>> values = {}) const;

@@ -1,0 +1,192 @@
+#include "ops/convolution.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "ops/elementwise.h"
+#include "ops/linalg.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+
+namespace treadle::ops {
+namespace {
+
+/// Checks `sliding` against the spatial axes of `x`, and fills in the defaults.
+Sliding completed(Sliding sliding, const Array& x, std::size_t window_rank) {
+  if (std::cmp_not_equal(x.rank(), window_rank + 2)) {
+    fail(ErrorKind::argument, "a window with ", window_rank, " axes does not fit ", x.type());
+  }
+  const auto complete = [&](auto& values, std::string_view name, int otherwise) {
+    if (values.empty()) values.resize(window_rank, otherwise);
+    if (values.size() != window_rank) {
+      fail(ErrorKind::argument, name, " ", values, " do not fit ", window_rank, " spatial axes");
+    }
+  };
+  complete(sliding.strides, "strides", 1);
+  complete(sliding.dilations, "dilations", 1);
+  complete(sliding.before, "pads", 0);
+  complete(sliding.after, "pads", 0);
+  for (std::size_t i = 0; i < window_rank; ++i) {
+    if (sliding.strides[i] < 1 || sliding.dilations[i] < 1) {
+      fail(ErrorKind::argument, "strides ", sliding.strides, " and dilations ", sliding.dilations,
+           " must be positive");
+    }
+  }
+  return sliding;
+}
+
+Shape window_of(const Array& weight) {
+  if (weight.rank() < 3) fail(ErrorKind::argument, "the weight ", weight.type(), " has no window");
+  const Shape shape = weight.shape();
+  return {shape.begin() + 2, shape.end()};
+}
+
+/// Replaces the spatial axes, which begin at `first`, by [positions..., window...].
+Array slide(Array x, int first, const Shape& window, const Sliding& sliding, const Operand& fill) {
+  const int rank = static_cast<int>(window.size());
+  for (int i = 0; i < rank; ++i) x = pad(x, first + i, sliding.before[i], sliding.after[i], fill);
+  for (int i = 0; i < rank; ++i) {
+    x = windows(x, first + 2 * i, window[i], sliding.strides[i], sliding.dilations[i]);
+  }
+  Axes order = axis_range(0, x.rank());
+  for (int i = 0; i < rank; ++i) {
+    order[first + i] = first + 2 * i;
+    order[first + rank + i] = first + 2 * i + 1;
+  }
+  return transpose(x, order);
+}
+
+/// Works with channels last, so that neighbouring convolutions agree on a layout that suits them.
+Array convolve(const Array& x, const Array& weight, const Sliding& sliding, std::int64_t groups) {
+  const int rank = x.rank() - 2;
+  // [batch, positions..., window..., channels] and [window..., channels / groups, outputs]
+  const Array seen = slide(move_axis(x, 1, -1), 1, window_of(weight), sliding, 0);
+  Axes order = axis_range(2, rank + 2);
+  order.insert(order.end(), {1, 0});
+  const Array filter = transpose(weight, order);
+
+  if (groups == 1) return move_axis(dot(seen, filter, 0, rank + 1), -1, 1);
+  if (weight.size(1) == 1 && weight.size(0) == groups) {
+    const Array products = widen(seen) * widen(squeeze(filter, {-2}));
+    return move_axis(cast(sum(products, axis_range(rank + 1, 2 * rank + 1)), x.dtype()), -1, 1);
+  }
+  const auto grouped = [&](const Array& a) {
+    return move_axis(split_axis(a, -1, {groups, a.size(-1) / groups}), -2, 0);
+  };
+  const Array result = move_axis(dot(grouped(seen), grouped(filter), 1, rank + 1), 0, -2);
+  return move_axis(merge_axes(result, rank + 1, rank + 3), -1, 1);
+}
+
+void check_channels(const Array& x, const Array& weight, std::int64_t groups, const Dim& expected) {
+  Guards& guards = x.guards();
+  if (groups < 1 || !guards.equal(x.size(1), expected) ||
+      !guards.equal(weight.size(0) % groups, 0)) {
+    fail(ErrorKind::argument, "the weight ", weight.type(), " in ", groups,
+         " groups does not fit the channels of ", x.type());
+  }
+}
+
+/// Spreads `axis` by `dilation`, then splits it into [tap, phase], with the taps reversed.
+Array into_phases(Array weight, int axis, std::int64_t stride, std::int64_t dilation) {
+  const Dim reach = (weight.size(axis) - 1) * dilation + 1;
+  const Dim taps = ceil_div(reach, stride);
+  if (dilation > 1) {
+    weight =
+        merge_axes(pad(expand_dims(weight, {axis + 1}), axis + 1, 0, dilation - 1), axis, axis + 2);
+  }
+  weight = pad(weight, axis, 0, taps * stride - weight.size(axis));
+  return flip(split_axis(weight, axis, {taps, stride}), axis);
+}
+
+}  // namespace
+
+Array conv(const Array& x, const Array& weight, Sliding sliding, std::int64_t groups) {
+  sliding = completed(std::move(sliding), x, window_of(weight).size());
+  check_channels(x, weight, groups, weight.size(1) * groups);
+  // Attributes are plain numbers, so padding that follows a symbolic size stays outside.
+  Array padded = x;
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    if (sliding.before[i].is_constant() && sliding.after[i].is_constant()) continue;
+    padded =
+        pad(padded, i + 2, std::exchange(sliding.before[i], 0), std::exchange(sliding.after[i], 0));
+  }
+  Ints pads;
+  for (const Dim& width : sliding.before) pads.push_back(width.value());
+  for (const Dim& width : sliding.after) pads.push_back(width.value());
+  return composite(
+      "conv", {padded, weight},
+      {{"strides", sliding.strides},
+       {"dilations", sliding.dilations},
+       {"pads", pads},
+       {"groups", groups}},
+      [&](const Array& x, const Array& weight) { return convolve(x, weight, sliding, groups); });
+}
+
+// Outputs whose positions are equal modulo the stride use the same taps, so each such phase is a
+// plain convolution. One convolution computes all phases as channels, which are then interleaved.
+Array conv_transpose(const Array& x, const Array& weight, Sliding sliding, std::int64_t groups) {
+  const Shape window = window_of(weight);
+  const int rank = static_cast<int>(window.size());
+  sliding = completed(std::move(sliding), x, rank);
+  check_channels(x, weight, groups, weight.size(0));
+
+  // From [group, input, output, (tap, phase)...] to [group, phase..., output, input, tap...].
+  Array filter = split_axis(weight, 0, {groups, weight.size(0) / groups});
+  Axes phases{0};
+  Axes taps{2, 1};
+  Shape overlap;
+  Shape channels{groups};
+  for (int i = 0; i < rank; ++i) {
+    filter = into_phases(filter, 3 + 2 * i, sliding.strides[i], sliding.dilations[i]);
+    taps.push_back(3 + 2 * i);
+    phases.push_back(4 + 2 * i);
+    overlap.push_back(filter.size(3 + 2 * i) - 1);
+    channels.emplace_back(sliding.strides[i]);
+  }
+  phases.insert(phases.end(), taps.begin(), taps.end());
+  channels.push_back(weight.size(1));
+  filter = merge_axes(transpose(filter, phases), 0, rank + 2);
+  Array result = conv(x, filter, {.before = overlap, .after = overlap}, groups);
+
+  // From [batch, group, phase..., output, position...] to [batch, group, output, (position,
+  // phase)...].
+  Axes order{0, 1, rank + 2};
+  for (int i = 0; i < rank; ++i) order.insert(order.end(), {rank + 3 + i, 2 + i});
+  result = merge_axes(transpose(split_axis(result, 1, channels), order), 1, 3);
+  for (int i = 0; i < rank; ++i) {
+    const Dim whole =
+        (x.size(i + 2) - 1) * sliding.strides[i] + (window[i] - 1) * sliding.dilations[i] + 1;
+    result = merge_axes(result, i + 2, i + 4);
+    result = pad(result, i + 2, -sliding.before[i], whole - sliding.after[i] - result.size(i + 2));
+  }
+  return result;
+}
+
+Array patches(const Array& x, const Shape& window, Sliding sliding, const Operand& fill) {
+  return slide(x, 2, window, completed(std::move(sliding), x, window.size()), fill);
+}
+
+Array pool(Fn fn, const Array& x, const Shape& window, const Sliding& sliding) {
+  const Array seen =
+      patches(x, window, sliding, constant(x.graph(), Scalar::identity(fn, x.dtype())));
+  return reduce(fn, seen, axis_range(x.rank(), seen.rank()));
+}
+
+Array average_pool(const Array& x, const Shape& window, Sliding sliding, Sliding counted) {
+  sliding = completed(std::move(sliding), x, window.size());
+  counted = completed(std::move(counted), x, window.size());
+  const Array total = pool(Fn::add, widen(x), window, sliding);
+  if (sliding.before == counted.before && sliding.after == counted.after) {
+    return cast(total / product(window), x.dtype());
+  }
+  Shape extent{1, 1};
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    extent.push_back(counted.before[i] + x.size(i + 2) + counted.after[i]);
+    sliding.before[i] += -counted.before[i];
+    sliding.after[i] += -counted.after[i];
+  }
+  const Array ones = full(x.graph(), {total.dtype(), extent}, 1);
+  return cast(total / pool(Fn::add, ones, window, sliding), x.dtype());
+}
+
+}  // namespace treadle::ops
