@@ -116,14 +116,6 @@ Scalar on_scalars(Fn fn, std::span<const Scalar> in) {
   return Scalar::from_int(dtype, static_cast<std::int64_t>(on_integers(fn, dtype, a, b)));
 }
 
-std::optional<Dim> whole_number(const Element& element) {
-  const auto* scalar = std::get_if<Scalar>(&element);
-  if (scalar == nullptr) return std::get<Dim>(element);
-  const Scalar whole = scalar->cast(DType::i64);
-  if (whole.to_double() != scalar->to_double()) return std::nullopt;
-  return whole.to_int();
-}
-
 /// The quotient that is truncated, as opposed to the floor that Dim has.
 Dim quotient(const Dim& a, const Dim& b, Guards& guards) {
   if (guards.less(b, 0)) return -quotient(a, -b, guards);
@@ -172,6 +164,14 @@ Element to_element(const Dim& value, DType dtype, Guards& guards) {
 Dim to_dim(const Element& element) {
   const auto* scalar = std::get_if<Scalar>(&element);
   return scalar != nullptr ? scalar->to_int() : std::get<Dim>(element);
+}
+
+std::optional<Dim> whole_number(const Element& element) {
+  const auto* scalar = std::get_if<Scalar>(&element);
+  if (scalar == nullptr) return std::get<Dim>(element);
+  const Scalar whole = scalar->cast(DType::i64);
+  if (whole.to_double() != scalar->to_double()) return std::nullopt;
+  return whole.to_int();
 }
 
 Scalar to_scalar(const Element& element, DType dtype, Guards& guards) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <variant>
 
@@ -16,6 +17,8 @@ using Element = std::variant<Scalar, Dim>;
 Element to_element(const Dim& value, DType dtype, Guards& guards);
 /// The value of an integer or boolean element.
 Dim to_dim(const Element& element);
+/// The value of any element, unless it has a fraction or is too large.
+std::optional<Dim> whole_number(const Element& element);
 /// The element of a tensor of `dtype`, pinned if it is symbolic.
 Scalar to_scalar(const Element& element, DType dtype, Guards& guards);
 

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+#include "graph/fold.h"
+#include "onnx/document.h"
+#include "ops/ops.h"
+
+namespace treadle::onnx {
+
+using namespace ops;  // NOLINT(*-using-namespace): operators are written in the array API.
+
+/// Nothing, a tensor or a sequence. An optional is its content, or nothing.
+using Value = std::variant<std::monostate, Array, Arrays>;
+using Values = std::vector<Value>;
+
+class Importer;
+struct Scope;
+
+/// One use of an operator: what its converter may ask. A missing or mistyped input or attribute is
+/// an error in the model.
+class Call {
+ public:
+  Call(Importer& importer, Scope& scope, const Statement& statement, const Values& inputs)
+      : importer_(&importer), scope_(&scope), statement_(&statement), inputs_(&inputs) {}
+
+  Graph& graph() const;
+  Guards& guards() const { return graph().guards(); }
+  std::int64_t opset() const { return statement_->opset; }
+  int output_count() const { return static_cast<int>(statement_->outputs.size()); }
+  bool wants(int output) const {
+    return output < output_count() && !statement_->outputs[output].empty();
+  }
+
+  // Inputs, by position.
+  const Values& values() const { return *inputs_; }
+  bool has(int input) const;
+  Array operator[](int input) const;
+  std::optional<Array> maybe(int input) const;
+  Arrays arrays() const;
+  const Arrays& sequence(int input) const;
+
+  // The contents of inputs that decide shapes, and so must be known at import.
+  Folded fold(int input) const;
+  Folded fold(const Array& x, std::string_view role) const;
+  Dim dim(int input) const;
+  std::vector<double> reals(int input) const;
+  /// The only element of an input, if it is known without a guard.
+  std::optional<Element> peek(int input) const;
+
+  // Attributes, by name. One without a default is required.
+  const Attribute* find(std::string_view name) const;
+  template <class T>
+  const T* find(std::string_view name) const {
+    const Attribute* attribute = find(name);
+    const T* value = std::get_if<T>(attribute);
+    if (attribute != nullptr && value == nullptr) bad_attribute(name, "has the wrong type");
+    return value;
+  }
+  template <class T>
+  T get(std::string_view name, std::optional<T> otherwise = {}) const {
+    if (const T* value = find<T>(name)) return *value;
+    if (!otherwise) bad_attribute(name, "is missing");
+    return *otherwise;
+  }
+  std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
+  bool flag(std::string_view name, bool otherwise = false) const;
+  double real(std::string_view name, std::optional<double> otherwise = {}) const;
+  /// Empty if the attribute is missing.
+  Ints integers(std::string_view name) const;
+  DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
+  /// The attribute "axis", counted from the front of `rank` axes.
+  int axis(int rank, std::optional<std::int64_t> otherwise = {}) const;
+  /// Which of `choices` a string is. The first is the default.
+  std::string_view choice(std::string_view name,
+                          std::initializer_list<std::string_view> choices) const;
+
+  // Lists that older opsets have as an attribute and newer ones as an input. Empty if absent.
+  Shape dims(int input, std::string_view attribute = {}) const;
+  Axes axes(int input, int rank, std::string_view attribute = "axes") const;
+
+  /// Runs the subgraph in an attribute.
+  Values run(std::string_view attribute, const Values& arguments) const;
+  /// Counts `nodes` that unrolling is about to make against the limit on a model's size.
+  void spend(std::int64_t nodes) const;
+
+ private:
+  [[noreturn]] static void bad_attribute(std::string_view name, std::string_view fault);
+  std::string describe(int input) const;
+
+  Importer* importer_;
+  Scope* scope_;
+  const Statement* statement_;
+  const Values* inputs_;
+};
+
+/// The tensor that `value` must be. `role` says what it is, for the error.
+Array tensor_of(const Value& value, std::string_view role);
+
+/// Checks that the operands of a node fit together. The parts of `fault` say how they should.
+template <class... Parts>
+void require(bool condition, const Parts&... fault) {
+  if (!condition) fail(ErrorKind::argument, fault...);
+}
+
+}  // namespace treadle::onnx

@@ -1,0 +1,156 @@
+#include "onnx/importer.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "onnx/operators.h"
+
+namespace treadle::onnx {
+namespace {
+
+/// Bounds the work of unrolling loops and inlining functions.
+constexpr std::int64_t kMaxNodes = 500'000;
+
+/// A program is compiled for each value of a specialised input, so that must be a setting, such as
+/// a shape or a flag, and not the data.
+bool is_setting(const TensorType& type, const Guards& guards) {
+  return guards.example(product(type.shape)) <= (type.rank() <= 1 ? 2 * kMaxRank : 1);
+}
+
+std::vector<const Statement*> needed_for(const Body& body, std::span<const std::string> outputs) {
+  std::unordered_set<std::string_view> needed(outputs.begin(), outputs.end());
+  std::vector<const Statement*> statements;
+  for (auto it = body.statements.rbegin(); it != body.statements.rend(); ++it) {
+    if (std::ranges::none_of(it->outputs,
+                             [&](const auto& name) { return needed.contains(name); })) {
+      continue;
+    }
+    needed.insert(it->reads.begin(), it->reads.end());
+    statements.push_back(&*it);
+  }
+  std::ranges::reverse(statements);
+  return statements;
+}
+
+}  // namespace
+
+Values Importer::run(Scope& scope, std::span<const std::string> outputs) {
+  for (const Statement* statement : needed_for(*scope.body, outputs)) {
+    try {
+      execute(*statement, scope);
+    } catch (const NeedsValue&) {
+      throw;
+    } catch (const Error& error) {
+      // The innermost node and the one in the main graph are enough to find the place.
+      const std::string_view message = error.what();
+      if (scope.depth > 0 && message.starts_with("in ")) throw;
+      fail(error.kind(), "in ", *statement, ": ", message);
+    }
+  }
+  Values results;
+  for (const std::string& name : outputs) results.push_back(find(scope, name));
+  return results;
+}
+
+Values Importer::run(Scope scope, const Values& arguments) {
+  spend(1);
+  const Body& body = *scope.body;
+  if (scope.depth > kMaxDepth) {
+    fail(ErrorKind::unsupported, "subgraphs and functions nest deeper than the limit of ",
+         kMaxDepth, "; a function may be calling itself");
+  }
+  if (arguments.size() > body.inputs.size()) {
+    fail(ErrorKind::model, "its body takes ", body.inputs.size(), " inputs, not ",
+         arguments.size());
+  }
+  for (std::size_t i = 0; i < body.inputs.size(); ++i) {
+    scope.values.emplace(body.inputs[i], i < arguments.size() ? arguments[i] : Value());
+  }
+  return run(scope, body.outputs);
+}
+
+Value Importer::find(Scope& scope, const std::string& name) {
+  if (name.empty()) return {};
+  for (Scope* place = &scope; place != nullptr; place = place->outer) {
+    if (const auto found = place->values.find(name); found != place->values.end())
+      return found->second;
+    const auto& initializers = place->body->initializers;
+    if (const auto found = initializers.find(name); found != initializers.end()) {
+      const std::string origin = graph_->origin();
+      graph_->set_origin(name);
+      const Array weight = constant(*graph_, found->second);
+      graph_->set_origin(origin);
+      return place->values[found->first] = weight;
+    }
+  }
+  fail(ErrorKind::model, "the value \"", name, "\" is not defined");
+}
+
+void Importer::execute(const Statement& statement, Scope& scope) {
+  spend(1);
+  if (scope.depth == 0) graph_->set_origin(statement.outputs[0]);
+  Values inputs;
+  for (const std::string& name : statement.inputs) inputs.push_back(find(scope, name));
+  const Call call(*this, scope, statement, inputs);
+  Values results =
+      statement.builtin != nullptr
+          ? statement.builtin->convert(call).values
+          : run({.body = &statement.function->body, .caller = &call, .depth = scope.depth + 1},
+                inputs);
+
+  for (std::size_t i = 0; i < statement.outputs.size(); ++i) {
+    if (statement.outputs[i].empty()) continue;
+    if (i >= results.size()) fail(ErrorKind::model, "it cannot have ", i + 1, " outputs");
+    if (auto* array = std::get_if<Array>(&results[i])) *array = settle(*array);
+    scope.values[statement.outputs[i]] = std::move(results[i]);
+  }
+}
+
+Array Importer::settle(const Array& x) {
+  if (x.rank() > kMaxRank)
+    fail(ErrorKind::unsupported, "its result has more than ", kMaxRank, " axes");
+  const Folded* folded = peek(x);
+  if (folded == nullptr || (*graph_)[x.id()].is<prim::Constant, prim::Size>()) return x;
+  std::vector<Scalar> scalars;
+  for (const Element& element : folded->elements) {
+    if (const auto* scalar = std::get_if<Scalar>(&element)) scalars.push_back(*scalar);
+  }
+  if (scalars.size() != folded->elements.size()) {
+    if (x.dtype() != DType::i64) return x;
+    Shape sizes;
+    for (const Element& element : folded->elements) sizes.push_back(to_dim(element));
+    return x.rank() == 0 ? Operand(sizes[0]).in(*graph_, x.dtype())
+                         : reshape(from_sizes(*graph_, sizes), x.shape());
+  }
+  if (scalars.size() > 1 && std::ranges::count(scalars, scalars[0]) == std::ssize(scalars)) {
+    return broadcast_to(constant(*graph_, scalars[0]), x.shape());
+  }
+  return constant(*graph_, Literal::of(x.dtype(), folded->sizes, scalars));
+}
+
+Folded Importer::force(const Array& x, std::string_view role) {
+  const std::vector<int> numbers = folder_.inputs_of(x.id());
+  if (numbers.empty()) return folder_.force(x.id());
+  const auto message = [&](int number) {
+    return cat(role, " depends on the contents of input \"", document_->inputs[number].name,
+               "\", but data-dependent shapes and control flow are not supported");
+  };
+  for (const int number : numbers) {
+    if (!is_setting((*graph_)[graph_->inputs()[number]].type, graph_->guards())) {
+      fail(ErrorKind::unsupported, message(number));
+    }
+  }
+  throw NeedsValue(message(numbers[0]), numbers);
+}
+
+void Importer::spend(std::int64_t nodes) {
+  if (nodes > kMaxNodes - spent_) {
+    fail(ErrorKind::unsupported,
+         "with loops unrolled and functions inlined, the model has more than the limit of ",
+         kMaxNodes, " nodes");
+  }
+  spent_ += nodes;
+}
+
+}  // namespace treadle::onnx

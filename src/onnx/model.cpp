@@ -1,0 +1,100 @@
+#include "onnx/model.h"
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "onnx/document.h"
+#include "onnx/importer.h"
+
+namespace treadle::onnx {
+namespace {
+
+std::shared_ptr<const Document> read(const std::shared_ptr<const File>& file,
+                                     const std::optional<std::string>& folder) {
+  const auto document = std::make_shared<Document>(parse(file, folder));
+  link(*document);
+  return document;
+}
+
+void check_unchanged(const Document& document) {
+  for (const auto& file : document.files) file->check_unchanged();
+}
+
+}  // namespace
+
+Model Model::load(const std::string& path) {
+  return Model(read(std::make_shared<File>(path), std::filesystem::path(path).parent_path()));
+}
+
+Model Model::parse(std::vector<std::byte> bytes) {
+  return Model(read(std::make_shared<File>(std::move(bytes)), std::nullopt));
+}
+
+const std::vector<Port>& Model::inputs() const { return document_->inputs; }
+const std::vector<Port>& Model::outputs() const { return document_->outputs; }
+bool Model::has_value(std::string_view name) const { return document_->names.contains(name); }
+const std::vector<std::string>& Model::weight_names() const { return document_->weight_names; }
+
+Literal Model::weight(std::string_view name) const {
+  check_unchanged(*document_);
+  for (const auto* weights : {&replaced_, &document_->main.initializers}) {
+    if (const auto found = weights->find(name); found != weights->end()) return found->second;
+  }
+  fail(ErrorKind::argument, "the model has no weight named \"", name, '"');
+}
+
+void Model::set_weight(std::string_view name, Literal value) {
+  const Literal old = weight(name);
+  if (value.dtype() != old.dtype() || value.sizes() != old.sizes()) {
+    fail(ErrorKind::argument, "weight \"", name, "\" is ", old.dtype(), old.sizes(),
+         ", so it cannot be replaced by ", value.dtype(), value.sizes());
+  }
+  replaced_.insert_or_assign(std::string(name), std::move(value));
+}
+
+Graph Model::import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
+                    std::shared_ptr<Guards> guards,
+                    std::span<const std::optional<Literal>> values) const {
+  ensure(inputs.size() == document_->inputs.size(), "each input needs a type");
+  ensure(values.empty() || values.size() == inputs.size(), "each input needs a place for a value");
+  check_unchanged(*document_);
+  for (const std::string& name : outputs) {
+    if (!has_value(name)) fail(ErrorKind::argument, "the model has no value named \"", name, '"');
+  }
+
+  Graph graph(std::move(guards));
+  Importer importer(*document_, graph);
+  Scope scope{.body = &document_->main};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& name = document_->inputs[i].name;
+    graph.set_origin(name);
+    Array input = ops::input(graph, inputs[i]);
+    if (const auto value = values.empty() ? std::nullopt : values[i]) {
+      ensure(graph.guards().equal(input.shape(), value->shape()), "a value must fit its input");
+      input = constant(graph, *value);
+    }
+    scope.values.emplace(name, input);
+  }
+  for (const auto& [name, value] : replaced_) {
+    graph.set_origin(name);
+    scope.values.emplace(name, constant(graph, value));
+  }
+
+  const Values results = importer.run(scope, outputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto* array = std::get_if<Array>(&results[i]);
+    if (array == nullptr) {
+      fail(ErrorKind::unsupported, '"', outputs[i],
+           "\" is not a tensor, so it cannot be an output");
+    }
+    for (const Port& port : document_->outputs) {
+      if (port.name != outputs[i] || port.dtype == array->dtype()) continue;
+      fail(ErrorKind::model, "output \"", port.name, "\" is declared as ", port.dtype,
+           ", but the model computes ", array->dtype());
+    }
+    graph.add_output(array->id());
+  }
+  return graph;
+}
+
+}  // namespace treadle::onnx

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "onnx/call.h"
+
+namespace treadle::onnx {
+
+/// What a node's outputs are. A converter may leave off those that the node does not ask for.
+struct Outputs {
+  // NOLINTBEGIN(*-explicit-*)
+  Outputs(const Array& only) : values{only} {}
+  Outputs(const Arrays& each) : values(each.begin(), each.end()) {}
+  Outputs(Values values) : values(std::move(values)) {}
+  // NOLINTEND(*-explicit-*)
+
+  Values values;
+};
+
+/// A row of the table of operators. One converter serves every opset.
+struct Operator {
+  std::string_view type;
+  std::function<Outputs(const Call&)> convert;
+};
+using Operators = std::vector<Operator>;
+
+/// Null if the operator is not supported.
+const Operator* find_operator(std::string_view type);
+
+// The table's parts, each in the file of that name under operators/.
+Operators attention_operators();
+Operators control_operators();
+Operators convolution_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators normalization_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
+Operators reduction_operators();
+Operators resize_operators();
+Operators shape_operators();
+
+// What several parts share.
+/// The parts of `x` along `axis` that have these sizes.
+Arrays split(const Array& x, int axis, const Shape& sizes);
+/// The convolution that the attributes of a Conv node describe, plus any bias.
+Array convolve(const Call& call, const Array& x, const Array& weight,
+               const std::optional<Array>& bias);
+
+}  // namespace treadle::onnx

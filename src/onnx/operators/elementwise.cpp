@@ -1,0 +1,189 @@
+#include <limits>
+
+#include "onnx/operators.h"
+
+namespace treadle::onnx {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// An operator that is one scalar function.
+Operator plain(std::string_view type, Fn fn) {
+  return {type, [fn](const Call& call) {
+            const Arrays operands = call.arrays();
+            require(std::ssize(operands) == arity(fn), "it takes ", arity(fn), " inputs");
+            return map(fn, {operands.begin(), operands.end()});
+          }};
+}
+
+Array combine_all(const Call& call, Fn fn) {
+  Array result = call[0];
+  for (int i = 1; i < std::ssize(call.values()); ++i) result = map(fn, {result, call[i]});
+  return result;
+}
+
+/// An operator of several steps on its first input, which round only once.
+Operator activation(std::string_view type, Array (*body)(const Call& call, const Array& x)) {
+  return {type,
+          [body](const Call& call) { return cast(body(call, widen(call[0])), call[0].dtype()); }};
+}
+
+Array hard_sigmoid(const Array& x, double slope, double offset) {
+  return clip(x * slope + offset, 0, 1);
+}
+
+Array elu(const Array& x, double alpha) { return where(x < 0, expm1(x) * alpha, x); }
+
+Array pow(const Call& call) {
+  const std::optional<Element> exponent = call.peek(1);
+  const auto* scalar = exponent ? std::get_if<Scalar>(&*exponent) : nullptr;
+  if (scalar == nullptr || call[1].rank() > call[0].rank()) return power(call[0], call[1]);
+  return power(call[0], scalar->to_double());
+}
+
+Array clip_between(const Call& call) {
+  Array x = call[0];
+  if (const auto* low = call.find<double>("min")) x = maximum(x, *low);
+  if (const auto* high = call.find<double>("max")) x = minimum(x, *high);
+  if (call.has(1)) x = maximum(x, reshape(call[1], {}));
+  if (call.has(2)) x = minimum(x, reshape(call[2], {}));
+  return x;
+}
+
+Array is_inf(const Call& call) {
+  const Array x = call[0];
+  Array found = full(call.graph(), {DType::boolean, x.shape()}, false);
+  if (call.flag("detect_positive", true)) found = found | equal(x, kInfinity);
+  if (call.flag("detect_negative", true)) found = found | equal(x, -kInfinity);
+  return found;
+}
+
+Arrays dropout(const Call& call) {
+  if (call.has(2) && call.dim(2) != 0 && (!call.has(1) || call.reals(1) != std::vector{0.0})) {
+    fail(ErrorKind::unsupported, "training mode is not supported; export the model for inference");
+  }
+  const Array x = call[0];
+  if (!call.wants(1)) return {x};
+  return {x, full(call.graph(), {call.opset() < 10 ? x.dtype() : DType::boolean, x.shape()}, 1)};
+}
+
+}  // namespace
+
+Operators elementwise_operators() {
+  return {
+      plain("Abs", Fn::abs),
+      plain("Acos", Fn::acos),
+      plain("Acosh", Fn::acosh),
+      plain("Add", Fn::add),
+      plain("And", Fn::bit_and),
+      plain("Asin", Fn::asin),
+      plain("Asinh", Fn::asinh),
+      plain("Atan", Fn::atan),
+      plain("Atanh", Fn::atanh),
+      plain("BitwiseAnd", Fn::bit_and),
+      plain("BitwiseNot", Fn::bit_not),
+      plain("BitwiseOr", Fn::bit_or),
+      plain("BitwiseXor", Fn::bit_xor),
+      plain("Ceil", Fn::ceil),
+      plain("Cos", Fn::cos),
+      plain("Cosh", Fn::cosh),
+      plain("Div", Fn::div),
+      plain("Equal", Fn::equal),
+      plain("Erf", Fn::erf),
+      plain("Exp", Fn::exp),
+      plain("Floor", Fn::floor),
+      plain("Less", Fn::less),
+      plain("LessOrEqual", Fn::less_equal),
+      plain("Log", Fn::log),
+      plain("Mul", Fn::mul),
+      plain("Neg", Fn::neg),
+      plain("Not", Fn::bit_not),
+      plain("Or", Fn::bit_or),
+      plain("Round", Fn::round),
+      plain("Sigmoid", Fn::sigmoid),
+      plain("Sin", Fn::sin),
+      plain("Sinh", Fn::sinh),
+      plain("Sqrt", Fn::sqrt),
+      plain("Sub", Fn::sub),
+      plain("Tan", Fn::tan),
+      plain("Tanh", Fn::tanh),
+      plain("Where", Fn::select),
+      plain("Xor", Fn::bit_xor),
+
+      {"BitShift",
+       [](const Call& call) {
+         const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+         return map(left ? Fn::shift_left : Fn::shift_right, {call[0], call[1]});
+       }},
+      {"Cast", [](const Call& call) { return cast(call[0], call.dtype("to")); }},
+      {"CastLike", [](const Call& call) { return cast(call[0], call[1].dtype()); }},
+      {"Clip", clip_between},
+      {"Dropout", dropout},
+      {"Greater", [](const Call& call) { return call[0] > call[1]; }},
+      {"GreaterOrEqual", [](const Call& call) { return call[0] >= call[1]; }},
+      {"IsInf", is_inf},
+      {"IsNaN", [](const Call& call) { return is_nan(call[0]); }},
+      {"Max", [](const Call& call) { return combine_all(call, Fn::max); }},
+      {"Mean", [](const Call& call) { return combine_all(call, Fn::add) / call.values().size(); }},
+      {"Min", [](const Call& call) { return combine_all(call, Fn::min); }},
+      {"Mod",
+       [](const Call& call) {
+         return call.flag("fmod") ? call[0] % call[1] : mod(call[0], call[1]);
+       }},
+      {"Pow", pow},
+      {"Reciprocal", [](const Call& call) { return 1 / call[0]; }},
+      {"Sign", [](const Call& call) { return sign(call[0]); }},
+      {"Sum", [](const Call& call) { return combine_all(call, Fn::add); }},
+
+      {"Gelu",
+       [](const Call& call) {
+         return call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(call[0])
+                                                                       : gelu(call[0]);
+       }},
+      {"PRelu", [](const Call& call) { return where(call[0] < 0, call[0] * call[1], call[0]); }},
+      {"Relu", [](const Call& call) { return relu(call[0]); }},
+      {"Softplus", [](const Call& call) { return softplus(call[0]); }},
+      activation("Celu",
+                 [](const Call& call, const Array& x) {
+                   const double alpha = call.real("alpha", 1);
+                   return where(x < 0, expm1(x / alpha) * alpha, x);
+                 }),
+      activation("Elu",
+                 [](const Call& call, const Array& x) { return elu(x, call.real("alpha", 1)); }),
+      activation("HardSigmoid",
+                 [](const Call& call, const Array& x) {
+                   return hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
+                 }),
+      activation("HardSwish", [](const Call& /*call*/,
+                                 const Array& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }),
+      activation("LeakyRelu",
+                 [](const Call& call, const Array& x) {
+                   return where(x < 0, x * call.real("alpha", 0.01), x);
+                 }),
+      activation("Mish",
+                 [](const Call& /*call*/, const Array& x) { return x * tanh(softplus(x)); }),
+      activation("Selu",
+                 [](const Call& call, const Array& x) {
+                   return elu(x, call.real("alpha", 1.6732632423543772)) *
+                          call.real("gamma", 1.0507009873554805);
+                 }),
+      activation("Shrink",
+                 [](const Call& call, const Array& given) {
+                   const Array x = is_float(given.dtype()) ? given : cast(given, DType::f64);
+                   const double limit = call.real("lambd", 0.5);
+                   const double bias = call.real("bias", 0);
+                   return where(x < -limit, x + bias, where(x > limit, x - bias, 0));
+                 }),
+      activation("Softsign", [](const Call& /*call*/, const Array& x) { return x / (abs(x) + 1); }),
+      activation("Swish",
+                 [](const Call& call, const Array& x) {
+                   const double alpha = call.real("alpha", 1);
+                   return alpha == 1 ? silu(x) : x * sigmoid(x * alpha);
+                 }),
+      activation(
+          "ThresholdedRelu",
+          [](const Call& call, const Array& x) { return where(x > call.real("alpha", 1), x, 0); }),
+  };
+}
+
+}  // namespace treadle::onnx

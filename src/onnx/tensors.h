@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "onnx.upb.h"
+#include "onnx/document.h"
+
+namespace treadle::onnx {
+
+inline std::string text(upb_StringView view) { return {view.data, view.size}; }
+
+/// The items of a repeated field.
+template <class Message, class Item>
+std::span<const Item> items(const Item* (*field)(const Message*, std::size_t*),
+                            const Message* message) {
+  std::size_t count = 0;
+  const Item* first = field(message, &count);
+  return {first, count};
+}
+
+/// Makes Literals of a model's tensors. Raw data stays in its file.
+class TensorReader {
+ public:
+  /// The model is the first of the document's files.
+  TensorReader(Document& document, std::optional<std::string> folder)
+      : document_(&document), folder_(std::move(folder)) {}
+
+  /// A tensor of a type that Treadle lacks is noted in the document, and comes back empty.
+  Literal read(const onnx_TensorProto* tensor);
+
+ private:
+  std::shared_ptr<const std::byte> external(const onnx_TensorProto* tensor, std::uint64_t size);
+  std::shared_ptr<const File> open(const std::string& location);
+
+  Document* document_;
+  std::optional<std::string> folder_;
+  std::map<std::string, std::shared_ptr<const File>> opened_;
+};
+
+}  // namespace treadle::onnx
