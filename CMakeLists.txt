@@ -41,3 +41,9 @@ treadle_layer(runtime codegen)
 
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
+
+option(BUILD_TESTING "Build the tests" ON)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests/core)
+endif()
