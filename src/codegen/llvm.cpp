@@ -159,14 +159,24 @@ class Printer {
     return out_.emit(type, "load ", spell(type), ", ", from, ", align ", byte_width(type.dtype));
   }
 
+  /// `mask`, in a form that LLVM cannot fold. When LLVM 22 knows that a masked store of truncated
+  /// integers has only one lane on, it writes that lane at its old width, over its neighbours.
+  Operand disguise(const Operand& mask) {
+    const Operand always = out_.emit({}, "icmp sge i64 %first, 0");
+    return out_.binary("and", mask, out_.splat(always, mask.type.lanes));
+  }
+
   void store(const Instruction& access, const Operand& offset, const Operand& mask,
              const Operand& value) {
     const Type type = value.type;
     const bool scatters = offset.type.lanes > 1;
     if (scatters || mask.type.lanes > 1) {
+      const Operand lanes = out_.splat(mask, type.lanes);
+      const bool may_be_truncated = type.dtype != DType::f32 && bit_width(type.dtype) < 64;
       out_.line("call void @llvm.masked.", scatters ? "scatter." : "store.", mangle(type),
                 scatters ? cat(".v", type.lanes, "p0(") : ".p0(", value, ", ",
-                address(access, offset, true), ", ", out_.splat(mask, type.lanes), ')');
+                address(access, offset, true), ", ", may_be_truncated ? disguise(lanes) : lanes,
+                ')');
     } else if (is_always(mask)) {
       out_.line("store ", value, ", ", address(access, offset), ", align ", byte_width(type.dtype));
     } else {

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "compiler/fusion.h"
+#include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 
 namespace treadle {
@@ -125,7 +126,8 @@ class Chooser {
 
   void store(ValueId value) {
     if (group_of(value) == Membership::kNone) {
-      fusion_.membership[value].group = static_cast<int>(fusion_.groups.size());
+      fusion_.membership[value] = {static_cast<int>(fusion_.groups.size()),
+                                   generic_index(graph_[value].type.shape)};
       fusion_.groups.push_back({.anchor = value, .members = {value}});
     }
     std::vector<ValueId>& outputs = fusion_.groups[group_of(value)].outputs;

@@ -164,8 +164,7 @@ void Elements::write(std::span<const ValueId> outputs, const Index& point, Value
                      Value store_mask, const Known& known) {
   Walk walk(*this, known);
   for (const ValueId output : outputs) {
-    const Index& position = emission_.fusion.membership[output].position;
-    const Index index = position.empty() ? point : instantiate(position, point);
+    const Index index = instantiate(emission_.fusion.membership[output].position, point);
     store(output, index, mask & store_mask, walk.get(output, index, mask));
   }
 }

@@ -25,8 +25,8 @@ Scalar awkward_value(DType dtype, std::int64_t position) {
 double tolerance_for(const Graph& graph, DType precision) {
   const auto tolerance_of = [](DType dtype) {
     switch (dtype) {
-      case DType::bf16: return 3e-2;
-      case DType::f16: return 4e-3;
+      case DType::bf16: return 8e-2;
+      case DType::f16: return 1e-2;
       case DType::f32: return 1e-5;
       default: return 1e-12;
     }

@@ -54,6 +54,11 @@ void add_elementwise(Table& row) {
   row("broadcasts", [](In in) { return in[0] * in[1] - in[2] + in[3]; },
       {normal({5, 1, 19}), normal({7, 1}), normal({}), weight(normal({19}))});
   row("symbolic broadcasts", [](In in) { return in[0] + in[1]; }, {normal({kN, 1}), normal({kM})});
+  row("narrowing with one element left over",
+      [](In in) {
+        return Outputs{cast(in[0], i8), cast(in[0], i16), cast(in[0], i32), cast(in[0], bf16)};
+      },
+      {whole({257}, -99, 99)});
   row("mixed widths", [](In in) { return where(in[0], cast(in[1], f64), in[2]); },
       {whole({3, 37}, 0, 1, boolean), whole({37}, -128, 127, i8), normal({3, 37}, f64)});
   row("any byte but 0 is true",
