@@ -121,7 +121,10 @@ std::string_view Call::choice(std::string_view name,
   const auto* given = find<std::string>(name);
   if (given == nullptr || given->empty()) return *choices.begin();
   const auto* found = std::ranges::find(choices, *given);
-  if (found == choices.end()) bad_attribute(name, cat("must be one of ", choices));
+  if (found == choices.end()) {
+    fail(ErrorKind::unsupported, "its attribute \"", name, "\" is supported only as one of ",
+         choices);
+  }
   return *found;
 }
 

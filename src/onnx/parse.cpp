@@ -7,7 +7,7 @@
 namespace treadle::onnx {
 namespace {
 
-constexpr std::int64_t kNewestOpset = 26;
+constexpr std::int64_t kNewestOpset = 29;
 
 using Opsets = std::map<std::string, std::int64_t>;
 

@@ -21,7 +21,7 @@ Array like(const Array& x, const Array& original) {
   return original.rank() == 4 ? x : merge_axes(swap_axes(x, 1, 2), 2, 4);
 }
 
-/// What is added to the scores: the mask, causality and each batch entry's number of keys.
+/// What is added to the scores: the mask, each batch entry's number of keys, causality and windows.
 std::optional<Array> bias_of(const Call& call, DType dtype, const Dim& queries, const Dim& keys) {
   Graph& graph = call.graph();
   const Array zero = constant(graph, Scalar::of(dtype, 0));
@@ -35,12 +35,24 @@ std::optional<Array> bias_of(const Call& call, DType dtype, const Dim& queries, 
         mask.dtype() == DType::boolean ? where(mask, zero, kHidden) : cast(mask, dtype);
     bias = mask.size(-1) == 1 ? given : pad(given, -1, 0, keys - mask.size(-1), kHidden);
   }
-  if (call.flag("is_causal")) {
-    const Dim past = call.has(4) ? call[4].size(2) : 0;
-    show_only(iota(graph, keys) <= iota(graph, queries, 0, 2) + past);
+  const Array key = iota(graph, keys);
+  Array query = iota(graph, queries, 0, 2);
+  if (call.has(4)) query = query + call[4].size(2);
+  if (call.has(6)) {
+    const Array count = along(call[6], 0, 4);
+    show_only(key < count);
+    if (!call.has(4)) query = query + (count - queries);
   }
-  if (call.has(6)) show_only(iota(graph, keys) < along(call[6], 0, 4));
+  const std::int64_t left = call.integer("left_window_size", -1);
+  const std::int64_t right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
+  if (left >= 0) show_only(query - key <= left);
+  if (right >= 0) show_only(key - query <= right);
   return bias;
+}
+
+double scale_of(const Call& call, const Array& query) {
+  if (const auto* given = call.find<double>("scale")) return *given;
+  return 1 / std::sqrt(static_cast<double>(call.guards().pin(query.size(3))));
 }
 
 Arrays attend(const Call& call) {
@@ -53,22 +65,25 @@ Arrays attend(const Call& call) {
   const Array all_values = with_past(2, 5);
   const Array key = repeat(all_keys, 1, query.size(1) / all_keys.size(1));
   const Array value = repeat(all_values, 1, query.size(1) / all_values.size(1));
-  const auto* given_scale = call.find<double>("scale");
-  const double scale = given_scale != nullptr
-                           ? *given_scale
-                           : 1 / std::sqrt(static_cast<double>(call.guards().pin(query.size(3))));
+  const double scale = scale_of(call, query);
   const auto bias = bias_of(call, compute_type(query.dtype()), query.size(2), key.size(2));
+  // A query that sees no key gives zeros. Causality alone always leaves it the first.
+  const bool may_see_nothing =
+      call.has(3) || call.has(6) || call.integer("left_window_size", -1) >= 0;
+  const auto guarded = [&](const Array& rows) {
+    return bias && may_see_nothing ? where(equal(max(*bias, {-1}, kKeepDims), kHidden), 0, rows)
+                                   : rows;
+  };
   const double cap = call.real("softcap", 0);
   if (cap == 0 && !call.wants(3)) {
-    return {like(attention(query, key, value, scale, bias), call[0]), all_keys, all_values};
+    return {like(guarded(attention(query, key, value, scale, bias)), call[0]), all_keys,
+            all_values};
   }
 
-  const auto capped = [&](const Array& x) { return cap == 0 ? x : tanh(x / cap) * cap; };
   const Array scores = widen(matmul(query, swap_axes(key, 2, 3))) * scale;
-  const Array biased = bias ? scores + *bias : scores;
-  // The cap comes before the bias, or it would bring hidden keys back into view.
-  const Array logits = bias ? capped(scores) + *bias : capped(scores);
-  const Arrays stages{scores, biased, logits, softmax(logits)};
+  const Array capped = cap == 0 ? scores : tanh(scores / cap) * cap;
+  const Array biased = bias ? capped + *bias : capped;
+  const Arrays stages{scores, capped, biased, guarded(softmax(biased))};
   const std::int64_t stage = call.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage < std::ssize(stages), "qk_matmul_output_mode must be from 0 to 3");
   return {like(matmul(cast(stages.back(), value.dtype()), value), call[0]), all_keys, all_values,

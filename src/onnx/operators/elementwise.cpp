@@ -34,6 +34,12 @@ Array hard_sigmoid(const Array& x, double slope, double offset) {
 
 Array elu(const Array& x, double alpha) { return where(x < 0, expm1(x) * alpha, x); }
 
+Array parametric_relu(const Call& call) {
+  const Array x = call[0];
+  const bool by_channel = call.opset() < 7 && x.rank() > 1;
+  return where(x < 0, x * (by_channel ? along(call[1], 1, x.rank()) : call[1]), x);
+}
+
 Array pow(const Call& call) {
   const std::optional<Element> exponent = call.peek(1);
   const auto* scalar = exponent ? std::get_if<Scalar>(&*exponent) : nullptr;
@@ -91,10 +97,12 @@ Operators elementwise_operators() {
       plain("Equal", Fn::equal),
       plain("Erf", Fn::erf),
       plain("Exp", Fn::exp),
+      plain("Expm1", Fn::expm1),
       plain("Floor", Fn::floor),
       plain("Less", Fn::less),
       plain("LessOrEqual", Fn::less_equal),
       plain("Log", Fn::log),
+      plain("Log1p", Fn::log1p),
       plain("Mul", Fn::mul),
       plain("Neg", Fn::neg),
       plain("Not", Fn::bit_not),
@@ -140,7 +148,7 @@ Operators elementwise_operators() {
          return call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(call[0])
                                                                        : gelu(call[0]);
        }},
-      {"PRelu", [](const Call& call) { return where(call[0] < 0, call[0] * call[1], call[0]); }},
+      {"PRelu", parametric_relu},
       {"Relu", [](const Call& call) { return relu(call[0]); }},
       {"Softplus", [](const Call& call) { return softplus(call[0]); }},
       activation("Celu",

@@ -100,9 +100,11 @@ Array local_response_normalization(const Call& call) {
 
 Array mean_variance_normalization(const Call& call) {
   const Array x = widen(call[0]);
-  const Axes axes = call.find("axes") != nullptr ? call.axes(-1, x.rank()) : Axes{0, 2, 3};
+  Axes axes = call.find("axes") != nullptr ? call.axes(-1, x.rank()) : Axes{0, 2, 3};
+  if (axes.empty()) axes = axis_range(0, x.rank());
   const Array centred = x - mean(x, axes, kKeepDims);
-  return cast(centred / (sqrt(mean(square(centred), axes, kKeepDims)) + 1e-9), call[0].dtype());
+  return cast(centred / (sqrt(mean(square(centred), axes, kKeepDims)) + call.real("epsilon", 1e-9)),
+              call[0].dtype());
 }
 
 }  // namespace

@@ -7,6 +7,8 @@
 namespace treadle::onnx {
 namespace {
 
+constexpr int kNodesPerGate = 8;
+
 /// The weights and settings of one direction of a layer.
 class Cell {
  public:
@@ -99,8 +101,7 @@ Arrays unroll(const Layer& layer, const Cell& cell, const Array& x, Arrays state
   const std::int64_t length = call.guards().pin(x.size(0));
   require(length > 0, "its input has no time steps");
   const Array projected = cell.project(0, x, 0, layer.gates);
-  call.spend(length);
-  call.spend(length * 4 * layer.gates);
+  call.spend((Dim(length) * layer.gates * kNodesPerGate).value());
   Arrays rows;
   for (std::int64_t trip = 0; trip < length; ++trip) {
     const std::int64_t time = backwards ? length - 1 - trip : trip;

@@ -33,10 +33,10 @@ Array running(const Call& call, Fn fn) {
 }
 
 Array gemm(const Call& call) {
-  require(call[0].rank() == 2 && call[1].rank() == 2, "it multiplies matrices, not ",
-          call[0].type(), " and ", call[1].type());
+  require(call[1].rank() == 2, "its second factor must be a matrix, not ", call[1].type());
   const auto factor = [&](int input, std::string_view transposed) {
-    return call.flag(transposed) ? swap_axes(call[input], 0, 1) : call[input];
+    const Array x = call[input];
+    return call.flag(transposed) && x.rank() > 1 ? swap_axes(x, -1, -2) : x;
   };
   const auto scaled = [&](const Array& x, std::string_view scale) {
     return call.real(scale, 1) == 1 ? x : cast(as_float(x) * call.real(scale), x.dtype());

@@ -235,7 +235,9 @@ Array space_to_depth(const Call& call) {
   require(x.rank() == 4, "it takes a tensor with 4 axes");
   const Array blocks =
       reshape(x, {x.size(0), x.size(1), x.size(2) / block, block, x.size(3) / block, block});
-  return merge_axes(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const bool depth_last = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  return merge_axes(transpose(blocks, depth_last ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
+                    1, 4);
 }
 
 /// How far right of the main diagonal each element of the last two axes of `x` lies.
