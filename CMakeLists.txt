@@ -47,3 +47,7 @@ if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests/core)
 endif()
+
+include(cmake/library.cmake)
+add_subdirectory(cli)
+add_subdirectory(python)

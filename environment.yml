@@ -24,6 +24,7 @@ dependencies:
   - dlpack
   - cli11
   - xxhash
+  - miniz
   # Python
   - python=3.12
   - pip

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "treadle/export.h"
 
@@ -16,6 +18,11 @@ enum class ErrorKind : std::uint8_t {
   memory,       ///< There is too little memory.
   internal,     ///< A bug in Treadle.
 };
+
+constexpr std::string_view to_string(ErrorKind kind) {
+  constexpr std::array kNames{"argument", "model", "unsupported", "device", "memory", "internal"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
 
 /// Every failure in Treadle. The object that threw it stays usable.
 class TREADLE_API Error : public std::runtime_error {

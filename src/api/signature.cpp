@@ -37,18 +37,12 @@ Signature::Signature(std::vector<Port> inputs) : inputs_(std::move(inputs)) {
     const Port& port = inputs_[input];
     positions_.emplace(port.name, input);
     for (int axis = 0; port.shape && axis < std::ssize(*port.shape); ++axis) {
-      if (std::holds_alternative<std::int64_t>((*port.shape)[axis])) continue;
-      const std::string name = dimension(input, axis);
-      if (symbols_.emplace(name, cat("size", symbols_.size())).second) dimensions_.push_back(name);
+      const std::optional<std::string> name = dimension_name(port, axis);
+      if (!name || symbols_.contains(*name)) continue;
+      symbols_[*name] = cat("size", dimensions_.size());
+      dimensions_.push_back(*name);
     }
   }
-}
-
-std::string Signature::dimension(int input, int axis) const {
-  const auto* name = std::get_if<std::string>(&(*inputs_[input].shape)[axis]);
-  // Exporters write "?" for sizes that they do not know, and do not mean that those are equal.
-  const bool named = name != nullptr && !name->empty() && *name != "?";
-  return named ? *name : cat(inputs_[input].name, '[', axis, ']');
 }
 
 bool Signature::is_static() const {
@@ -117,7 +111,7 @@ InputSizes Signature::measure(std::span<const TensorView* const> tensors) const 
       const int first = set_by.emplace(symbol, input).first->second;
       const std::int64_t size = sizes.symbols.emplace(symbol, given[axis]).first->second;
       if (size != given[axis]) {
-        refuse('"', inputs_[first].name, "\" set ", dimension(input, axis), " to ", size);
+        refuse('"', inputs_[first].name, "\" set ", *dimension_name(port, axis), " to ", size);
       }
     }
   }
@@ -172,7 +166,7 @@ Shape Signature::shape(int input, int rank) const {
     } else if (const auto* size = std::get_if<std::int64_t>(&(*port.shape)[axis])) {
       result.emplace_back(*size);
     } else {
-      result.push_back(Dim::symbol(symbols_.at(dimension(input, axis))));
+      result.push_back(Dim::symbol(symbols_.at(*dimension_name(port, axis))));
     }
   }
   return result;

@@ -49,7 +49,6 @@ class Signature {
   std::vector<std::int64_t> shape(int input, const InputSizes& sizes) const;
 
  private:
-  std::string dimension(int input, int axis) const;
   [[noreturn]] void refuse_feeds(std::span<const Feed> feeds) const;
 
   std::vector<Port> inputs_;

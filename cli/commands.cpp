@@ -1,0 +1,258 @@
+#include "commands.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "base/scalar.h"
+#include "feeds.h"
+#include "progress.h"
+#include "treadle/treadle.h"
+
+namespace treadle::cli {
+namespace {
+
+constexpr std::int64_t kElementsShown = 10;
+constexpr int kFewestRuns = 5;
+constexpr int kMostRuns = 100'000;
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+Progress progress_for(const Options& options) {
+  return options.quiet ? Progress() : ProgressLine();
+}
+
+Session open_session(const Options& options) {
+  return Session(options.model,
+                 {options.device, parse_precision(options.precision), progress_for(options)});
+}
+
+Json start_report(const Session& session, const Options& options) {
+  return {{"model", options.model},
+          {"device", session.device()},
+          {"precision", to_string(session.precision())}};
+}
+
+Json describe(const std::vector<NamedTensor>& tensors) {
+  Json list = Json::array();
+  for (const auto& [name, tensor] : tensors) {
+    list.push_back(
+        {{"name", name}, {"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}});
+  }
+  return list;
+}
+
+Json describe(const std::vector<Port>& ports) {
+  const Overloaded extent{[](std::monostate) { return Json(); },
+                          [](const auto& known) { return Json(known); }};
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json shape = port.shape ? Json::array() : Json();
+    for (const Extent& size : port.shape.value_or(std::vector<Extent>())) {
+      shape.push_back(std::visit(extent, size));
+    }
+    list.push_back({{"name", port.name}, {"dtype", to_string(port.dtype)}, {"shape", shape}});
+  }
+  return list;
+}
+
+/// JSON has no numbers for NaN and the infinities, so those become text.
+Json first_elements(const Tensor& tensor) {
+  Json list = Json::array();
+  const int width = byte_width(tensor.dtype());
+  for (std::int64_t i = 0; i < std::min(tensor.count(), kElementsShown); ++i) {
+    Scalar element{tensor.dtype()};
+    std::memcpy(&element.bits, static_cast<const char*>(tensor.data()) + i * width, width);
+    if (is_float(element.dtype)) {
+      const double value = element.to_double();
+      list.push_back(std::isfinite(value) ? Json(value) : Json(cat(value)));
+    } else {
+      list.push_back(is_signed(element.dtype) ? Json(element.to_int()) : Json(element.bits));
+    }
+  }
+  return list;
+}
+
+Json describe(const Plan::Step& step) {
+  return {{"kernel", step.kernel},         {"label", step.label}, {"computes", step.origins},
+          {"workgroups", step.workgroups}, {"flops", step.flops}, {"bytes", step.bytes}};
+}
+
+Json describe(const Plan::Value& value) {
+  return {{"name", value.name},          {"dtype", to_string(value.dtype)},
+          {"shape", value.shape},        {"offset", value.offset},
+          {"bytes", value.bytes},        {"first_step", value.first_step},
+          {"last_step", value.last_step}};
+}
+
+/// Times whole calls of `run`, after a tenth as long of warming up.
+Json time_runs(Session& session, std::span<const Feed> feeds, const Options& options) {
+  const double budget = options.seconds * 1e3;
+  const Stopwatch warming;
+  do {
+    session.run(feeds, options.values);
+  } while (options.runs == 0 && warming.milliseconds() < budget / 10);
+
+  const Progress progress = progress_for(options);
+  const Stopwatch all;
+  std::vector<double> times;
+  for (double part = 0; part < 1;) {
+    const Stopwatch one;
+    session.run(feeds, options.values);
+    times.push_back(one.milliseconds());
+    const auto count = static_cast<double>(times.size());
+    part = options.runs > 0
+               ? count / options.runs
+               : std::clamp(all.milliseconds() / budget, count / kMostRuns, count / kFewestRuns);
+    if (progress) progress("timing", std::min(100, static_cast<int>(100 * part)), 100);
+  }
+  std::ranges::sort(times);
+  const auto percentile = [&](std::size_t percent) { return times[times.size() * percent / 100]; };
+  return {{"runs", times.size()},        {"min_ms", times.front()},  {"p10_ms", percentile(10)},
+          {"median_ms", percentile(50)}, {"p90_ms", percentile(90)}, {"p99_ms", percentile(99)}};
+}
+
+DeviceRates choose_rates(const Session& session, const Options& options) {
+  const bool all_stated = options.peak_gflops > 0 && options.bandwidth > 0;
+  DeviceRates rates = all_stated ? DeviceRates() : measure_device(session.device());
+  if (options.peak_gflops > 0) rates.flops = rates.narrow_flops = options.peak_gflops * 1e9;
+  if (options.bandwidth > 0) rates.bytes = options.bandwidth * 1e9;
+  return rates;
+}
+
+Json profile(Session& session, std::span<const Feed> feeds, int repeats, const Options& options) {
+  const Plan plan = session.profile(feeds, repeats, options.values);
+  const DeviceRates rates = choose_rates(session, options);
+  Json steps = Json::array();
+  for (const Plan::Step& step : plan.steps) {
+    const double peak = bit_width(step.arithmetic) < 32 ? rates.narrow_flops : rates.flops;
+    const double computing = static_cast<double>(step.flops) / peak;
+    const double moving = static_cast<double>(step.bytes) / rates.bytes;
+    steps.push_back(describe(step));
+    steps.back().update({{"time_us", step.seconds * 1e6},
+                         {"floor_us", std::max(computing, moving) * 1e6},
+                         {"bound", computing > moving ? "arithmetic" : "memory"}});
+  }
+  return {{"peak_gflops", rates.flops / 1e9},
+          {"narrow_peak_gflops", rates.narrow_flops / 1e9},
+          {"bandwidth_gbs", rates.bytes / 1e9},
+          {"steps", steps}};
+}
+
+/// Sizes alone give the plan of most models. Others need feeds, for their ranks or their values.
+Plan plan_of(Session& session, const Options& options, Json& report) {
+  if (options.inputs.empty() && options.shapes.empty()) {
+    const std::map<std::string, std::int64_t> sizes = choose_sizes(session, options);
+    report["sizes"] = sizes;
+    return session.plan(sizes, options.values);
+  }
+  const std::vector<NamedTensor> inputs = make_inputs(session, options);
+  report["feeds"] = describe(inputs);
+  return session.profile(feeds_of(inputs), 1, options.values);
+}
+
+}  // namespace
+
+Json run(const Options& options) {
+  const Stopwatch starting;
+  Session session = open_session(options);
+  const std::vector<NamedTensor> inputs = make_inputs(session, options);
+  const std::vector<Feed> feeds = feeds_of(inputs);
+  const std::vector<Tensor> results = session.run(feeds, options.values);
+  const double first_ms = starting.milliseconds();
+
+  std::vector<NamedTensor> outputs;
+  for (const Tensor& result : results) {
+    const std::size_t i = outputs.size();
+    outputs.push_back(
+        {options.values.empty() ? session.outputs()[i].name : options.values[i], result});
+  }
+  Json report = start_report(session, options);
+  if (options.inputs.empty()) report["seed"] = options.seed;
+  report.update({{"inputs", describe(inputs)},
+                 {"outputs", describe(outputs)},
+                 {"first_result_ms", first_ms}});
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    report["outputs"][i].update(
+        {{"count", results[i].count()}, {"first", first_elements(results[i])}});
+  }
+  if (!options.output.empty()) {
+    write_arrays(options.output, outputs);
+    report["saved"] = options.output;
+  }
+  return report;
+}
+
+Json bench(const Options& options) {
+  const Stopwatch starting;
+  Session session = open_session(options);
+  std::vector<NamedTensor> inputs = make_inputs(session, options);
+  const std::vector<Feed> host_feeds = feeds_of(inputs);
+  session.run(host_feeds, options.values);
+
+  Json report = start_report(session, options);
+  report.update({{"inputs", describe(inputs)}, {"first_result_ms", starting.milliseconds()}});
+  std::vector<NamedTensor> resident = inputs;
+  for (NamedTensor& input : resident) input.tensor = input.tensor.to(session.device());
+  const std::vector<Feed> feeds = feeds_of(resident);
+  report.update(time_runs(session, feeds, options));
+  if (session.device() != "cpu") report["from_host"] = time_runs(session, host_feeds, options);
+  if (options.profile) {
+    report["profile"] = profile(session, feeds, std::min(report["runs"].get<int>(), 100), options);
+  }
+  return report;
+}
+
+Json inspect(const Options& options) {
+  Session session = open_session(options);
+  Json report = start_report(session, options);
+  report.update({{"inputs", describe(session.inputs())}, {"outputs", describe(session.outputs())}});
+  const Plan plan = plan_of(session, options, report);
+  report.update({{"weight_bytes", plan.weight_bytes},
+                 {"arena_bytes", plan.arena_bytes},
+                 {"most_alive_bytes", plan.most_alive_bytes},
+                 {"kernel_count", plan.sources.size()},
+                 {"steps", Json::array()}});
+  for (const Plan::Step& step : plan.steps) report["steps"].push_back(describe(step));
+  if (options.arena || options.json) {
+    report["values"] = Json::array();
+    for (const Plan::Value& value : plan.values) report["values"].push_back(describe(value));
+  }
+  if (options.kernel >= std::ssize(plan.sources)) {
+    fail(ErrorKind::argument, "there is no kernel ", options.kernel, ": the model has ",
+         plan.sources.size(), ", numbered from 0");
+  }
+  for (int i = 0; i < std::ssize(plan.sources); ++i) {
+    if (options.kernel == i || (options.source && options.kernel < 0)) {
+      report["sources"].push_back({{"kernel", i}, {"source", plan.sources[i]}});
+    }
+  }
+  return report;
+}
+
+Json list_devices(const Options& /*options*/) {
+  Json list = Json::array();
+  for (const DeviceInfo& device : devices()) {
+    list.push_back({{"name", device.name},
+                    {"available", device.available},
+                    {"description", device.description},
+                    {"architecture", device.architecture},
+                    {"cores", device.cores}});
+  }
+  return {{"devices", list}, {"auto", resolve_device("auto")}};
+}
+
+}  // namespace treadle::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "arrays.h"
+#include "options.h"
+#include "treadle/session.h"
+
+namespace treadle::cli {
+
+/// The size of each dynamic dimension: what --dim or --shape says, and otherwise 1.
+std::map<std::string, std::int64_t> choose_sizes(const Session& session, const Options& options);
+
+/// The arrays that --input names, or with none named, seeded random ones.
+std::vector<NamedTensor> make_inputs(const Session& session, const Options& options);
+
+std::vector<Feed> feeds_of(const std::vector<NamedTensor>& tensors);
+
+}  // namespace treadle::cli

@@ -1,0 +1,132 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "treadle/treadle.h"
+
+namespace treadle::cli {
+namespace {
+
+constexpr const char* kFooter =
+    "Exit codes: 0 success, 1 a bug in Treadle, 2 bad arguments or inputs, 3 a bad model file,\n"
+    "4 an unsupported model, 5 a missing or failing device, 6 too little memory.";
+
+struct Command {
+  CLI::App* parser;
+  Json (*report)(const Options&);
+  std::string (*text)(const Json&);
+};
+
+/// The options of every command that loads a model.
+CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary,
+                            Options& options) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  const auto add_list = [&](const char* flag, auto& list, const char* form, const char* help) {
+    return command->add_option(flag, list, help)->type_name(form)->allow_extra_args(false);
+  };
+  command->add_option("MODEL", options.model, "An ONNX file")->required()->type_name("");
+  command->add_option("-d,--device", options.device,
+                      "cpu, cuda, cuda:1 or auto. The default is TREADLE_DEVICE, else cpu");
+  command->add_option("-p,--precision", options.precision, "f32, f16 or bf16")
+      ->capture_default_str();
+  CLI::Option* input = add_list("-i,--input", options.inputs, "[NAME=]FILE",
+                                "An .npy or .npz file to feed. With none, inputs are random");
+  add_list("--dim", options.dims, "NAME=SIZE", "The size of a dynamic dimension, if not 1")
+      ->excludes(input);
+  add_list("--shape", options.shapes, "INPUT=2x3x4", "The shape of a random input")
+      ->excludes(input);
+  command->add_option("--seed", options.seed, "Seeds the random inputs")->capture_default_str();
+  add_list("--value", options.values, "NAME", "A value to compute, in place of the outputs");
+  command->add_flag("-q,--quiet", options.quiet, "Show no progress");
+  return command;
+}
+
+std::vector<Command> add_commands(CLI::App& app, Options& options) {
+  CLI::App* running = add_model_command(app, "run", "Run a model once", options);
+  running->add_option("-o,--output", options.output, "Save the outputs")->type_name("FILE.npz");
+
+  CLI::App* timing = add_model_command(app, "bench", "Time a model", options);
+  const auto add_positive = [&](const char* flag, auto& value, const char* help) {
+    return timing->add_option(flag, value, help)
+        ->check(CLI::Validator(CLI::PositiveNumber).description(""));
+  };
+  CLI::Option* seconds = add_positive("--seconds", options.seconds, "How long to time, if not 1 s");
+  add_positive("--runs", options.runs, "How many runs to time")->excludes(seconds);
+  timing->add_flag("--profile", options.profile, "Show the time of each kernel beside its floor");
+  add_positive("--peak", options.peak_gflops, "GFLOP/s for the floors. The default is to measure");
+  add_positive("--bandwidth", options.bandwidth, "GB/s for the floors. The default is to measure");
+
+  CLI::App* inspecting = add_model_command(
+      app, "inspect", "Show a model's inputs, outputs, kernels and arena", options);
+  inspecting->add_flag("--source", options.source, "Show the source of every kernel");
+  inspecting->add_option("--kernel", options.kernel, "Show the source of this kernel")
+      ->check(CLI::Validator(CLI::NonNegativeNumber).description(""));
+  inspecting->add_flag("--arena", options.arena, "Show each value's offset, size and lifetime");
+
+  return {{running, run, run_text},
+          {timing, bench, bench_text},
+          {inspecting, inspect, inspect_text},
+          {app.add_subcommand("devices", "List the devices"), list_devices, devices_text}};
+}
+
+/// Names in a model need not be valid UTF-8.
+std::string dump(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+int report_error(const Error& error, bool json) {
+  std::fprintf(stderr, "treadle: %s\n", error.what());
+  if (json) {
+    const Json details{{"kind", to_string(error.kind())}, {"message", error.what()}};
+    std::fputs(dump({{"error", details}}).c_str(), stdout);
+  }
+  switch (error.kind()) {
+    case ErrorKind::argument: return 2;
+    case ErrorKind::model: return 3;
+    case ErrorKind::unsupported: return 4;
+    case ErrorKind::device: return 5;
+    case ErrorKind::memory: return 6;
+    default: return 1;
+  }
+}
+
+int execute(int argc, char** argv) {
+  Options options;
+  CLI::App app("Treadle compiles ONNX models and runs them on the CPU or on CUDA.", "treadle");
+  app.footer(kFooter)->require_subcommand(0, 1)->fallthrough();
+  app.set_version_flag("--version", "treadle " + std::string(version()));
+  app.add_flag("--json", options.json, "Print the result, or the error, as JSON");
+  const std::vector<Command> commands = add_commands(app, options);
+  try {
+    app.parse(argc, argv);
+    for (const Command& command : commands) {
+      if (!command.parser->parsed()) continue;
+      const Json report = command.report(options);
+      const std::string text = options.json ? dump(report) : command.text(report);
+      if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() &&
+          std::fflush(stdout) == 0) {
+        return 0;
+      }
+      throw Error(ErrorKind::argument, "cannot write to standard output");
+    }
+    std::fputs(app.help().c_str(), stderr);
+    throw Error(ErrorKind::argument, "name a command");
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const bool json = app.count("--json") > 0;
+    return report_error({ErrorKind::argument, error.what() + std::string(". See --help")}, json);
+  } catch (const Error& error) {
+    return report_error(error, options.json);
+  } catch (const std::bad_alloc&) {
+    return report_error({ErrorKind::memory, "the host is out of memory"}, options.json);
+  } catch (const std::exception& error) {
+    return report_error({ErrorKind::internal, error.what()}, options.json);
+  }
+}
+
+}  // namespace
+}  // namespace treadle::cli
+
+int main(int argc, char** argv) { return treadle::cli::execute(argc, argv); }

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace treadle::cli {
+
+/// The command line. `--help` says what each member means.
+struct Options {
+  std::string model;
+  std::string device;
+  std::string precision = "f32";
+  bool json = false;
+  bool quiet = false;
+
+  std::vector<std::string> inputs;
+  std::vector<std::string> dims;
+  std::vector<std::string> shapes;
+  std::uint64_t seed = 0;
+  std::vector<std::string> values;
+  std::string output;
+
+  int runs = 0;
+  double seconds = 1;
+  bool profile = false;
+  double peak_gflops = 0;
+  double bandwidth = 0;
+
+  bool source = false;
+  int kernel = -1;
+  bool arena = false;
+};
+
+}  // namespace treadle::cli

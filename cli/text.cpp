@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "base/text.h"
+#include "commands.h"
+
+namespace treadle::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+/// Lines up the rows. `sides` has an 'l' or an 'r' for each column.
+std::string table(std::string_view sides, const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(sides.size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      text += cat("  ", sides[i] == 'l' ? row[i] + padding : padding + row[i]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
+std::string number(const char* format, double value) {
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), format, value);
+  return text.data();
+}
+
+std::string plain(const Json& value) {
+  if (value.is_string()) return value;
+  if (value.is_number_float()) return number("%.5g", value);
+  if (!value.is_array()) return value.is_null() ? "?" : value.dump();
+  Row items;
+  for (const Json& item : value) items.push_back(plain(item));
+  return cat(items);
+}
+
+std::string size_text(double bytes) {
+  if (bytes < 1e3) return number("%.0f B", bytes);
+  return bytes < 1e6 ? number("%.1f kB", bytes / 1e3) : number("%.2f MB", bytes / 1e6);
+}
+
+std::string heading(const Json& report) {
+  return cat(plain(report["model"]), " on ", plain(report["device"]), ", ",
+             plain(report["precision"]), '\n');
+}
+
+std::string tensors_text(std::string_view title, const Json& tensors) {
+  std::vector<Row> rows;
+  for (const Json& tensor : tensors) {
+    rows.push_back({tensor["name"], tensor["dtype"], plain(tensor["shape"])});
+    if (!tensor.contains("first")) continue;
+    std::string elements = plain(tensor["first"]);
+    if (tensor["count"] > tensor["first"].size()) elements.insert(elements.size() - 1, ", ...");
+    rows.back().push_back(elements);
+  }
+  return cat(title, ":\n", table("llll", rows));
+}
+
+std::string last_computed(const Json& step) {
+  return step["computes"].empty() ? "" : plain(step["computes"].back());
+}
+
+std::string times_text(const Json& times) {
+  const auto time = [&](const char* key) { return number("%.4g", times[key]); };
+  return cat("median ", time("median_ms"), " ms (min ", time("min_ms"), ", p10 ", time("p10_ms"),
+             ", p90 ", time("p90_ms"), ", p99 ", time("p99_ms"), ") over ", plain(times["runs"]),
+             " runs\n");
+}
+
+std::string profile_text(const Json& profile) {
+  std::vector<Row> rows{{"step", "kernel", "time us", "floor us", "of floor", "bound by", "GFLOP/s",
+                         "GB/s", "work", "computes"}};
+  double total = 0;
+  double total_floor = 0;
+  for (const Json& step : profile["steps"]) {
+    const double time = step["time_us"];
+    const double floor = step["floor_us"];
+    const auto rate = [&](double amount) { return time > 0 ? amount / time / 1e3 : 0; };
+    rows.push_back({cat(rows.size() - 1), plain(step["kernel"]), number("%.1f", time),
+                    number("%.1f", floor), floor > 0 ? number("%.2fx", time / floor) : "",
+                    step["bound"], number("%.0f", rate(step["flops"])),
+                    number("%.1f", rate(step["bytes"])), step["label"], last_computed(step)});
+    total += time;
+    total_floor += floor;
+  }
+  rows.push_back({"all", "", number("%.1f", total), number("%.1f", total_floor),
+                  total_floor > 0 ? number("%.2fx", total / total_floor) : ""});
+  return cat("\nFloors are for ", number("%.0f", profile["peak_gflops"]), " GFLOP/s (",
+             number("%.0f", profile["narrow_peak_gflops"]), " with 16-bit factors) and ",
+             number("%.1f", profile["bandwidth_gbs"]),
+             " GB/s. A step in cache can beat its floor.\n", table("rrrrrlrrll", rows));
+}
+
+std::string steps_text(const Json& report) {
+  std::vector<Row> rows{{"step", "kernel", "workgroups", "MFLOP", "moves", "work", "computes"}};
+  for (const Json& step : report["steps"]) {
+    rows.push_back({cat(rows.size() - 1), plain(step["kernel"]), plain(step["workgroups"]),
+                    number("%.2f", step["flops"].get<double>() / 1e6), size_text(step["bytes"]),
+                    step["label"], last_computed(step)});
+  }
+  return cat(rows.size() - 1, " steps, of ", plain(report["kernel_count"]), " kernels:\n",
+             table("rrrrrll", rows));
+}
+
+std::string values_text(const Json& values) {
+  std::vector<Row> rows{{"offset", "bytes", "steps", "type", "shape", "value"}};
+  for (const Json& value : values) {
+    rows.push_back({plain(value["offset"]), plain(value["bytes"]),
+                    cat(plain(value["first_step"]), '-', plain(value["last_step"])), value["dtype"],
+                    plain(value["shape"]), value["name"]});
+  }
+  return table("rrrlll", rows);
+}
+
+}  // namespace
+
+std::string run_text(const Json& report) {
+  const std::string inputs =
+      report.contains("seed") ? cat("Inputs (random, seed ", plain(report["seed"]), ')') : "Inputs";
+  return cat(heading(report), tensors_text(inputs, report["inputs"]),
+             tensors_text("Outputs", report["outputs"]), "Loaded, compiled and ran in ",
+             number("%.1f", report["first_result_ms"]), " ms\n",
+             report.contains("saved") ? cat("Saved to ", plain(report["saved"]), '\n') : "");
+}
+
+std::string bench_text(const Json& report) {
+  std::string text =
+      cat(heading(report), tensors_text("Inputs", report["inputs"]), "First result after ",
+          number("%.1f", report["first_result_ms"]), " ms\nRun: ", times_text(report));
+  if (report.contains("from_host"))
+    text += "From and to the host: " + times_text(report["from_host"]);
+  if (report.contains("profile")) text += profile_text(report["profile"]);
+  return text;
+}
+
+std::string inspect_text(const Json& report) {
+  std::string text = cat(heading(report), tensors_text("Inputs", report["inputs"]),
+                         tensors_text("Outputs", report["outputs"]));
+  if (report.contains("feeds")) text += tensors_text("Planned for", report["feeds"]);
+  if (report.contains("sizes") && !report["sizes"].empty()) {
+    Row sizes;
+    for (const auto& [name, size] : report["sizes"].items()) {
+      sizes.push_back(cat(name, '=', plain(size)));
+    }
+    text += cat("Planned for ", join(sizes, ", "), " (--dim sets these)\n");
+  }
+  text += cat(steps_text(report), "Weights: ", size_text(report["weight_bytes"]),
+              "\nArena: ", size_text(report["arena_bytes"]), ", with at most ",
+              size_text(report["most_alive_bytes"]), " alive at once\n");
+  if (report.contains("values")) text += values_text(report["values"]);
+  for (const Json& entry : report.value("sources", Json::array())) {
+    text += cat("\nKernel ", plain(entry["kernel"]), ":\n", plain(entry["source"]));
+  }
+  return text;
+}
+
+std::string devices_text(const Json& report) {
+  std::vector<Row> rows;
+  for (const Json& device : report["devices"]) {
+    const std::string description = device["description"];
+    rows.push_back({device["name"], device["available"]
+                                        ? cat(description, ", ", plain(device["cores"]), " cores")
+                                        : cat("not available: ", description)});
+  }
+  rows.push_back({"auto", cat("takes ", plain(report["auto"]))});
+  return table("ll", rows);
+}
+
+}  // namespace treadle::cli

@@ -1,0 +1,65 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "base/text.h"
+#include "bindings.h"
+#include "treadle/treadle.h"
+
+namespace treadle::python {
+namespace {
+
+using namespace nb::literals;
+
+/// `classes` is the dictionary from each kind of error to its class.
+void translate(const std::exception_ptr& thrown, void* classes) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type =
+        nb::handle(static_cast<PyObject*>(classes))[nb::cast(to_string(error.kind()))];
+    // Names in a model need not be valid UTF-8.
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const nb::object message = checked(PyUnicode_DecodeUTF8(error.what(), length, "replace"));
+    PyErr_SetObject(type.ptr(), message.ptr());
+  }
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<DeviceInfo>(module, "DeviceInfo", "A device, or a back end that has none.")
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("available", &DeviceInfo::available)
+      .def_ro("description", &DeviceInfo::description)
+      .def_ro("architecture", &DeviceInfo::architecture)
+      .def_ro("cores", &DeviceInfo::cores)
+      .def("__repr__", [](const DeviceInfo& device) {
+        return cat("DeviceInfo(", device.name,
+                   device.available ? ", " : ", not available: ", device.description, ')');
+      });
+  module.def("devices", devices, nb::call_guard<nb::gil_scoped_release>(),
+             "Every device, and every back end that has none.");
+  module.def(
+      "resolve_device",
+      [](const std::optional<std::string>& name) { return resolve_device(name.value_or("")); },
+      "name"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+      "The full name of the device that a name such as \"auto\" selects.");
+}
+
+}  // namespace
+}  // namespace treadle::python
+
+NB_MODULE(_core, module) {
+  using namespace treadle::python;
+  // Sessions that are still alive when the interpreter ends are no fault.
+  nb::set_leak_warnings(false);
+  import_numpy();
+  nb::object classes = nb::module_::import_("treadle._errors").attr("BY_KIND");
+  nb::register_exception_translator(translate, classes.release().ptr());
+  module.attr("__version__") = treadle::version();
+  bind_devices(module);
+  bind_tensor(module);
+  bind_session(module);
+}

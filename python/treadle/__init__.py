@@ -1,0 +1,43 @@
+"""Compiles ONNX models into fused kernels, and runs them on the CPU or on CUDA."""
+
+from treadle._core import (
+    DeviceInfo,
+    InferenceSession,
+    NodeArg,
+    Plan,
+    PlanStep,
+    PlanValue,
+    Tensor,
+    __version__,
+    devices,
+    resolve_device,
+)
+from treadle._errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    InternalError,
+    ModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "DeviceInfo",
+    "Error",
+    "InferenceSession",
+    "InternalError",
+    "ModelError",
+    "NodeArg",
+    "OutOfMemoryError",
+    "Plan",
+    "PlanStep",
+    "PlanValue",
+    "Tensor",
+    "UnsupportedError",
+    "__version__",
+    "devices",
+    "resolve_device",
+]

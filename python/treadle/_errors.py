@@ -1,0 +1,39 @@
+"""The exceptions, one for each kind of failure."""
+
+
+class Error(RuntimeError):
+    """Every failure in Treadle. The object that raised it stays usable."""
+
+
+class ArgumentError(Error, ValueError):
+    """A feed, option or index that the caller gave is wrong."""
+
+
+class ModelError(Error):
+    """A model's file is missing, damaged or inconsistent."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request is valid, but Treadle cannot do it."""
+
+
+class DeviceError(Error):
+    """A device is missing, or its driver failed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """There is too little memory, on the host or on a device."""
+
+
+class InternalError(Error):
+    """A bug in Treadle."""
+
+
+BY_KIND: dict[str, type[Error]] = {
+    "argument": ArgumentError,
+    "model": ModelError,
+    "unsupported": UnsupportedError,
+    "device": DeviceError,
+    "memory": OutOfMemoryError,
+    "internal": InternalError,
+}
