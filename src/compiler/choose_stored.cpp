@@ -140,8 +140,7 @@ class Chooser {
     const Node& node = graph_[value];
     const Demand& demand = demands_[value];
     if (node.operands.empty() || facts_[value].packed) return false;
-    if (node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Stored>() ||
-        demand.depth >= kDeepest) {
+    if (is_anchor(node) || node.is<prim::Stored>() || demand.depth >= kDeepest) {
       return true;
     }
     const bool member = group_of(value) != Membership::kNone;

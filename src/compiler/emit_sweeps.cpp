@@ -142,6 +142,36 @@ struct Body {
     });
   }
 
+  /// One thread holds the whole of the mixed axes, and transforms them one after another.
+  void mix() const {
+    const auto& [matrix, axes] = *anchor().as<prim::Mix>();
+    const Point& point = team.points[0];
+    std::map<std::pair<int, std::int64_t>, Value> stages;
+    // The element at `index` once the first `done` axes are mixed.
+    const std::function<Value(int, Index)> mixed = [&](int done, Index index) {
+      if (done == 0) return elements.get(anchor().operands[0], index, point.mask);
+      const Shape bounds(axes, std::ssize(matrix) + std::ssize(matrix[0]));
+      const std::pair key{done, flatten(index, bounds).value()};
+      if (const auto found = stages.find(key); found != stages.end()) return found->second;
+      const std::vector<double>& row = matrix[index[done - 1].value()];
+      std::optional<Value> sum;
+      for (std::int64_t i = 0; i < std::ssize(row); ++i) {
+        if (row[i] == 0) continue;
+        index[done - 1] = i;
+        const Value term = mixed(done - 1, index);
+        sum = sum ? fma(term, term.like(row[i]), *sum) : term * term.like(row[i]);
+      }
+      return stages[key] = sum.value_or(builder.constant(compute_type(anchor().type.dtype), 0));
+    };
+    const Shape sizes(axes, std::ssize(matrix));
+    for (std::int64_t place = 0; place < product(sizes).value(); ++place) {
+      Index index = space.index(point);
+      std::ranges::copy(unflatten(place, sizes), index.begin());
+      elements.write(group.outputs, index, point.mask, team.active,
+                     {{group.anchor, mixed(axes, index)}});
+    }
+  }
+
   void copy_data() const {
     const Point& point = team.points[0];
     const Index index = space.index(point);
@@ -187,6 +217,11 @@ class SweepEmitter {
     }
     if (const auto* cumulative = anchor.as<prim::Cumulative>()) {
       return {emit(ordered(space_of(group_.anchor, {cumulative->axis})), &Body::cumulative)};
+    }
+    if (const auto* mix = anchor.as<prim::Mix>()) {
+      Axes mixed(mix->axes);
+      std::iota(mixed.begin(), mixed.end(), 0);
+      return {emit(ordered(space_of(group_.anchor, mixed)), &Body::mix)};
     }
     if (const auto* scatter = anchor.as<prim::Scatter>()) {
       // Updates that differ on a followed axis cannot collide, so those axes go in parallel.

@@ -31,7 +31,7 @@ class Grouper {
       }
       if (auto place = fuse_ ? place_in(latest_[value], node) : std::nullopt) {
         enter(value, std::move(*place));
-      } else if (node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative>()) {
+      } else if (is_anchor(node)) {
         start_group(value);
       }
     }

@@ -15,6 +15,10 @@ struct PassContext {
 
 using Pass = Graph (*)(const Graph&, const PassContext&);
 
+/// Does 3×3 convolutions on a CPU with fewer multiplications, where that outweighs reading larger
+/// weights: as products of Winograd transforms.
+Graph use_winograd(const Graph& graph, const PassContext& context);
+
 /// Inlines composites, removes empty tensors and idle views, and does element-wise work before a
 /// broadcast instead of after it.
 Graph simplify(const Graph& graph, const PassContext& context);

@@ -67,6 +67,10 @@ bool is_view(const Node& node) {
   return node.is<prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Windows>();
 }
 
+bool is_anchor(const Node& node) {
+  return node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Mix>();
+}
+
 bool is_widening(const Graph& graph, const Node& node) {
   return node.is<prim::Cast>() &&
          node.type.dtype == compute_type(graph[node.operands[0]].type.dtype);

@@ -22,6 +22,8 @@ std::vector<bool> find_fixed(const Graph& graph);
 
 /// Whether each element of `node` is one of its first operand, picked by position alone.
 bool is_view(const Node& node);
+/// Whether `node` needs a schedule of its own, since its elements are not computed one by one.
+bool is_anchor(const Node& node);
 /// Whether `node` turns a narrow float into f32, which loading it does anyway.
 bool is_widening(const Graph& graph, const Node& node);
 /// The value that `value` is a view of, through any number of views.

@@ -167,6 +167,7 @@ struct Evaluation {
       return p[cumulative.axis]-- == 0 ? element : combine(cumulative.fn, at(out, p), element);
     });
   }
+  void operator()(const prim::Mix& /*unused*/) const { (*this)(prim::Dot{}); }
   void operator()(const prim::Dot& /*unused*/) const {
     fail(ErrorKind::unsupported, "a matrix product cannot decide a shape");
   }
@@ -202,7 +203,7 @@ bool is_small(const Shape& shape) {
 
 std::optional<Folded> evaluate_for_free(const Node& node, const Values& values,
                                         const Guards& guards) {
-  if (node.is<prim::Input, prim::Dot>() ||
+  if (node.is<prim::Input, prim::Dot, prim::Mix>() ||
       !std::ranges::all_of(node.operands, [&](ValueId v) { return values[v].has_value(); }) ||
       !is_small(node.type.shape) || !std::ranges::all_of(node.operands, [&](ValueId v) {
         return std::ssize(values[v].value().elements) <= kSmall;

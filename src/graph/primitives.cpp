@@ -10,10 +10,10 @@ namespace treadle {
 std::string to_string(const TensorType& type) { return cat(type.dtype, type.shape); }
 
 std::string name_of(const Primitive& primitive) {
-  static constexpr std::array kNames{"input",  "constant",   "size",      "iota",      "map",
-                                     "cast",   "reshape",    "transpose", "broadcast", "slice",
-                                     "pad",    "concat",     "windows",   "gather",    "scatter",
-                                     "reduce", "cumulative", "dot",       "stored",    "composite"};
+  static constexpr std::array kNames{
+      "input",     "constant",  "size",       "iota", "map",    "cast",    "reshape",
+      "transpose", "broadcast", "slice",      "pad",  "concat", "windows", "gather",
+      "scatter",   "reduce",    "cumulative", "dot",  "mix",    "stored",  "composite"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return cat(map->fn);
   if (const auto* composite = std::get_if<prim::Composite>(&primitive)) return composite->name;
@@ -38,6 +38,7 @@ std::string to_string(const Primitive& primitive) {
       [&](const prim::Reduce& p) { return list(p.fn, p.axes); },
       [&](const prim::Cumulative& p) { return list(p.fn, p.axis); },
       [&](const prim::Dot& p) { return list(p.batch, p.depth); },
+      [&](const prim::Mix& p) { return list(p.matrix, p.axes); },
       [](const auto&) { return std::string(); },
   };
   return name_of(primitive) + std::visit(attributes, primitive);

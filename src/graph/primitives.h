@@ -154,6 +154,13 @@ struct Dot {
   bool operator==(const Dot&) const = default;
 };
 
+/// Multiplies each of the first `axes` axes by one small constant matrix, whose zeros are skipped.
+struct Mix {
+  std::vector<std::vector<double>> matrix;
+  int axes;
+  bool operator==(const Mix&) const = default;
+};
+
 /// The identity, which the compiler must keep in memory, in row-major order.
 struct Stored {
   bool operator==(const Stored&) const = default;
@@ -179,7 +186,7 @@ using Primitive =
     std::variant<prim::Input, prim::Constant, prim::Size, prim::Iota, prim::Map, prim::Cast,
                  prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Pad,
                  prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
-                 prim::Cumulative, prim::Dot, prim::Stored, prim::Composite>;
+                 prim::Cumulative, prim::Dot, prim::Mix, prim::Stored, prim::Composite>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);

@@ -206,6 +206,18 @@ struct ShapeRules {
     return result;
   }
 
+  TensorType operator()(const prim::Mix& p) const {
+    TensorType result = first_with_axis(1, p.axes - 1);
+    require(is_float(result.dtype) && !p.matrix.empty(), "it needs floats and a matrix");
+    for (int axis = 0; axis < p.axes; ++axis) {
+      for (const auto& row : p.matrix) {
+        require(in[0].shape[axis] == std::ssize(row), "the matrix does not fit axis ", axis);
+      }
+      result.shape[axis] = std::ssize(p.matrix);
+    }
+    return result;
+  }
+
   TensorType operator()(const prim::Stored& /*unused*/) const {
     expect_operands(1);
     return in[0];

@@ -207,6 +207,24 @@ struct Evaluator {
     return result.cast(dtype);
   }
 
+  Tensor operator()(const prim::Mix& p) const {
+    Tensor result{dtype, sizes, {}};
+    each_index(sizes, [&](const Ints& index) {
+      double sum = 0;
+      each_index(Ints(p.axes, std::ssize(p.matrix[0])), [&](const Ints& from) {
+        Ints source = index;
+        double weight = 1;
+        for (int axis = 0; axis < p.axes; ++axis) {
+          source[axis] = from[axis];
+          weight *= p.matrix[index[axis]][from[axis]];
+        }
+        if (weight != 0) sum += weight * x()[source].to_double();
+      });
+      result.elements.push_back(Scalar::from_double(dtype, sum));
+    });
+    return result;
+  }
+
   /// `Number` is double, or uint64 for integers, which wrap.
   template <class Number>
   Tensor multiply(const prim::Dot& p, Number (*number)(Scalar)) const {

@@ -67,7 +67,7 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   const int together = neighbours(sweep, context.target.vector_registers / 4);
   const Dim& length = sweep.outer.back();
   const std::int64_t terms = context.guards.example(product(sweep.inner));
-  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain / terms;
+  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / terms;
   const std::int64_t segment = round_up(std::max<std::int64_t>(wanted, 1), team.lanes).value();
   const bool whole = length.range().max <= segment;
   Shape rows = sweep.outer;
