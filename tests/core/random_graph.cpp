@@ -25,7 +25,8 @@ class Generator {
     static constexpr std::array kSteps{
         &Generator::unary,    &Generator::binary, &Generator::binary, &Generator::permute,
         &Generator::regroup,  &Generator::cut,    &Generator::extend, &Generator::reduction,
-        &Generator::contract, &Generator::index};
+        &Generator::contract, &Generator::index,  &Generator::update, &Generator::slide,
+        &Generator::attend,   &Generator::project};
     Shape shape(random_.between(1, 4));
     for (Dim& size : shape) size = random_size();
     while (largest(shape) > kMostElements) shape.pop_back();
@@ -43,11 +44,14 @@ class Generator {
  private:
   static constexpr std::int64_t kMostElements = 20000;
 
-  static std::int64_t largest(const Shape& shape) { return product(shape).evaluate({{"n", 70}}); }
+  static std::int64_t largest(const Shape& shape) {
+    return std::max(product(shape).evaluate({{"n", 70}, {"m", 64}}),
+                    product(shape).evaluate({{"n", 16}, {"m", 133}}));
+  }
   int any_axis(const Array& x) { return random_.between(0, x.rank() - 1); }
 
   Dim random_size() {
-    if (symbolic_ && random_.one_in(3)) return kN;
+    if (symbolic_ && random_.one_in(3)) return random_.one_in(3) ? kM : kN;
     return random_.pick(std::array{1, 2, 3, 4, 6, 7, 16, 17, 32, 40});
   }
 
@@ -69,6 +73,11 @@ class Generator {
     }
     for (Dim& size : shape) size = random_.one_in(3) ? 1 : size;
     return fresh(shape);
+  }
+
+  /// Brings a sum of `terms` products back near 1.
+  Array tamed(const Array& sum, const Dim& terms) const {
+    return is_float(dtype_) ? tanh(sum / terms) : sum;
   }
 
   Array unary(const Array& x) {
@@ -136,13 +145,63 @@ class Generator {
         x.rank() > 1 && random_.one_in(3) && largest({x.count(), x.size(-2)}) < 100 * kMostElements;
     const Array y =
         by_itself ? matmul(x, swap_axes(x, -1, -2)) : matmul(x, fresh({depth, random_size()}));
-    return is_float(dtype_) ? tanh(y / depth) : y;
+    return tamed(y, depth);
+  }
+
+  Array indices(const Shape& shape, const Dim& size) {
+    const auto least = static_cast<int>(size.evaluate({{"n", 1}, {"m", 1}}));
+    return trace_.add(whole(shape, -least, least - 1));
   }
 
   Array index(const Array& x) {
     const int axis = any_axis(x);
-    const auto least = static_cast<int>(x.size(axis).evaluate({{"n", 1}}));
-    return take(x, trace_.add(whole({random_size()}, -least, least - 1)), axis);
+    return take(x, indices({random_size()}, x.size(axis)), axis);
+  }
+
+  Array update(const Array& x) {
+    const int axis = any_axis(x);
+    const Array places = indices(x.shape(), x.size(axis));
+    const auto combine = random_.one_in(2) ? std::optional(Fn::max) : std::nullopt;
+    return put_along_axis(x, places, broadcast_to(partner(x.shape()), x.shape()), axis, combine);
+  }
+
+  Array slide(const Array& x) {
+    if (x.rank() < 3 || x.rank() > 4 || !x.size(1).is_constant() || x.size(1).value() > 64)
+      return x;
+    const std::size_t axes = x.rank() - 2;
+    const int size = random_.pick(std::array{1, 3, 3});
+    const Sliding sliding{
+        Ints(axes, random_.between(1, 2)), {}, Shape(axes, size / 2), Shape(axes, size / 2)};
+    Shape window(axes, size);
+    if (random_.one_in(4)) return pool(Fn::max, x, window, sliding);
+    const std::int64_t groups = random_.one_in(3) ? x.size(1).value() : 1;
+    window.insert(window.begin(),
+                  {groups > 1 ? groups : random_.between(1, 40), x.size(1) / groups});
+    return tamed(conv(x, fresh(window), sliding, groups), window[1] * size);
+  }
+
+  Array attend(const Array& x) {
+    if (!is_float(dtype_) || x.rank() < 2 || largest({x.count(), x.size(-2)}) > 20 * kMostElements)
+      return x;
+    const Array keys = broadcast_to(partner(x.shape()), x.shape());
+    const Array values = broadcast_to(partner(x.shape()), x.shape());
+    Array logits = matmul(x * 0.25, swap_axes(tanh(keys), -1, -2)) / x.size(-1);
+    if (random_.one_in(2)) logits = binary(logits);
+    if (random_.one_in(5)) values_.push_back(logits);
+    return matmul(softmax(logits), values);
+  }
+
+  /// Two projections of one input, split into heads.
+  Array project(const Array& x) {
+    if (largest({x.size(-1)}) > 300) return x;
+    const bool biased = random_.one_in(2);
+    const auto heads = [&] {
+      Array y = matmul(x, fresh({x.size(-1), 12}));
+      if (biased) y = random_.one_in(2) ? y + fresh({12}) : fresh({12}) + y;
+      return split_axis(y, -1, {3, 4});
+    };
+    const Array first = heads();
+    return tamed(first + heads(), x.size(-1));
   }
 
   Trace& trace_;

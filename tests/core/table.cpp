@@ -216,6 +216,9 @@ void add_reductions(Table& row) {
         },
         {whole({5, 300}, 1, 100, type)});
   }
+  row("long symbolic sums",
+      [](In in) { return Outputs{sum(in[0], {0}), max(reshape(in[0], {kM, 1001}), {0, 1})}; },
+      {whole({kM * 1001}, -9, 9, f32)});
   row("f16 sums are kept in f32", [](In in) { return sum(in[0], {0}); },
       {cycle({20000}, {1}, f16)});
   row("any and all",

@@ -107,6 +107,21 @@ void add_matmuls(Table& row) {
       {normal({10, 20}), factor({20, 30}, 20)});
   row("gated products", [](In in) { return silu(matmul(in[0], in[1])) * matmul(in[0], in[2]); },
       {normal({kM, 32}), factor({32, 40}, 32), factor({32, 40}, 32)});
+  row("a tied embedding",
+      [](In in) { return matmul(take(in[0], in[1], 0), swap_axes(in[0], 0, 1)); },
+      {factor({90, 24}, 24), whole({kM}, 0, 89)});
+  row("a product of weights",
+      [](In in) { return Outputs{matmul(in[0], matmul(in[1], in[1])), matmul(in[1], in[1])}; },
+      {normal({kN, 20}), factor({20, 20}, 20)});
+  row("a uniform factor",
+      [](In in) { return matmul(in[0], full(in[0].graph(), {f32, {20, 30}}, 0.5)); },
+      {normal({kN, 20})});
+  row("a symbolic part of a weight", [](In in) { return matmul(in[0], slice(in[1], 0, 0, kM)); },
+      {normal({4, kM}), factor({140, 30}, 20)});
+  row("a long second depth axis", [](In in) { return dot(in[0], in[1], 0, 2); },
+      {whole({3, 2, 30000}, -2, 2, f32), whole({2, 30000, 5}, -2, 2, f32)});
+  row("two symbolic depth axes", [](In in) { return dot(in[0], in[1], 0, 2); },
+      {normal({3, kN, kM}), normal({kN, kM, 5})});
   row("einsum", [](In in) { return einsum("abcd,dbe->eac", in); },
       {normal({3, 4, 5, 6}), normal({6, 4, 7})});
 }
@@ -239,6 +254,8 @@ void add_attention(Table& row) {
         .options.precision = mode.precision;
   }
   const Source heads = normal({2, 3, kM, 16});
+  row("attention to constant keys", attend,
+      {normal({3, kM, 16}), factor({3, 70, 16}, 1), factor({3, 70, 24}, 1)});
   row("attention with a bias", attend, {heads, heads, heads, normal({3, kM, kM})});
   row("attention with shared keys", attend,
       {heads, normal({2, 1, kN, 16}), normal({2, 1, kN, 16})});
