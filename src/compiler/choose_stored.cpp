@@ -23,12 +23,14 @@ struct Demand {
   bool factor = false;   ///< A product reads it, and needs plain memory to go at full speed.
   bool windows = false;  ///< Overlapping windows read it.
   int depth = 0;
+  int quotients = 0;  ///< The most levels of them that the reshapes on the way add to an index.
 
   void add(const Demand& other) {
     reader = reader == kNobody || reader == other.reader ? other.reader : kMany;
     factor = factor || other.factor;
     windows = windows || other.windows;
     depth = std::max(depth, other.depth);
+    quotients = std::max(quotients, other.quotients);
   }
 };
 
@@ -87,6 +89,11 @@ class Chooser {
 
   bool moves_data(const Node& node) const { return is_view(node) || is_widening(graph_, node); }
 
+  int quotients_in(const Node& node) const {
+    if (!node.is<prim::Reshape>()) return 0;
+    return quotient_depth(index_in_operand(graph_, node, generic_index(node.type.shape)));
+  }
+
   void visit(ValueId value) {
     const Node& node = graph_[value];
     const Demand& demand = demands_[value];
@@ -100,6 +107,7 @@ class Chooser {
     } else if (demanded) {
       Demand passed = demand;
       ++passed.depth;
+      passed.quotients += quotients_in(node);
       if (node.is<prim::Broadcast, prim::Windows, prim::Gather>()) {
         passed.reader = Demand::kMany;
       } else if (!node.is<prim::Map, prim::Cast>() && demand.reader != Demand::kMany) {
@@ -140,7 +148,8 @@ class Chooser {
     const Node& node = graph_[value];
     const Demand& demand = demands_[value];
     if (node.operands.empty() || facts_[value].packed) return false;
-    if (is_anchor(node) || node.is<prim::Stored>() || demand.depth >= kDeepest) {
+    if (is_anchor(node) || node.is<prim::Stored>() || demand.depth >= kDeepest ||
+        demand.quotients + quotients_in(node) > kDeepestQuotient) {
       return true;
     }
     const bool member = group_of(value) != Membership::kNone;

@@ -84,8 +84,8 @@ class Grouper {
       return Membership{group, pick(place->position, transpose->order), place->reduced};
     }
     if (node.is<prim::Reshape>()) {
-      return Membership{group, reshape_index(place->position, from, node.type.shape),
-                        place->reduced};
+      place->position = reshape_index(place->position, from, node.type.shape);
+      return quotient_depth(place->position) <= kDeepestQuotient ? place : std::nullopt;
     }
     if (!anchor.is<prim::Reduce>()) return std::nullopt;
 

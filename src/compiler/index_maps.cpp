@@ -10,6 +10,8 @@ namespace {
 /// Starts the names of generic symbols. It is not valid UTF-8, so no model has it.
 constexpr char kGeneric = '\xFE';
 
+bool is_generic(const Dim::Atom& symbol) { return symbol.name[0] == kGeneric; }
+
 }  // namespace
 
 Index reshape_index(std::span<const Dim> index, std::span<const Dim> from,
@@ -53,6 +55,19 @@ Index index_in_operand(const Graph& graph, const Node& view, const Index& index)
   return result;
 }
 
+int quotient_depth(std::span<const Dim> index) {
+  int depth = 0;
+  for (const Dim& coordinate : index) {
+    for (const Dim::Term& term : coordinate.terms()) {
+      for (const Dim::AtomPtr& atom : term.factors) {
+        if (atom->numerator.any_symbol(is_generic))
+          depth = std::max(depth, 1 + quotient_depth({&atom->numerator, 1}));
+      }
+    }
+  }
+  return depth;
+}
+
 Index generic_index(const Shape& shape) {
   Index index;
   for (const Dim& size : shape) {
@@ -66,7 +81,7 @@ Index instantiate(const Index& generic, const Index& actual) {
   Index result;
   for (const Dim& coordinate : generic) {
     result.push_back(coordinate.substitute([&](const Dim::Atom& symbol) -> std::optional<Dim> {
-      if (symbol.name[0] != kGeneric) return std::nullopt;
+      if (!is_generic(symbol)) return std::nullopt;
       return actual[std::stoul(symbol.name.substr(1))];
     }));
   }

@@ -17,6 +17,11 @@ Index generic_index(const Shape& shape);
 /// Puts `actual` in place of the symbols of a generic index.
 Index instantiate(const Index& generic, const Index& actual);
 
+/// How deep quotients lie in one another in a generic index. Each reshape may add a level, and
+/// with it multiply both the length of the index and its coefficients.
+int quotient_depth(std::span<const Dim> index);
+inline constexpr int kDeepestQuotient = 3;
+
 /// The items at `axes`, in that order.
 template <class T>
 std::vector<T> pick(const std::vector<T>& items, std::span<const int> axes) {

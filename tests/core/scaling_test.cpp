@@ -22,6 +22,9 @@ constexpr std::array kChains{
     Chain{"shuffles", [](Link x, Link) { return reshape(transpose(x, {1, 0}), {6, 10}); }},
     Chain{"uneven_shuffles",
           [](Link x, Link) { return reshape(flip(reshape(flip(x, 1), {15, 4}), 1), {6, 10}); }},
+    Chain{
+        "shuffled_sums",
+        [](Link x, Link) { return reshape(transpose(reshape(x, {4, 15}), {1, 0}), {6, 10}) + 1; }},
     Chain{"rotations",
           [](Link x, Link) { return concatenate({slice(x, 1, 3, 7), slice(x, 1, 0, 3)}, 1); }},
     Chain{"shifts", [](Link x, Link) { return slice(pad(x, 1, 1, 0, 1), 1, 0, 10); }},
@@ -37,7 +40,10 @@ Case repeated(const Chain& chain, int length, bool of_constants) {
             };
             Array x = add(whole({6, 10}, -99, 99, DType::i32));
             const Array columns = add(whole({10}, 0, 9));
-            for (int i = 0; i < length; ++i) x = chain.link(x, columns);
+            // What follows a product is fused forwards, and what comes before it backwards.
+            for (int i = 0; i < length; ++i)
+              x = i == length / 2 ? matmul(x, add(whole({10, 10}, -9, 9, DType::i32)))
+                                  : chain.link(x, columns);
             return Arrays{x};
           }};
 }
