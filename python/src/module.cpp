@@ -46,6 +46,16 @@ void bind_devices(nb::module_& module) {
       [](const std::optional<std::string>& name) { return resolve_device(name.value_or("")); },
       "name"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
       "The full name of the device that a name such as \"auto\" selects.");
+
+  nb::class_<DeviceRates>(module, "DeviceRates", "What a device can do at best, in one second.")
+      .def_ro("flops", &DeviceRates::flops)
+      .def_ro("narrow_flops", &DeviceRates::narrow_flops)
+      .def_ro("bytes", &DeviceRates::bytes);
+  module.def(
+      "measure_device",
+      [](const std::optional<std::string>& name) { return measure_device(name.value_or("")); },
+      "name"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+      "Measures a device's peak rates with generated kernels.");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 from treadle._core import (
     DeviceInfo,
+    DeviceRates,
     InferenceSession,
     NodeArg,
     Plan,
@@ -10,6 +11,7 @@ from treadle._core import (
     Tensor,
     __version__,
     devices,
+    measure_device,
     resolve_device,
 )
 from treadle._errors import (
@@ -26,6 +28,7 @@ __all__ = [
     "ArgumentError",
     "DeviceError",
     "DeviceInfo",
+    "DeviceRates",
     "Error",
     "InferenceSession",
     "InternalError",
@@ -39,5 +42,6 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "devices",
+    "measure_device",
     "resolve_device",
 ]

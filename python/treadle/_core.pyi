@@ -34,6 +34,19 @@ def devices() -> list[DeviceInfo]:
 def resolve_device(name: str | None = None) -> str:
     """The full name of the device that a name such as "auto" selects."""
 
+class DeviceRates:
+    """What a device can do at best, in one second."""
+
+    @property
+    def flops(self) -> float: ...
+    @property
+    def narrow_flops(self) -> float: ...
+    @property
+    def bytes(self) -> float: ...
+
+def measure_device(name: str | None = None) -> DeviceRates:
+    """Measures a device's peak rates with generated kernels."""
+
 class Tensor:
     """A tensor on a device, which others take through DLPack."""
 
