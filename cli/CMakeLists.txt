@@ -7,7 +7,6 @@ set_target_properties(treadle_cli PROPERTIES OUTPUT_NAME treadle BUILD_RPATH_USE
 target_link_libraries(treadle_cli PRIVATE
   treadle treadle_base CLI11::CLI11 miniz::miniz nlohmann_json::nlohmann_json)
 target_link_options(treadle_cli PRIVATE -static-libstdc++ LINKER:--gc-sections,--as-needed)
-add_dependencies(treadle_cli treadle_cpu)
 # miniz comes only as a shared library, so it travels beside Treadle's.
 add_custom_command(TARGET treadle_cli POST_BUILD COMMAND ${CMAKE_COMMAND} -E copy_if_different
   $<TARGET_SONAME_FILE:miniz::miniz> ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

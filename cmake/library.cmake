@@ -1,16 +1,15 @@
 # libtreadle.so, the one library that users link. It carries its own libstdc++ and protobuf, and
 # exports only Treadle's API.
-add_library(treadle SHARED)
+add_library(treadle SHARED $<TARGET_OBJECTS:treadle_api>)
 add_library(treadle::treadle ALIAS treadle)
 target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 
-file(GLOB sources CONFIGURE_DEPENDS src/api/*.cpp)
-target_sources(treadle PRIVATE ${sources})
 set_source_files_properties(src/api/library.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(treadle PRIVATE treadle_compiler treadle_onnx treadle_runtime)
+target_link_libraries(treadle PRIVATE treadle_api)
+add_dependencies(treadle treadle_cpu treadle_cuda)
 target_link_options(treadle PRIVATE -static-libstdc++
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed
   LINKER:--no-undefined,-z,nodelete)

@@ -21,4 +21,3 @@ target_include_directories(treadle_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_
 target_link_libraries(treadle_python PRIVATE treadle dlpack::dlpack)
 target_link_options(treadle_python PRIVATE -static-libstdc++
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--gc-sections,--as-needed)
-add_dependencies(treadle_python treadle_cpu)

@@ -173,7 +173,8 @@ std::shared_ptr<const Variant> Programs::specialize(const Request& request, cons
     variant.refusal = std::current_exception();
     return std::make_shared<const Variant>(std::move(variant));
   }
-  variant.executable = load(setup_.device.device, std::move(program), {options.progress});
+  const auto release = [&](const Literal& source) { model_.release(source); };
+  variant.executable = load(setup_.device.device, std::move(program), {options.progress, release});
   ++setup_.compilations;
   return std::make_shared<const Variant>(std::move(variant));
 }

@@ -70,6 +70,14 @@ File::File(std::vector<std::byte> bytes) : name_("the model") {
   check_not_a_pointer();
 }
 
+void File::release(std::span<const std::byte> part) const {
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(part.data()) -
+                                reinterpret_cast<std::uintptr_t>(bytes_.data());
+  if (!descriptor_ || offset >= bytes_.size()) return;
+  const std::size_t before = offset % sysconf(_SC_PAGESIZE);
+  madvise(static_cast<char*>(owner_.get()) + offset - before, before + part.size(), MADV_DONTNEED);
+}
+
 void File::check_unchanged() const {
   if (!descriptor_) return;
   const struct stat status = status_of(*descriptor_, name_);

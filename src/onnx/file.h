@@ -23,6 +23,8 @@ class File {
   std::span<const std::byte> bytes() const { return bytes_; }
   /// Throws if the file is mapped and has been written to since, which changes its bytes.
   void check_unchanged() const;
+  /// Unmaps the pages of `part` until they are next read, if it lies in a mapping of this file.
+  void release(std::span<const std::byte> part) const;
 
  private:
   void check_not_a_pointer() const;

@@ -52,6 +52,10 @@ void Model::set_weight(std::string_view name, Literal value) {
   replaced_.insert_or_assign(std::string(name), std::move(value));
 }
 
+void Model::release(const Literal& weight) const {
+  for (const auto& file : document_->files) file->release(weight.bytes());
+}
+
 Graph Model::import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
                     std::shared_ptr<Guards> guards,
                     std::span<const std::optional<Literal>> values) const {

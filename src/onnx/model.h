@@ -47,6 +47,8 @@ class Model {
   Literal weight(std::string_view name) const;
   /// Affects later imports. The type and shape must stay. Not safe beside other calls on this copy.
   void set_weight(std::string_view name, Literal value);
+  /// Gives back the memory under a weight that lies in a mapped file. It stays readable.
+  void release(const Literal& weight) const;
 
   /// The graph that computes the values named `outputs` from `inputs`, which has one type for each
   /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for

@@ -37,5 +37,6 @@ foreach(backend IN LISTS backends)
   check_folder(backends/${backend} ${backend} ${sees_codegen})
 endforeach()
 check_folder(include)
-check_folder(cli)
-check_folder(python)
+# These reach a model through the public API alone, but share the helpers for text and numbers.
+check_folder(cli base)
+check_folder(python base)

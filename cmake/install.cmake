@@ -1,0 +1,30 @@
+# The component `native` is the tarball. The wheel holds it too, inside the package `treadle`.
+include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME native)
+
+# Installs a binary with `rpath` alone. The compiler adds its own environment to every binary's
+# search path, which INSTALL_RPATH would leave there.
+function(install_binary target folder rpath component)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${rpath}")
+  install(TARGETS ${target} ${ARGN} DESTINATION ${folder} COMPONENT ${component})
+  list(JOIN rpath ":" rpath)
+  install(CODE "file(RPATH_SET NEW_RPATH \"${rpath}\"
+    FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>\")"
+    COMPONENT ${component})
+endfunction()
+
+get_target_property(cuda_rpath treadle_cuda INSTALL_RPATH)
+install_binary(treadle lib $ORIGIN native EXPORT treadle)
+install_binary(treadle_cpu lib $ORIGIN native)
+install_binary(treadle_cuda lib "${cuda_rpath}" native)
+install_binary(treadle_cli bin $ORIGIN/../lib native)
+install_binary(treadle_python . $ORIGIN/lib python)
+
+find_package(miniz REQUIRED CONFIG)
+install(FILES $<TARGET_FILE:miniz::miniz> DESTINATION lib RENAME $<TARGET_SONAME_FILE_NAME:miniz::miniz>)
+install(DIRECTORY include/treadle DESTINATION include)
+install(FILES LICENSE NOTICE DESTINATION share/doc/treadle)
+
+install(EXPORT treadle NAMESPACE treadle:: FILE treadle-config.cmake DESTINATION lib/cmake/treadle)
+write_basic_package_version_file(treadle-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/treadle-config-version.cmake DESTINATION lib/cmake/treadle)

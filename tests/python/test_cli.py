@@ -1,0 +1,147 @@
+import io
+import json
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+from samples import DIGITS, ENCODER, assert_close, encode, model, normal, request
+
+import treadle
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "encoder.onnx").write_bytes(ENCODER)
+    return tmp_path
+
+
+def call(line):
+    return subprocess.run(["treadle", *line.split()], capture_output=True, text=True)
+
+
+def report(line):
+    done = call(f"{line} --json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def identity(folder, onnx_type):
+    text = f"({onnx_type}[] x) => ({onnx_type}[] y) {{ y = Identity(x) }}"
+    (folder / "identity.onnx").write_bytes(model(text))
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    ["-i plain.npz", "-i deflated.npz", "-i ids.npy -i mask.npy", "-i mask=m.npy -i ids=ids.npy"],
+)
+def test_run_reads_inputs_and_saves_outputs(inputs, device):
+    feeds = request(2, 9)
+    np.savez("plain.npz", **feeds)
+    np.savez_compressed("deflated.npz", **feeds)
+    for file, name in [("ids", "ids"), ("mask", "mask"), ("m", "mask")]:
+        np.save(file, feeds[name])
+    done = call(f"run encoder.onnx {inputs} -d {device} --value pooled --value hidden -o out.npz")
+    assert done.returncode == 0, done.stderr
+    with np.load("out.npz") as saved:
+        for name, expected in encode(feeds).items():
+            assert_close(saved[name], expected)
+
+
+@pytest.mark.parametrize(
+    ("onnx_type", "array", "version"),
+    [
+        ("float", np.asfortranarray(normal(2, 3, 4)), (1, 0)),
+        ("double", normal(3, 2).astype(">f8").T, (2, 0)),
+        ("int16", np.arange(-3, 4, dtype=">i2"), (3, 0)),
+        ("bool", normal(5) > 0, (1, 0)),
+        ("uint64", np.array(2**64 - 1, np.uint64), (1, 0)),
+        ("float16", np.zeros((3, 0), np.float16), (1, 0)),
+        ("bfloat16", normal(4).astype(ml_dtypes.bfloat16), (1, 0)),
+    ],
+)
+def test_every_form_of_npy_comes_back_equal(onnx_type, array, version, folder):
+    identity(folder, onnx_type)
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, array, version)
+    report("run identity.onnx -i x.npy -o out.npz")
+    with np.load("out.npz") as saved:
+        native = array.astype(array.dtype.newbyteorder("="))
+        assert (saved["y"].shape, saved["y"].tobytes()) == (array.shape, native.tobytes())
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_cut_array_file_is_refused(save, folder):
+    identity(folder, "float")
+    content = io.BytesIO()
+    save(content, normal(3, 2))
+    whole = content.getvalue()
+    for length in range(0, len(whole), 13):
+        (folder / "cut").write_bytes(whole[:length])
+        done = call("run identity.onnx -i x=cut")
+        assert (done.returncode, 'cannot read "cut"' in done.stderr) == (2, True), done.stderr
+
+
+def test_random_inputs_follow_the_seed_and_the_sizes():
+    first, again, other = (
+        report(f"run encoder.onnx --dim batch=3 --dim length=5 --seed {seed}") for seed in (1, 1, 2)
+    )
+    assert [tensor["shape"] for tensor in first["inputs"]] == [[3, 5], [3, 5]]
+    assert first["outputs"] == again["outputs"] != other["outputs"]
+    assert report("run encoder.onnx --shape ids=3x5 --seed 1")["outputs"] == first["outputs"]
+
+
+def test_bench_shows_each_kernel_beside_its_floor(device):
+    line = f"bench encoder.onnx -d {device} --dim length=64 --runs 7 --profile"
+    result = report(f"{line} --peak 100 --bandwidth 10")
+    assert result["runs"] == 7
+    assert 0 < result["min_ms"] <= result["median_ms"] <= result["p99_ms"]
+    assert result["profile"]["steps"]
+    for step in result["profile"]["steps"]:
+        assert step["floor_us"] == pytest.approx(max(step["flops"] / 1e5, step["bytes"] / 1e4))
+    assert "floor us" in call(line).stdout
+
+
+def test_inspect_agrees_with_the_library():
+    plan = treadle.InferenceSession(DIGITS).plan({"batch": 5})
+    result = report(f"inspect {DIGITS} --dim batch=5 --source")
+    assert result["inputs"] == [{"name": "image", "dtype": "float32", "shape": ["batch", 8, 8]}]
+    assert result["arena_bytes"] == plan.arena_bytes
+    assert [step["label"] for step in result["steps"]] == [step.label for step in plan.steps]
+    assert [entry["source"] for entry in result["sources"]] == plan.sources
+    assert plan.sources[0] in call(f"inspect {DIGITS} --dim batch=5 --kernel 0 --arena").stdout
+
+
+def test_devices_and_version():
+    listed = {device["name"]: device["available"] for device in report("devices")["devices"]}
+    assert listed == {device.name: device.available for device in treadle.devices()}
+    assert "cpu" in call("devices").stdout
+    assert call("--version").stdout == f"treadle {treadle.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("run", 2, "MODEL is required"),
+        ("run encoder.onnx --dim length", 2, "NAME=SIZE"),
+        ("run encoder.onnx --dim width=3", 2, 'unknown dimension "width"'),
+        ("run encoder.onnx -i ids.npy", 2, 'missing input "mask"'),
+        ("run encoder.onnx -i absent.npy", 2, "No such file"),
+        ("run encoder.onnx -i encoder.onnx", 2, "neither .npy nor .npz"),
+        ("run encoder.onnx -o absent/out.npz", 2, 'cannot write "absent/out.npz"'),
+        ("inspect encoder.onnx --kernel 99", 2, "no kernel 99"),
+        ("run absent.onnx", 3, "absent.onnx"),
+        ("run strings.onnx", 4, "StringNormalizer"),
+        ("run encoder.onnx -d cuda:99", 5, "Available: cpu"),
+        ("run encoder.onnx --dim batch=1000000000 --dim length=1000000000", 6, "memory"),
+    ],
+)
+def test_failures_have_their_exit_codes(line, code, message, folder):
+    np.save("ids", request(1, 2)["ids"])
+    text = "(float[1] x) => (float[1] y) { y = StringNormalizer(x) }"
+    (folder / "strings.onnx").write_bytes(model(text))
+    done = call(f"{line} --json")
+    assert done.returncode == code
+    assert message in done.stderr
+    assert message in json.loads(done.stdout)["error"]["message"]

@@ -1,0 +1,235 @@
+import gc
+import itertools
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+from samples import (
+    DIGITS,
+    ENCODER,
+    EXAMPLE,
+    WEIGHTS,
+    assert_close,
+    assert_encodes,
+    encode,
+    model,
+    normal,
+    request,
+)
+
+import treadle
+from treadle import InferenceSession
+
+
+@pytest.mark.parametrize("source", [DIGITS, str(DIGITS), DIGITS.read_bytes()], ids=type)
+def test_the_example_reads_its_digits(source, device):
+    feeds = {"image": np.load(EXAMPLE / "sample.npy")}
+    (probabilities,) = InferenceSession(source, device).run(None, feeds)
+    assert probabilities.argmax(axis=1).tolist() == [2, 8, 2, 6]
+
+
+def test_ports_are_described_as_onnxruntime_does():
+    import onnxruntime
+
+    source = model("(double[n, ?, 3] x, bool[] b) => (double[n, ?, 3] y) { y = Neg(x) }")
+    for text in (source, ENCODER):
+        ours, theirs = InferenceSession(text), onnxruntime.InferenceSession(text)
+        for method in ("get_inputs", "get_outputs"):
+            mine, peer = (
+                [(port.name, port.type, port.shape or []) for port in getattr(session, method)()]
+                for session in (ours, theirs)
+            )
+            assert mine == peer
+    assert InferenceSession(source).dimensions == ["n", "x[1]"]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a[::2, ::-1],
+        lambda a: a.T,
+        lambda a: np.broadcast_to(a[0], (3, 6)),
+        lambda a: a.astype(">f4"),
+        lambda a: np.frombuffer(b"\0" + a.tobytes(), np.float32, offset=1).reshape(a.shape),
+        lambda a: a[:0],
+    ],
+    ids=["stepped", "transposed", "broadcast", "big-endian", "unaligned", "empty"],
+)
+def test_arrays_of_any_layout(view, device):
+    session = InferenceSession(model("(float[a, b] x) => (float[a, b] y) { y = Neg(x) }"), device)
+    x = view(normal(4, 6))
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], -x)
+
+
+def test_bfloat16_travels_as_ml_dtypes(device):
+    text = "(bfloat16[5] x) => (bfloat16[5] y) { y = Add(x, x) }"
+    x = normal(5).astype(ml_dtypes.bfloat16)
+    (y,) = InferenceSession(model(text), device).run(None, {"x": x})
+    assert y.dtype == x.dtype
+    assert y.tobytes() == (x + x).tobytes()
+
+
+def test_scalars_and_unknown_ranks(device):
+    session = InferenceSession(model("(float[] x) => (float[] y) { y = Neg(x) }"), device)
+    for x in (np.float32(2), normal(3), normal(2, 3), normal(5), normal(4, 1, 2)):
+        assert_close(session.run(None, {"x": x})[0], np.asarray(-x))
+
+
+def test_results_outlive_later_runs_and_the_session(device):
+    session = InferenceSession(ENCODER, device)
+    (first,) = session.run(None, request(2, 5))
+    session.run(None, {**request(2, 5), "ids": np.zeros((2, 5), np.int64)})
+    del session
+    gc.collect()
+    assert_close(first, encode(request(2, 5))["pooled"])
+
+
+def test_any_named_value_can_be_an_output(device):
+    session = InferenceSession(ENCODER, device)
+    feeds = request(2, 7)
+    names = ["hidden", "pooled", "ids", "second", "pooled"]
+    expected = encode(feeds) | feeds | WEIGHTS
+    for name, value in zip(names, session.run(names, feeds), strict=True):
+        assert_close(value, expected[name])
+    assert_encodes(session, 2, 7)
+
+
+def test_varying_shapes_compile_once_more(device):
+    session = InferenceSession(ENCODER, device)
+    for _ in range(2):
+        assert_encodes(session, 3, 40)
+    assert session.compilations == 1
+    for batch, length in [(3, 41), (2, 9), (4, 33), (3, 40), (2, 64)]:
+        assert_encodes(session, batch, length)
+    assert session.compilations == 2
+
+
+def test_values_that_decide_shapes_are_told_apart(device):
+    text = "(float[12] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }"
+    session = InferenceSession(model(text), device)
+    x = normal(12)
+    for shape in [(3, 4), (2, 6), (3, 4), (-1, 1)]:
+        assert_close(session.run(None, {"x": x, "shape": np.array(shape)})[0], x.reshape(shape))
+    assert session.compilations == 3
+
+
+def test_nothing_in_a_prepared_range_compiles(device):
+    session = InferenceSession(ENCODER, device)
+    session.prepare({"batch": (0, 3), "length": (1, 20)})
+    compiled = session.compilations
+    for batch, length in itertools.product(range(4), range(1, 21)):
+        assert_encodes(session, batch, length)
+    assert session.compilations == compiled
+    assert_encodes(session, 9, 100)
+
+
+def test_prepare_covers_each_side_of_a_guard_and_passes_over_refused_sizes():
+    text = """(float[n] x) => (float[?, 2] y) {
+        start = Constant<value_ints = [0]>()
+        end = Constant<value_ints = [10]>()
+        shape = Constant<value_ints = [-1, 2]>()
+        head = Slice(x, start, end)
+        y = Reshape(head, shape)
+    }"""
+    session = InferenceSession(model(text))
+    session.prepare({"n": (2, 1_000_000)})
+    compiled = session.compilations
+    for size in (2, 4, 8, 10, 11, 999):
+        x = normal(size)
+        assert_close(session.run(None, {"x": x})[0], x[:10].reshape(-1, 2))
+    assert session.compilations == compiled
+    with pytest.raises(treadle.Error, match="Reshape"):
+        session.run(None, {"x": normal(3)})
+
+
+def test_the_plan_keeps_live_values_apart(device):
+    plan = InferenceSession(ENCODER, device).plan({"batch": 4, "length": 100})
+    assert plan.values
+    for a, b in itertools.combinations(plan.values, 2):
+        together = a.first_step <= b.last_step and b.first_step <= a.last_step
+        assert not (together and a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes)
+    assert max(value.offset + value.bytes for value in plan.values) <= plan.arena_bytes
+    assert plan.arena_bytes <= 1.05 * plan.most_alive_bytes
+    assert all("treadle_kernel" in plan.sources[step.kernel] for step in plan.steps)
+    assert sum(step.flops for step in plan.steps) >= 2 * 400 * (16 * 24 + 24 * 8)
+
+
+def test_a_profile_times_each_step(device):
+    session = InferenceSession(ENCODER, device)
+    steps = session.profile(request(2, 9), repeats=3).steps
+    assert [step.label for step in steps] == [step.label for step in session.plan().steps]
+    assert all(step.seconds > 0 for step in steps)
+
+
+def test_weights_are_read_and_replaced(device):
+    session = InferenceSession(ENCODER, device)
+    other = InferenceSession(ENCODER, device)
+    assert session.weight_names() == list(WEIGHTS)
+    np.testing.assert_array_equal(session.get_weight("first"), WEIGHTS["first"])
+    session.prepare({"batch": 2, "length": (2, 9)})
+
+    first = normal(24, 16, seed=5).T
+    given = first.copy(order="F")
+    session.set_weight("first", given)
+    given[:] = 0
+    compiled = session.compilations
+    for length in range(2, 10):
+        assert_encodes(session, 2, length, first=first)
+    assert session.compilations == compiled
+    np.testing.assert_array_equal(session.get_weight("first"), first)
+    assert_encodes(other, 2, 5)
+
+
+def test_threads_share_a_session_while_its_weights_change(device):
+    session = InferenceSession(ENCODER, device)
+    versions = [normal(24, 8, seed=seed) for seed in range(4)]
+
+    def serve(number):
+        if number % 25 == 24:
+            return session.set_weight("second", versions[number // 25])
+        feeds = request(2 + number % 3, 2 + number % 11)
+        (pooled,) = session.run(None, feeds)
+        answers = (encode(feeds, second=second)["pooled"] for second in versions)
+        assert any(np.allclose(pooled, answer, atol=1e-3) for answer in answers)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(serve, range(100)))
+
+
+def test_a_run_releases_the_gil():
+    text = "(float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, x) }"
+    session, feeds = InferenceSession(model(text)), {"x": normal(256, 256)}
+    go, ran = threading.Event(), []
+    waiter = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # From here on, only a release lets another thread run.
+    try:
+        waiter.start()
+        go.set()
+        assert any(session.run(None, feeds) and ran for _ in range(10_000))
+    finally:
+        sys.setswitchinterval(interval)
+        waiter.join()
+
+
+def test_half_precision_keeps_f32_ports(device):
+    session = InferenceSession(ENCODER, device, precision="f16")
+    feeds = request(2, 30)
+    (pooled,) = session.run(None, feeds)
+    expected = encode(feeds)["pooled"]
+    assert (session.precision, pooled.dtype) == ("float16", np.float32)
+    assert np.abs(pooled - expected).max() < 1e-2 * np.abs(expected).max()
+
+
+def test_the_device_comes_from_the_argument_then_the_environment(monkeypatch):
+    present = [device.name for device in treadle.devices() if device.available]
+    assert InferenceSession(ENCODER).device == present[0] == "cpu"
+    best = "cuda:0" if "cuda:0" in present else "cpu"
+    assert InferenceSession(ENCODER, "auto").device == treadle.resolve_device("auto") == best
+    monkeypatch.setenv("TREADLE_DEVICE", "abacus")
+    assert InferenceSession(ENCODER, providers=["CPUExecutionProvider"]).device == "cpu"
+    with pytest.raises(treadle.DeviceError, match=r'"abacus" \(from TREADLE_DEVICE\)'):
+        InferenceSession(ENCODER)
