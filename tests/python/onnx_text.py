@@ -1,0 +1,42 @@
+"""Builds test models from ONNX's text format."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import treadle
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+
+def model_of(text, opset=21, **weights):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    model = onnx.parser.parse_model(header + text)
+    for name, value in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def session_of(model):
+    return treadle.InferenceSession(model.SerializeToString())
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
+    assert len(actual) == len(expected)
+    for got, wanted in zip(actual, map(np.asarray, expected), strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, wanted)
+        else:
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, atol)
+
+
+def check_against_reference(model, *runs):
+    """Makes the runs on one session, beside the onnx package's evaluator. Returns the session."""
+    session, reference = session_of(model), ReferenceEvaluator(model)
+    for feeds in runs:
+        assert_same(session.run(None, feeds), reference.run(None, feeds))
+    return session
