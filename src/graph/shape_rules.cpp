@@ -240,7 +240,12 @@ struct ShapeRules {
 
 TensorType infer_type(const Primitive& primitive, std::span<const TensorType> operands,
                       Guards& guards) {
-  return std::visit(ShapeRules{primitive, operands, guards}, primitive);
+  TensorType type = std::visit(ShapeRules{primitive, operands, guards}, primitive);
+  // Emptiness is never symbolic, so that passes can see it and indices can divide by any size.
+  for (Dim& size : type.shape) {
+    if (!size.is_constant() && guards.equal(size, 0)) size = 0;
+  }
+  return type;
 }
 
 }  // namespace treadle
