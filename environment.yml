@@ -20,6 +20,7 @@ dependencies:
   - cuda-nvrtc-dev=13.0
   # Formats
   - libprotobuf=6.33
+  - libprotobuf-static=6.33
   - onnx=1.21
   - nlohmann_json=3.12
   - dlpack=1.3
