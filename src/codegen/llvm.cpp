@@ -40,10 +40,10 @@ class Printer {
       workgroup_ = workgroup;
       print(kernel_.body);
     });
-    return cat("@zero = private constant i64 0\n\n", "define internal void @workgroups(",
-               parameters(), ") noinline nounwind {\nentry:\n", variables_, out_.body(),
-               "  ret void\n}\n\n", entry_point(), join(out_.declarations(), "\n"), '\n',
-               metadata_);
+    return cat("@zero = private constant [512 x i8] zeroinitializer, align 64\n\n",
+               "define internal void @workgroups(", parameters(), ") noinline nounwind {\nentry:\n",
+               variables_, out_.body(), "  ret void\n}\n\n", entry_point(),
+               join(out_.declarations(), "\n"), '\n', metadata_);
   }
 
  private:
@@ -147,12 +147,13 @@ class Printer {
   Operand load(const Instruction& access, const Operand& offset, const Operand& mask) {
     const Type type{storage_type(access.type.dtype), access.type.lanes};
     const bool gathers = offset.type.lanes > 1;
-    if (gathers || (type.lanes > 1 && !is_always(mask))) {
+    if (gathers || (mask.type.lanes > 1 && !is_always(mask))) {
       return out_.emit(type, "call ", spell(type), " @llvm.masked.", gathers ? "gather." : "load.",
                        mangle(type), gathers ? cat(".v", type.lanes, "p0(") : ".p0(",
                        address(access, offset, true), ", ", out_.splat(mask, type.lanes), ", ",
                        constant({type.dtype}, type.lanes), ')');
     }
+    // A masked load is very slow where the memory that it skips is not mapped, as padding may be.
     std::string from = address(access, offset);
     if (!is_always(mask))
       from = cat("ptr ", out_.assign("select ", mask, ", ", from, ", ptr @zero"));

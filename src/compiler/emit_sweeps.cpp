@@ -213,6 +213,8 @@ class SweepEmitter {
         space.sweep.lanes_inner = false;
       }
       space.sweep.overlapping = reads_windows(anchor.operands[0]);
+      // Neighbours share loads only if the last axis of the window is the one that is unrolled.
+      if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
       return {emit(space, &Body::reduce)};
     }
     if (const auto* cumulative = anchor.as<prim::Cumulative>()) {

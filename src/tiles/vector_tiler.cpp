@@ -173,6 +173,7 @@ class ProductLoops {
           const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.always()}
                                            : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
           plan_prefetch(number, blocks);
+
           multiply_rows(row, count, sums);
           if (sum != nullptr) return;
           b_.branch(b_.less(slabs_ - 2, slab), [&] { finish_rows(row, count, sums, sink); });
@@ -196,22 +197,26 @@ class ProductLoops {
     return depth;
   }
 
-  void each_depth(Index outer, const std::function<void(const Index&)>& visit) {
-    if (outer.size() == extent_.size()) {
-      visit(outer);
-      return;
+  /// The longest axis is innermost. Unrolling a short one instead makes LLVM spill the sums.
+  void each_depth(const std::function<void(const Index&)>& visit) {
+    std::vector<std::size_t> order(extent_.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (extent_.back().range().max <= 4) {
+      std::ranges::stable_sort(order, {},
+                               [&](std::size_t axis) { return extent_[axis].range().max; });
     }
-    const Dim& size = extent_[outer.size()];
-    const auto step = [&](const Dim& position) {
-      Index inner = outer;
-      inner.push_back(position);
-      each_depth(std::move(inner), visit);
+    Index depth(order.size());
+    const std::function<void(std::size_t)> nest = [&](std::size_t level) {
+      if (level == order.size()) {
+        visit(depth);
+        return;
+      }
+      b_.loop(extent_[order[level]], [&](const Dim& position) {
+        depth[order[level]] = position;
+        nest(level + 1);
+      });
     };
-    if (outer.size() + 1 == extent_.size() && size.constant().value_or(5) <= 4) {
-      for (int position = 0; position < size.value(); ++position) step(position);
-    } else {
-      b_.loop(size, step);
-    }
+    nest(0);
   }
 
   Value read_right(const Dim& column, const Index& depth, Value mask) const {
@@ -227,7 +232,7 @@ class ProductLoops {
       stage_transposed();
       return;
     }
-    each_depth({}, [&](const Index& depth) {
+    each_depth([&](const Index& depth) {
       for (int vector = 0; vector < block_.vectors; ++vector) {
         const Dim column = column_ + columns_of(vector);
         b_.store(*staged_, flatten(depth, extent_) * block_.width() + columns_of(vector),
@@ -308,7 +313,7 @@ class ProductLoops {
           [&](const Dim& r, const Dim& c, Variable total) { total.set(sums.tile->load(r, c)); });
     });
 
-    each_depth({}, [&](const Index& depth) {
+    each_depth([&](const Index& depth) {
       const Dim step = flatten(depth, extent_);
       if (ahead_) b_.prefetch(ahead_->memory, ahead_->start + step * ahead_->stride, 2);
       std::vector<Value> right;
@@ -384,7 +389,7 @@ class VectorTiler final : public Tiler {
     // Otherwise each panel is fetched once, and as many rows as possible pass it.
     const bool resident = packed && depth * columns * bytes <= cache / 4;
     std::int64_t most =
-        resident ? cache / 16 / (bytes * (shape.depth.back().range().min + columns)) : 512;
+        resident ? cache / 32 / (bytes * (shape.depth.back().range().min + columns)) : 512;
     const std::int64_t others = typical(shape.batch) * ceil_div(columns, block.width()).value();
     const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
     const std::int64_t rows = typical(shape.rows);
@@ -396,8 +401,9 @@ class VectorTiler final : public Tiler {
     const std::int64_t even = ceil_div(rows, blocks).value();
     const bool free = shape.rows.is_constant() || others < wanted;
     rows_ = round_up(free ? even : most, block.rows).value();
-    return {static_cast<int>(rows_), block.width(), 1,
-            !resident && rows * depth * bytes <= 4 * cache};
+    // Threads take runs of workgroups. They split the weights or the activations, whichever is
+    // more.
+    return {static_cast<int>(rows_), block.width(), 1, depth * columns > rows * (depth + columns)};
   }
 
   Blocking block_chain(const ProductShape& first, int /*second_columns*/) override {
