@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--pretrained", action="store_true", help="take ResNet-50's weights from Hugging Face")
     add("--rounds", type=int, default=5, help="the turns that each runtime gets")
+    add("--compile", action="store_true", help="on CUDA, also time torch.compile, which is slow")
     add("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     if arguments.rounds < 1:

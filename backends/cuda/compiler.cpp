@@ -11,7 +11,8 @@
 namespace treadle::cuda {
 namespace {
 
-constexpr std::array kOptions{"--fmad=false", "--minimal"};
+/// The runtime caches kernels, so NVRTC need not keep a second copy through the driver.
+constexpr std::array kOptions{"--fmad=false", "--minimal", "--no-cache"};
 
 struct Nvrtc : Library {
   Nvrtc() : Library("libnvrtc.so.13", "install treadle[cuda], or the CUDA 13 toolkit") {}

@@ -67,6 +67,11 @@ class CudaDevice final : public Device {
     check(api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  static_cast<int>(target_.workgroup_bytes) - fixed),
           kLoading);
+    // A core must drain before it can divide its cache anew, which would keep kernels from
+    // overlapping.
+    check(api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+          kLoading);
     int parts = 0;
     check(api.cuFuncGetAttribute(&parts, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, handle),
           kLoading);

@@ -352,7 +352,7 @@ class Printer {
     operands.add("l", {pointer(in, 0)});
     const bool masked = !guard(in, 0).empty();
     if (masked) operands.add("r", {cat(operand(in, 1), " ? ", bytes, " : 0")});
-    return operands.statement(cat("cp.async.", bytes == 16 && in.immediate == 0 ? "cg" : "ca",
+    return operands.statement(cat("cp.async.", bytes == 16 ? "cg" : "ca",
                                   ".shared.global [%0], [%1], ", bytes, masked ? ", %2;" : ";"));
   }
 

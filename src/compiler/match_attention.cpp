@@ -101,10 +101,10 @@ std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& 
                                               const std::vector<std::vector<ValueId>>& users,
                                               ValueId product) {
   const Node& node = graph[product];
-  if (!is_matrix_product(graph, node) ||
-      node.type.shape.back().constant().value_or(kWidestHead + 1) > kWidestHead) {
-    return std::nullopt;
-  }
+  if (!is_matrix_product(graph, node)) return std::nullopt;
+  // A tile of one column stands for a value of each row, and cannot gather a product.
+  const std::int64_t width = node.type.shape.back().constant().value_or(0);
+  if (width < 2 || width > kWidestHead) return std::nullopt;
   auto match = SoftmaxWalk(graph, node.operands[0]).run();
   if (!match) return std::nullopt;
 

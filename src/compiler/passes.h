@@ -33,6 +33,10 @@ Graph merge_projections(const Graph& graph, const PassContext& context);
 /// Does a long reduction in two steps, which is more accurate and lets every core take part.
 Graph split_reductions(const Graph& graph, const PassContext& context);
 
+/// On a GPU, stores a convolution's image channels-last with zero channels added, if its pixels
+/// could not otherwise be copied whole. That is typically the three colours of a model's input.
+Graph align_channels(const Graph& graph, const PassContext& context);
+
 /// Stores each constant right factor in the order in which the target's products read it.
 Graph pack_factors(const Graph& graph, const PassContext& context);
 

@@ -63,7 +63,7 @@ enum class Op : std::uint8_t {
   address,   ///< (offset) The u32 address of an element of the workgroup's `memory`.
 
   /// (offset, mask, address) Starts to copy what `load` would give, 4 to 16 aligned bytes under a
-  /// scalar mask. `immediate` is 1 if the source is likely to be read again soon.
+  /// scalar mask.
   copy,
   commit_copies,  ///< Closes a batch of this thread's copies.
   await_copies,   ///< Waits until at most `immediate` batches are pending.

@@ -62,7 +62,7 @@ void schedule(const Context& context, const Attention& attention) {
   const DType dtype = compute_type(shape.factors);
   const Value zero = builder.constant(dtype, 0);
   const Value lowest = builder.constant(dtype, -std::numeric_limits<double>::infinity());
-  const auto exp = [&](Value x) { return apply(Fn::exp, {x}, context.target); };
+  const auto exp = [&](Value x) { return softmax_weight(x, context.target); };
   const auto weights = tiler->tile(block.columns, dtype);
   const auto mixed = tiler->tile(width, dtype);
   const auto largest = tiler->tile(1, dtype);
@@ -76,6 +76,11 @@ void schedule(const Context& context, const Attention& attention) {
   builder.loop(ceil_div(shape.columns, block.columns), [&](const Dim& step) {
     const Dim first_key = step * block.columns;
     const Dim keys = extent(builder, shape.columns, first_key, block.columns);
+    const Factor values{.read = [&](const Dim& column, const Index& key, Value mask) {
+      return attention.values(batch, column, {first_key + key[0]}, mask);
+    }};
+    const TileProduct mixing{{.tile = weights.get()}, values, rows, width, {keys}, shape.factors};
+    tiler->announce(mixing);
     tiler->multiply(
         {from(attention.queries, batch, first_row), from(attention.keys, batch, first_key), rows,
          keys, shape.depth, shape.factors},
@@ -106,11 +111,7 @@ void schedule(const Context& context, const Attention& attention) {
                [&](const Fragment& part) { mixed->set(part, mixed->get(part) * scale); });
     });
 
-    const Factor values{.read = [&](const Dim& column, const Index& key, Value mask) {
-      return attention.values(batch, column, {first_key + key[0]}, mask);
-    }};
-    tiler->accumulate({{.tile = weights.get()}, values, rows, width, {keys}, shape.factors},
-                      *mixed);
+    tiler->accumulate(mixing, *mixed);
   });
 
   tiler->each_row(rows, [&](Row& row) {

@@ -163,4 +163,9 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
   return x.builder->map(fn, operands);
 }
 
+Value softmax_weight(Value x, const Target& target) {
+  if (!target.is_gpu() || x.dtype() != DType::f32) return apply(Fn::exp, {x}, target);
+  return estimate(Estimate::exp2, x * x.like(std::numbers::log2e));
+}
+
 }  // namespace treadle::kernel

@@ -12,4 +12,7 @@ namespace treadle::kernel {
 /// other functions are left to the target's library.
 Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
 
+/// e^x for x <= 0, with an error that is small beside 1 but perhaps not beside the result.
+Value softmax_weight(Value x, const Target& target);
+
 }  // namespace treadle::kernel

@@ -24,11 +24,10 @@ Value address(Builder& builder, MemoryRef memory, const Dim& offset) {
   return base + builder.constant(DType::u32, offset.offset() * byte_width(builder[memory].dtype));
 }
 
-void copy(Builder& builder, const Builder::Source& from, int lanes, Value to, bool reread) {
+void copy(Builder& builder, const Builder::Source& from, int lanes, Value to) {
   const Id offset = builder.value(from.offset - builder.lane(lanes)).id;
   const Type type{builder[from.memory].dtype, lanes};
-  builder.emit({Op::copy, type, {offset, from.mask.id, to.id}, reread ? 1 : 0, from.memory.id},
-               false);
+  builder.emit({Op::copy, type, {offset, from.mask.id, to.id}, 0, from.memory.id}, false);
 }
 
 Value load_matrices(Value address, bool transposed) {

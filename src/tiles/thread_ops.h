@@ -17,7 +17,7 @@ Value address(Builder& builder, MemoryRef memory, const Dim& offset);
 
 /// Starts to copy the `lanes` consecutive elements of `from` to the address `to`, or zeros if its
 /// mask is off.
-void copy(Builder& builder, const Builder::Source& from, int lanes, Value to, bool reread);
+void copy(Builder& builder, const Builder::Source& from, int lanes, Value to);
 
 /// Reads four blocks. Threads 8 * i to 8 * i + 7 give the addresses of the rows of block i.
 Value load_matrices(Value address, bool transposed);

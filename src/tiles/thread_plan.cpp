@@ -3,7 +3,9 @@
 #include "tiles/thread_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 namespace treadle::kernel {
 namespace {
@@ -16,25 +18,37 @@ struct Form {
   int rows, columns, row_groups, column_groups, depth_groups;
 };
 
-constexpr Form kForms[] = {
-    {quad, 128, 256, 8, 1, 1},     {quad, 128, 192, 8, 1, 1},    {quad, 256, 128, 8, 1, 1},
-    {quad, 128, 128, 8, 1, 1},     {quad, 128, 128, 4, 1, 1},    {quad, 128, 96, 8, 1, 1},
-    {quad, 256, 64, 8, 1, 1},      {quad, 128, 64, 8, 1, 1},     {quad, 128, 64, 4, 1, 1},
-    {quad, 128, 32, 8, 1, 1},      {quad, 64, 128, 4, 1, 1},     {quad, 64, 96, 4, 1, 1},
-    {quad, 64, 64, 4, 1, 1},       {quad, 64, 32, 4, 1, 1},      {quad, 64, 64, 4, 2, 1},
-    {subgroup, 128, 128, 2, 4, 1}, {subgroup, 128, 64, 4, 2, 1}, {subgroup, 64, 64, 2, 2, 1},
-    {subgroup, 64, 32, 4, 1, 1},   {subgroup, 64, 32, 2, 1, 4},  {subgroup, 32, 64, 2, 2, 1},
-    {subgroup, 32, 64, 1, 2, 4},   {subgroup, 32, 32, 2, 2, 1},  {subgroup, 32, 32, 1, 1, 4},
-    {subgroup, 32, 32, 2, 1, 4},   {subgroup, 32, 16, 1, 1, 4},  {subgroup, 16, 32, 1, 1, 4},
-    {subgroup, 16, 16, 1, 1, 4},   {subgroup, 64, 16, 4, 1, 1},  {none, 128, 128, 2, 4, 1},
-    {none, 128, 64, 4, 2, 1},      {none, 64, 64, 2, 2, 1},      {none, 32, 32, 1, 1, 4},
-    {none, 16, 16, 1, 1, 4},
-};
+// clang-format off
+constexpr auto kForms = std::to_array<Form>({
+    {quad, 128, 256, 8, 1, 1}, {quad, 128, 192, 8, 1, 1}, {quad, 128, 128, 4, 1, 1},
+    {quad, 128, 96, 8, 1, 1},  {quad, 256, 64, 8, 1, 1},  {quad, 64, 128, 4, 1, 1},
+    {quad, 128, 64, 8, 1, 1},  {quad, 128, 64, 4, 1, 1},  {quad, 128, 32, 8, 1, 1},
+    {quad, 64, 96, 4, 1, 1},   {quad, 64, 64, 4, 1, 1},   {quad, 64, 32, 4, 1, 1},
+    {quad, 64, 16, 4, 1, 1},
 
+    {subgroup, 128, 128, 2, 4, 1}, {subgroup, 128, 64, 4, 2, 1}, {subgroup, 64, 64, 2, 2, 1},
+    {subgroup, 64, 32, 4, 1, 1},   {subgroup, 32, 32, 1, 1, 4},  {subgroup, 32, 16, 1, 1, 4},
+    {subgroup, 16, 32, 1, 1, 4},   {subgroup, 16, 16, 1, 1, 4},
+
+    {none, 128, 128, 2, 4, 1}, {none, 128, 64, 4, 2, 1}, {none, 64, 64, 2, 2, 1},
+    {none, 32, 32, 1, 1, 4},   {none, 16, 16, 1, 1, 4},
+});
+// clang-format on
+
+/// What each `Target::Matrix` needs and gives.
+struct Unit {
+  int spare_registers;  ///< For a thread, besides its sums.
+  double rate;          ///< Multiply-adds of a core in a microsecond.
+};
+constexpr std::array<Unit, 3> kUnits{{{96, 0.16e6}, {64, 0.84e6}, {48, 5.5e6}}};
+
+constexpr int kRegisters = 65536;
+constexpr int kMostThreadRegisters = 255;
 /// The workgroup memory that the driver keeps for itself.
 constexpr int kReservedBytes = 1024;
 constexpr int kMostStages = 12;
 
+const Unit& unit_of(const ThreadPlan& plan) { return kUnits.at(static_cast<int>(plan.matrix)); }
 std::int64_t blocks_of(std::int64_t size, std::int64_t block) { return (size + block - 1) / block; }
 int padded(std::int64_t size, int unit) { return static_cast<int>(blocks_of(size, unit) * unit); }
 
@@ -42,69 +56,101 @@ Target::Matrix best_matrix(DType factors, const Target& target) {
   return compute_type(factors) != factors ? target.matrix : none;
 }
 
-std::int64_t workgroups(const ThreadPlan& plan, const ProductSizes& sizes) {
-  return sizes.batch * blocks_of(sizes.rows, plan.rows) * blocks_of(sizes.columns, plan.columns);
+/// The launch's workgroups, counting each part.
+std::int64_t blocks(const ThreadPlan& plan, const ProductSizes& sizes) {
+  return sizes.batch * blocks_of(sizes.rows, plan.rows) * blocks_of(sizes.columns, plan.columns) *
+         plan.parts;
 }
 
 std::int64_t steps(const ThreadPlan& plan, const ProductSizes& sizes) {
   return blocks_of(std::max<std::int64_t>(sizes.depth, 1), std::int64_t{plan.depth} * plan.parts);
 }
 
+int sums_per_thread(const ThreadPlan& plan) {
+  return plan.rows * plan.columns * plan.depth_groups / plan.threads();
+}
+
+/// Whether the slab's depth and the parts suit the product at all.
+bool is_sensible(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
+  const int line = 128 / byte_width(sizes.factors);
+  if (plan.depth < 16 * (plan.matrix == none ? 1 : plan.depth_groups)) return false;
+  if (plan.depth < line && sizes.depth > std::int64_t{3} * plan.depth) return false;
+  if (plan.depth > line && sizes.depth < plan.depth) return false;
+  // Parts came with quad products.
+  return plan.parts == 1 || (target.matrix == quad && compute_type(sizes.factors) == DType::f32 &&
+                             blocks(plan, sizes) <= std::int64_t{2} * target.cores &&
+                             sizes.depth >= std::int64_t{2} * plan.parts * plan.depth);
+}
+
 /// Gives `plan` as many stages as fit beside the other residents. Returns whether that is enough.
 bool fit(ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
-  const int sum_bytes = byte_width(compute_type(sizes.factors));
-  const int sum_registers =
-      plan.rows * plan.columns * plan.depth_groups * sum_bytes / 4 / plan.threads();
-  const int registers = sum_registers + (plan.matrix == quad ? 48 : 64);
-  if (registers > std::min(65536 / plan.threads() / plan.residents, 255)) return false;
-
+  const int sum_bytes = std::max(byte_width(sizes.factors), 4);
+  const int registers = sums_per_thread(plan) * sum_bytes / 4 + unit_of(plan).spare_registers;
+  if (registers > std::min(kRegisters / plan.threads() / plan.residents, kMostThreadRegisters)) {
+    return false;
+  }
   const std::int64_t room =
       (target.workgroup_bytes + kReservedBytes) / plan.residents - kReservedBytes;
-  const int partial_bytes = plan.depth_groups * plan.rows * (plan.columns + 8) * sum_bytes;
+  const int share_bytes = plan.depth_groups * plan.rows * (plan.columns + 8) * sum_bytes;
   const int slab_bytes = (plan.rows + plan.columns) * plan.depth * byte_width(sizes.factors);
   const std::int64_t wanted = std::max<std::int64_t>(steps(plan, sizes), 2);
   plan.stages = static_cast<int>(std::min<std::int64_t>({room / slab_bytes, wanted, kMostStages}));
-  return plan.stages >= std::min<std::int64_t>(wanted, 3) && partial_bytes <= room;
+  return plan.stages >= std::min<std::int64_t>(wanted, 3) && share_bytes <= room;
 }
 
 }  // namespace
-
-double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
-  const double per_core =
-      std::ceil(static_cast<double>(workgroups(plan, sizes) * plan.parts) / target.cores);
-  const auto depth = static_cast<double>(steps(plan, sizes) * plan.depth);
-  const double load = (plan.rows + plan.columns) * depth * byte_width(sizes.factors) / 60e3;
-  const double rate = plan.matrix == quad ? 3e6 : plan.matrix == subgroup ? 1.6e6 : 0.15e6;
-  const double arithmetic = plan.rows * plan.columns * depth / rate;
-  const double ends =
-      1.5 + plan.rows * plan.columns / 8e3 + (plan.parts > 1 ? 0.7 : 0) + 0.03 * steps(plan, sizes);
-  return per_core * std::max(load, arithmetic) + std::ceil(per_core / plan.residents) * ends;
-}
 
 std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target) {
   const Target::Matrix best = best_matrix(sizes.factors, target);
   const int line = 128 / byte_width(sizes.factors);
   std::vector<ThreadPlan> plans;
   for (const Form& form : kForms) {
-    if (form.matrix > best || (form.matrix == none && best != none)) continue;
-    for (const int depth : {line, 2 * line, line / 2}) {
-      if (form.matrix != none && depth < 16 * form.depth_groups) continue;
-      if (depth < 16 || (depth > line && sizes.depth < 2 * depth)) continue;
+    const bool below_quads = best == quad && form.matrix == subgroup && form.rows < 64;
+    if (form.matrix != best && !below_quads) continue;
+    ThreadPlan plan{.matrix = form.matrix,
+                    .rows = form.rows,
+                    .columns = form.columns,
+                    .row_groups = form.row_groups,
+                    .column_groups = form.column_groups,
+                    .depth_groups = form.depth_groups,
+                    // With few rows, each weight is read about once, and so from far away.
+                    .prefetches = sizes.batch * sizes.rows <= 256,
+                    .rows_vary_first = sizes.rows < sizes.columns};
+    for (const int depth : {line, 2 * line, 4 * line, line / 2}) {
+      plan.depth = depth;
       for (const int parts : {1, 2, 3, 4, 6, 8}) {
-        for (const int residents : {1, 2, 3, 4}) {
-          ThreadPlan plan{form.matrix,     form.rows,          form.columns,      depth,
-                          form.row_groups, form.column_groups, form.depth_groups, 0,
-                          parts,           residents};
-          const bool may_split = target.matrix == quad &&
-                                 compute_type(sizes.factors) == DType::f32 &&
-                                 workgroups(plan, sizes) * parts <= 2 * target.cores &&
-                                 sizes.depth >= std::int64_t{2} * parts * depth;
-          if ((parts == 1 || may_split) && fit(plan, sizes, target)) plans.push_back(plan);
+        plan.parts = parts;
+        if (!is_sensible(plan, sizes, target)) continue;
+        for (plan.residents = 1; plan.residents <= 4; ++plan.residents) {
+          if (fit(plan, sizes, target)) plans.push_back(plan);
         }
       }
     }
   }
   return plans;
+}
+
+// The constants are fitted to some 2,500 timings of plans on an H100 and an H200, over products and
+// convolutions of all sizes. They rank plans; they are not the hardware's own figures.
+double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
+  // The parts of a workgroup must be neighbours, which leaves some cores out.
+  const int cores =
+      plan.parts > 2 ? target.cores * 10 / 11 / plan.parts * plan.parts : target.cores;
+  const auto count = static_cast<double>(blocks(plan, sizes));
+  const double per_core = std::ceil(count / std::max(cores, 1));
+  const auto rounds = static_cast<double>(steps(plan, sizes));
+  const double area = plan.rows * plan.columns;
+  const double bytes = (plan.rows + plan.columns) * rounds * plan.depth * byte_width(sizes.factors);
+
+  // Residents take turns at work, but wait at the same time.
+  const double work = std::hypot(area * rounds * plan.depth / unit_of(plan).rate, bytes / 233e3);
+  double waiting = 0.77 + 0.033 * rounds + area / plan.parts / 12e3;
+  if (rounds > plan.stages) waiting += 0.45 + 0.13 * (rounds / (plan.stages - 1) - 1);
+  if (plan.splits_depth()) waiting += 0.006 * sums_per_thread(plan);
+  if (plan.parts > 1) waiting += 0.85 + 0.21 * plan.parts;
+  const bool starts_late = 2 * count > plan.residents * cores;  // No room beside a similar kernel.
+  return per_core * work + std::ceil(per_core / plan.residents) * waiting + count * bytes / 21e6 +
+         (starts_late ? 0.22 : 0);
 }
 
 ThreadPlan plan_product(const ProductSizes& sizes, const Target& target) {
@@ -120,11 +166,16 @@ ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Targe
                   .columns = 64,
                   .depth = padded(std::clamp<std::int64_t>(first.depth, 1, 256 / bytes), 16),
                   .row_groups = 4};
-  // With few workgroups latency counts, and each round of columns waits for memory.
-  if (workgroups(plan, first) <= 2 * target.cores && plan.matrix != none && first.columns > 64) {
-    plan.columns = 128;
-  }
   constexpr int kMostSecondBytes = 32 << 10;
+  // With few workgroups latency counts: subgroups share fewer rows, in fewer rounds of columns.
+  if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores &&
+      64 * padded(second_columns, 64) * bytes <= kMostSecondBytes) {
+    plan.rows = 16;
+    plan.column_groups = std::exchange(plan.row_groups, 1);
+    if (first.columns > 64 && 128 * padded(second_columns, 64) * bytes <= kMostSecondBytes)
+      plan.columns = 128;
+    return plan;
+  }
   while (plan.columns > 16 &&
          plan.columns * padded(second_columns, 16) * bytes > kMostSecondBytes) {
     plan.columns /= 2;

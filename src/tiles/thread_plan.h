@@ -20,6 +20,9 @@ struct ThreadPlan {
   int stages = 2;     ///< How many slabs of each factor there is room for.
   int parts = 1;      ///< See `Kernel::parts`. Each takes a stretch of the depth.
   int residents = 0;  ///< See `Kernel::residents`.
+  /// Whether weights beyond the first slabs are called into the cache at once.
+  bool prefetches = false;
+  bool rows_vary_first = false;  ///< See `Blocking`.
 
   int threads() const { return 32 * row_groups * column_groups * depth_groups; }
   /// Whether several threads have a share of each sum.
@@ -41,7 +44,7 @@ std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& t
 double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target);
 /// The one of those that should be the quickest.
 ThreadPlan plan_product(const ProductSizes& sizes, const Target& target);
-/// A plan in which one subgroup has whole rows, as `Tiler::block_chain` needs.
+/// A plan for `Tiler::block_chain`.
 ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target);
 
 /// A tiler that follows `plan` whatever the product, for tests and tuning.

@@ -7,6 +7,7 @@ namespace treadle::kernel {
 namespace {
 
 constexpr int kChunkBytes = 16;
+constexpr int kCacheLineBytes = 128;
 constexpr int kWidestStripBytes = 128;
 /// The swizzle repeats after eight of the widest strips, and hardware takes it from the address.
 constexpr int kSlabAlignment = 1024;
@@ -143,10 +144,25 @@ std::vector<Feed::Piece> Feed::start(const Dim& stage, const Dim& first, Value w
     const auto source = copyable(value, route_.lanes);
     if (!source) return finish({{to, has, value}});
     const Value target = address(builder_, slabs_.memory(), to - builder_.lane(route_.lanes));
-    builder_.branch(has, [&] { copy(builder_, *source, route_.lanes, target, false); });
+    builder_.branch(has, [&] { copy(builder_, *source, route_.lanes, target); });
   };
   builder_.branch(route_.copies ? wanted : builder_.always(), [&] { each_piece(move); });
   return pieces;
+}
+
+void Feed::prefetch(const Dim& first, const Dim& count) const {
+  if (!route_.along_depth) return;
+  const Slabs::Shape& shape = slabs_.shape();
+  const int line = kCacheLineBytes / byte_width(shape.dtype);
+  builder_.loop(ceil_div(count / line * shape.outer, threads_), [&](const Dim& round) {
+    const Dim number = round * threads_ + builder_.thread();
+    const Dim depth = number / shape.outer * line;
+    const Value value =
+        read({number % shape.outer, first + depth}, shape.dtype, builder_.less(depth, count));
+    if (const auto source = builder_.source_of(value)) {
+      builder_.branch(source->mask, [&] { builder_.prefetch(source->memory, source->offset, 2); });
+    }
+  });
 }
 
 void Feed::finish(const std::vector<Piece>& pieces) const {

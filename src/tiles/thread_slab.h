@@ -55,6 +55,9 @@ class Feed {
   /// along the depth, this gives each thread 8 consecutive columns of the sum.
   void interleave() { interleaved_ = true; }
 
+  /// Calls `count` of the depth from `first` on into the cache, if the factor is copied along it.
+  void prefetch(const Dim& first, const Dim& count) const;
+
   /// What has been read into registers, and is still to be stored.
   struct Piece {
     Dim offset;

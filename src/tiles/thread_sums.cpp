@@ -55,7 +55,8 @@ Seat::Seat(Builder& builder, const ThreadPlan& plan) : builder(builder), plan(pl
 }
 
 RegisterTile::RegisterTile(const Seat& seat, int width, DType dtype)
-    : seat_(seat), column_slots_(width == 1 ? 1 : (width / seat.plan.column_groups + 15) / 16 * 2) {
+    : seat_(seat),
+      column_slots_(width == 1 ? 1 : padded(seat.plan, width) / seat.plan.column_groups / 8) {
   const Value zero = seat.builder.constant(Scalar{dtype, 0}, width == 1 ? 1 : 2);
   for (int i = 0; i < seat.row_slots() * column_slots_; ++i) {
     slots_.push_back(seat.builder.variable(zero));
@@ -93,7 +94,7 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
     const Value value = left.slot(row, slot).get();
     return cast(select(builder.less(column(slot), depth), value, value.like(0)), factors);
   };
-  if (seat_.plan.matrix == Target::Matrix::none) {
+  if (seat_.plan.matrix == Target::Matrix::none || seat_.plan.column_groups > 1) {
     const Slabs shared(builder, {factors, seat_.plan.rows, left.width(), 1, true});
     for (int row = 0; row < seat_.row_slots(); ++row) {
       for (int slot = 0; slot < left.column_slots(); ++slot) {
@@ -102,7 +103,7 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
       }
     }
     builder.barrier();
-    return add_by_threads(shared, right, 0);
+    return add_product(shared, right, 0);
   }
   // A sum has the layout of a left factor, so it never leaves its registers.
   for (int slot = 0; slot < left.column_slots(); slot += 2) {

@@ -28,8 +28,12 @@ struct Seat {
 /// A tile in registers, in the layout of matrix instructions. A slot holds a pair of columns.
 class RegisterTile final : public Tile {
  public:
-  /// Starts as zeros. The width is 1, or is padded to a multiple of 16.
+  /// Starts as zeros. Any width but 1 is `padded`.
   RegisterTile(const Seat& seat, int width, DType dtype);
+  /// Gives each subgroup a multiple of 16 columns.
+  static int padded(const ThreadPlan& plan, int width) {
+    return static_cast<int>(round_up(width, std::int64_t{16} * plan.column_groups).value());
+  }
 
   Value get(const Fragment& at) override { return slot(at.row_slot, at.column_slot).get(); }
   void set(const Fragment& at, Value value) override {

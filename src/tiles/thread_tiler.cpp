@@ -23,8 +23,9 @@ class ThreadRow final : public Row {
   void each(int width, const Dim& columns,
             const std::function<void(const Fragment&)>& visit) override {
     Builder& builder = seat_.builder;
-    for (int slot = 0; 8 * slot < width; ++slot) {
-      const Dim column = 8 * slot + 2 * seat_.pair + builder.lane(2);
+    const int share = RegisterTile::padded(seat_.plan, width) / seat_.plan.column_groups;
+    for (int slot = 0; 8 * slot < std::min(share, width); ++slot) {
+      const Dim column = seat_.column_group * share + 8 * slot + 2 * seat_.pair + builder.lane(2);
       visit({head_.row, column, head_.mask & builder.less(column, columns), head_.row_slot, slot});
     }
   }
@@ -43,10 +44,21 @@ class ThreadRow final : public Row {
     for (const int distance : {1, 2}) {
       total = builder.map(fn, {total, builder.shuffle_xor(total, distance)});
     }
-    return total;
+    return seat_.plan.column_groups == 1 ? total : across_subgroups(fn, total);
   }
 
  private:
+  Value across_subgroups(Fn fn, Value partial) {
+    Builder& builder = seat_.builder;
+    const int groups = seat_.plan.column_groups;
+    const MemoryRef memory =
+        builder.workgroup_memory(partial.dtype(), std::int64_t{seat_.plan.rows} * groups);
+    const Dim first = head_.row * groups;
+    builder.store(memory, first + seat_.column_group, builder.less(seat_.pair, 1), partial);
+    builder.barrier();
+    return reduce_lanes(fn, builder.load(memory, first + builder.lane(groups), builder.always()));
+  }
+
   const Seat& seat_;
   Fragment head_;
 };
@@ -83,7 +95,6 @@ class ThreadTiler final : public Tiler {
     if (interleaved) right.interleave();
 
     RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
-    if (chained_) builder_.barrier();  // An earlier round may still be reading the slabs.
     stream(left, right, steps, sum);
     if (chained_ || interleaved) {
       drain_directly(sum, product, interleaved ? 4 : 1, sink);
@@ -92,17 +103,22 @@ class ThreadTiler final : public Tiler {
     }
   }
 
-  void accumulate(const TileProduct& product, Tile& sum) override {
-    ensure(product.left.tile != nullptr, "a GPU accumulates only the product of a tile");
+  // The copies join the first batch of the coming `multiply`, which also awaits them.
+  void announce(const TileProduct& product) override {
     const auto& left = static_cast<const RegisterTile&>(*product.left.tile);
-    auto& total = static_cast<RegisterTile&>(sum);
-    const Feed right =
-        feed(product, product.right, product.columns, total.width(), left.width(), 1);
+    const int width = RegisterTile::padded(plan_, static_cast<int>(product.columns.value()));
+    builder_.barrier();  // An earlier round may still be reading the slabs.
+    const Feed& right =
+        announced_.emplace(feed(product, product.right, product.columns, width, left.width(), 1));
     right.finish(right.start(0, 0, builder_.always()));
-    order(builder_, Op::commit_copies);
-    order(builder_, Op::await_copies, 0);
-    builder_.barrier();
-    total.add_product(left, product.depth.at(0), right.slabs());
+  }
+
+  void accumulate(const TileProduct& product, Tile& sum) override {
+    ensure(announced_.has_value(), "a GPU accumulates only what was announced");
+    static_cast<RegisterTile&>(sum).add_product(
+        static_cast<const RegisterTile&>(*product.left.tile), product.depth.at(0),
+        announced_->slabs());
+    announced_.reset();
   }
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
@@ -116,7 +132,7 @@ class ThreadTiler final : public Tiler {
   Blocking adopt(const ThreadPlan& plan) {
     plan_ = plan;
     builder_.arrange(plan.parts, plan.residents);
-    return {plan.rows, plan.columns, plan.threads()};
+    return {plan.rows, plan.columns, plan.threads(), plan.rows_vary_first};
   }
 
   /// It needs the launch's threads, and is first asked for in the outermost scope.
@@ -134,12 +150,15 @@ class ThreadTiler final : public Tiler {
   }
 
   /// Fills the first `ahead` stages, as one batch of copies each.
-  void prime(const Feed& left, const Feed& right, const Dim& first, int ahead) {
+  void prime(const Feed& left, const Feed& right, const Dim& first, const Dim& steps, int ahead) {
     const auto fill = [&](const Feed& feed, int stage) {
       feed.finish(feed.start(stage, first + stage * plan_.depth, builder_.always()));
     };
     // Weights go first, since they need not wait for the previous kernel.
     for (int stage = 0; stage < ahead && right.is_weight(); ++stage) fill(right, stage);
+    if (plan_.prefetches && right.is_weight()) {
+      right.prefetch(first + ahead * plan_.depth, (steps - ahead) * plan_.depth);
+    }
     for (int stage = 0; stage < ahead; ++stage) {
       fill(left, stage);
       if (!right.is_weight()) fill(right, stage);
@@ -155,7 +174,7 @@ class ThreadTiler final : public Tiler {
     const bool refills = most > stages;
     const int ahead = refills ? stages - 1 : stages;
     const Dim first = part() * steps * plan_.depth;
-    prime(left, right, first, ahead);
+    prime(left, right, first, steps, ahead);
     builder_.loop(steps, [&](const Dim& step) {
       order(builder_, Op::await_copies, ahead - 1);
       if (quad) order(builder_, Op::publish);
@@ -166,8 +185,10 @@ class ThreadTiler final : public Tiler {
       };
       if (quad) {
         multiply();
+      }
+      if (quad && refills) {
         order(builder_, Op::await_products, 1, sum.slots());
-        if (refills) builder_.barrier();
+        builder_.barrier();
       }
       std::vector<Feed::Piece> lefts;
       std::vector<Feed::Piece> rights;
@@ -271,6 +292,7 @@ class ThreadTiler final : public Tiler {
   ThreadPlan plan_;
   bool chained_ = false;
   std::optional<Seat> seat_;
+  std::optional<Feed> announced_;
 };
 
 }  // namespace
@@ -282,6 +304,9 @@ std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& pla
 std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const Target& target, Guards& guards) {
   return std::make_unique<ThreadTiler>(
       builder, [&](const ProductShape& shape, std::optional<int> second_columns) {
+        // A plan is right for any sizes, but quick only near its own. Guards part three classes.
+        const Dim rows = shape.batch * shape.rows;
+        if (!second_columns && !guards.less(rows, 2048)) guards.less(rows, 65536);
         const ProductSizes sizes{guards.example(shape.batch), guards.example(shape.rows),
                                  guards.example(shape.columns),
                                  guards.example(product(shape.depth)), shape.factors};

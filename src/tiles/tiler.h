@@ -105,6 +105,9 @@ class Tiler {
   /// Hands each element of the product, which is as wide as the block, to `sink` once. After
   /// `block_chain`, its fragments also address tiles.
   virtual void multiply(const TileProduct& product, const Sink& sink) = 0;
+  /// Says, just before a `multiply`, that `product` is the next to be accumulated, so that its
+  /// right factor can be on its way. It must last until then.
+  virtual void announce(const TileProduct& /*product*/) {}
   /// Adds the product to `sum`, a tile of the second factor's width.
   virtual void accumulate(const TileProduct& product, Tile& sum) = 0;
   virtual void each_row(const Dim& rows, const std::function<void(Row&)>& visit) = 0;

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 
-add_executable(core_tests device_test.cpp harness.cpp nvrtc_test.cpp operations_test.cpp
-  properties_test.cpp random_graph.cpp scaling_test.cpp table.cpp table_products.cpp)
+add_executable(core_tests device_test.cpp gpu_plans_test.cpp harness.cpp nvrtc_test.cpp
+  operations_test.cpp properties_test.cpp random_graph.cpp scaling_test.cpp table.cpp table_products.cpp)
 target_link_libraries(core_tests PRIVATE
   treadle_compiler treadle_nvrtc treadle_ops treadle_reference treadle_runtime GTest::gtest_main)
 # The rows only build graphs, and optimising them would take longer than running them.
