@@ -15,9 +15,9 @@ import onnx
 import onnxruntime
 import openvino
 from numpy.typing import NDArray
-from timing import PAUSE, Timing, checked_error, interleave, seconds, table
 
 import treadle
+from timing import PAUSE, Timing, checked_error, interleave, seconds, table
 
 Feeds = dict[str, NDArray[Any]]
 

@@ -12,14 +12,14 @@ from functools import partial
 from itertools import repeat
 from pathlib import Path
 
-import models
 import numpy as np
 import onnx
 import onnxruntime
 import torch
-from timing import Timing, checked_error, interleave, table
 
+import models
 import treadle
+from timing import Timing, checked_error, interleave, table
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 ROWS = {

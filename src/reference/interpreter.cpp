@@ -20,8 +20,10 @@ void each_index(const Ints& sizes, const std::function<void(const Ints&)>& visit
   Ints index(sizes.size());
   for (std::int64_t left = count_of(sizes); left > 0; --left) {
     visit(index);
-    for (std::size_t axis = index.size(); axis-- > 0 && ++index[axis] == sizes[axis];)
+    for (std::size_t axis = index.size(); axis-- > 0;) {
+      if (++index[axis] < sizes[axis]) break;
       index[axis] = 0;
+    }
   }
 }
 

@@ -202,6 +202,23 @@ void add_convolutions(Table& row) {
            {"depthwise of a symbolic image", {1, 16, kN, kM}, {16, 1, 3, 3}, same(1), 16}}) {
     add_convolution(row, kSingle, c);
   }
+  // These are wide enough for a CPU to use Winograd's method, which loses some more to rounding.
+  for (const Shape& image : std::vector<Shape>{{1, 64, 7, 7},
+                                               {1, 64, 28, 28},
+                                               {2, 72, 19, 22},
+                                               {1, 64, 2, 90},
+                                               {kN, 64, 3, 5},
+                                               {1, 64, kN + 11, 14}}) {
+    const Source filter = factor({image[1], image[1], 3, 3}, 600);
+    row(cat("residual 3x3 block ", image),
+        [](In in) {
+          const Array y = relu(conv(in[0], in[1], same(1)));
+          const Array z = relu(conv(y, in[1], {{}, {}, {0, 2}, {2, 0}}) + in[0]);
+          return Outputs{z, mean(z, {2, 3}), pool(Fn::max, y, {2, 2}, same(0, 2))};
+        },
+        {normal(image), filter})
+        .slack = 3;
+  }
   row("conv by an input", [](In in) { return conv(in[0], in[1], same(1)); },
       {normal({2, 5, 8, 9}), normal({7, 5, 3, 3})});
   row("conv pads after the function", [](In in) { return conv(sigmoid(in[0]), in[1], same(1)); },
