@@ -57,6 +57,8 @@ class Printer {
 
   std::string print() && {
     text_ = prelude();
+    const auto is_atomic = [](const Instruction& in) { return in.op == Op::atomic; };
+    if (std::ranges::any_of(kernel_.instructions, is_atomic)) text_ += atomics_prelude();
     signature();
     const Phases phases = split_phases(kernel_);
     block(phases.early);
@@ -144,7 +146,12 @@ class Printer {
         }
         return;
       case Op::loop: return loop(id);
+      case Op::repeat:
+        line("while (", operand(in, 0), ") {");
+        nested(in.body);
+        return line("}");
       case Op::branch: return branch(in);
+      case Op::atomic: values_[id] = {atomic(in)}; return;
       case Op::barrier: return line("__syncthreads();");
       default:
         if (has_effect(in.op)) return line(special_effect(in));
@@ -160,9 +167,9 @@ class Printer {
     switch (in.op) {
       case Op::constant: return Expressions(in.type.lanes, literal(in.scalar()));
       case Op::argument: return {cat("s", in.immediate)};
-      case Op::workgroup: return builtin("blockIdx.x");
+      case Op::workgroup: return builtin(cat("blockIdx.", static_cast<char>('x' + in.immediate)));
       case Op::part: return builtin("blockIdx.y");
-      case Op::thread: return builtin("threadIdx.x");
+      case Op::thread: return builtin(coordinate(static_cast<kernel::Coordinate>(in.immediate)));
       case Op::lanes: return each_lane(in, [](int i) { return cat(i); });
       case Op::map: return each_lane(in, [&](int i) { return map(in, i); });
       case Op::cast: return cast(in);
@@ -179,8 +186,38 @@ class Printer {
         return each_lane(in, [&](int i) {
           return cat("__shfl_xor_sync(~0u, ", operand(in, 0, i), ", ", in.immediate, ")");
         });
+      case Op::shuffle:
+        return {
+            declare(dtype, cat("__shfl_sync(~0u, ", operand(in, 0), ", ", operand(in, 1), ")"))};
       default: return special_value(in);
     }
+  }
+
+  std::string coordinate(kernel::Coordinate which) const {
+    using enum kernel::Coordinate;
+    const auto digit = [&](int unit, int count) {
+      if (unit * count >= kernel_.threads) return cat("(threadIdx.x / ", unit, ")");
+      return cat("(threadIdx.x / ", unit, " % ", count, ")");
+    };
+    const auto [columns, rows, layers] = kernel_.shape;
+    switch (which) {
+      case x: return digit(1, columns);
+      case y: return digit(columns, rows);
+      case z: return digit(columns * rows, layers);
+      case member: return digit(1, target_.subgroup);
+      case subgroup: return digit(target_.subgroup, kernel_.threads);
+      case width: return cat(target_.subgroup);
+      default: return "threadIdx.x";
+    }
+  }
+
+  std::string atomic(const Instruction& in) {
+    const std::string old = declare(in.type.dtype, "0");
+    Expressions operands{pointer(in, 0), operand(in, 2)};
+    if (in.operands.size() > 3) operands.push_back(operand(in, 3));
+    line(guard(in, 0), old, " = ",
+         update(static_cast<kernel::Atomic>(in.immediate), in.type.dtype, operands), ";");
+    return old;
   }
 
   std::string map(const Instruction& in, int lane) const {
@@ -214,7 +251,7 @@ class Printer {
     const Instruction& in = kernel_[id];
     const std::string counter = cat("i", id, "_");
     values_[id] = {counter};
-    line("#pragma unroll ", std::max<std::int64_t>(in.immediate, 1));
+    if (in.immediate > 0) line("#pragma unroll ", in.immediate);
     line("for (", type_name(in.type.dtype), " ", counter, " = 0; ", counter, " < ", operand(in, 0),
          "; ++", counter, ") {");
     nested(in.body);

@@ -33,6 +33,22 @@ FN f32 estimate_exp2(f32 x) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) 
 FN f32 estimate_reciprocal(f32 x) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 )";
 
+/// The hardware has no minimum or maximum of floats in memory.
+constexpr std::string_view kAtomicsPrelude = R"(template <class Bits, class T, class F>
+FN T retry(T* p, F f) {
+  Bits seen = *(volatile Bits*)p, old;
+  T held;
+  do {
+    old = seen;
+    memcpy(&held, &old, sizeof old);
+    const T wanted = f(held);
+    memcpy(&seen, &wanted, sizeof old);
+    if (seen != old) seen = atomicCAS((Bits*)p, old, seen);
+  } while (seen != old);
+  return held;
+}
+)";
+
 std::string as(DType dtype, const std::string& value) {
   return cat("((", type_name(dtype), ")", value, ")");
 }
@@ -137,6 +153,8 @@ std::string pair_of(const std::string& low, const std::string& high) {
 
 std::string_view prelude() { return kPrelude; }
 
+std::string_view atomics_prelude() { return kAtomicsPrelude; }
+
 std::string_view type_name(DType dtype) {
   constexpr std::array<std::string_view, kDTypes.size()> kNames{
       "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "u16", "u16", "f32", "f64"};
@@ -177,6 +195,24 @@ std::string reinterpret(const std::string& value, DType from, DType to) {
   if (to == DType::f32) return cat("__uint_as_float(", value, ")");
   if (to == DType::f64) return cat("__longlong_as_double(", value, ")");
   return as(to, value);
+}
+
+std::string update(kernel::Atomic atomic, DType dtype, const Expressions& operands) {
+  using enum kernel::Atomic;
+  const bool orders = atomic == min || atomic == max;
+  if (orders && is_float(dtype)) {
+    return cat("retry<", type_name(bits_of(dtype)), ">(", operands[0], ", [&](", type_name(dtype),
+               " x) { return ", call(function_of(atomic), dtype, {"x", operands[1]}), "; })");
+  }
+  constexpr std::array kNames{"Add", "Min", "Max", "And", "Or", "Xor", "Exch", "CAS"};
+  const DType held = orders || (atomic == add && is_float(dtype)) ? dtype : bits_of(dtype);
+  Expressions arguments{cat("(", type_name(held), "*)(", operands[0], ")")};
+  for (std::size_t i = operands.size() - 1; i > 0; --i) {
+    arguments.push_back(as(held, reinterpret(operands[i], dtype, held)));
+  }
+  return reinterpret(
+      cat("atomic", kNames.at(static_cast<std::size_t>(atomic)), "(", join(arguments, ", "), ")"),
+      held, dtype);
 }
 
 Expressions to_words(std::span<const std::string> elements, DType dtype) {

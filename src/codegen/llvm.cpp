@@ -94,6 +94,7 @@ class Printer {
       case Op::permute: return out_.permute(std::move(in), instruction.picks);
       case Op::any: return any(in[0]);
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);
+      case Op::atomic: return atomic(instruction, in);
       case Op::variable:
         variables_ += cat("  %variable", id, " = alloca ", spell(type), '\n');
         return {type, cat("%variable", id)};
@@ -118,6 +119,7 @@ class Printer {
                       results_[id] = counter;
                       print(instruction.body);
                     });
+      case Op::repeat: return repeat(in[0], instruction.body);
       case Op::branch:
         return branch(
             in[0], [&] { print(instruction.body); }, [&] { print(instruction.otherwise); });
@@ -183,6 +185,42 @@ class Printer {
     } else {
       branch(mask, [&] { store(access, offset, constant({DType::boolean, 1}), value); }, [] {});
     }
+  }
+
+  Operand atomic(const Instruction& access, std::span<const Operand> in) {
+    using enum kernel::Atomic;
+    ensure(is_always(in[1]), "an atomic update on a CPU has no mask");
+    const auto kind = static_cast<kernel::Atomic>(access.immediate);
+    const DType dtype = access.type.dtype;
+    const std::string place = address(access, in[0]);
+    if (kind == compare_exchange) {
+      const Type bits{bit_width(dtype) == 32 ? DType::u32 : DType::u64};
+      const Operand expected = out_.convert("bitcast", in[3], bits.dtype);
+      const Operand value = out_.convert("bitcast", in[2], bits.dtype);
+      const std::string pair =
+          out_.assign("cmpxchg ", place, ", ", expected, ", ", value, " monotonic monotonic");
+      return out_.convert(
+          "bitcast", out_.emit(bits, "extractvalue {", spell(bits), ", i1} ", pair, ", 0"), dtype);
+    }
+    constexpr std::array kNames{"add", "min", "max", "and", "or", "xor", "xchg"};
+    std::string name = kNames.at(access.immediate);
+    const bool orders = kind == min || kind == max;
+    if (is_float(dtype) && kind != exchange) name = cat('f', name, orders ? "imum" : "");
+    if (is_unsigned(dtype) && orders) name = 'u' + name;
+    return out_.emit(access.type, "atomicrmw ", name, ' ', place, ", ", in[2], " monotonic");
+  }
+
+  void repeat(const Operand& again, const kernel::Block& body) {
+    const std::string name = cat("repeat", labels_++);
+    const auto test = [&] {
+      out_.line("br ", out_.emit({}, "load i1, ptr ", again.name), ", label %", name, ", label %",
+                name, ".done");
+    };
+    test();
+    out_.begin_block(name);
+    print(body);
+    test();
+    out_.begin_block(cat(name, ".done"));
   }
 
   /// Prints the loop already rotated, with its test at the end.

@@ -16,36 +16,6 @@ std::uint64_t hash_of(const Instruction& instruction) {
   return hash;
 }
 
-/// Keeps the instructions that have an effect or feed one, and numbers them afresh.
-void drop_unused(Kernel& kernel) {
-  std::vector<Id> renamed(kernel.instructions.size(), -1);
-  std::vector<bool> used(renamed.size());
-  // A loop is numbered before its body, so operands always precede their users.
-  for (std::size_t id = used.size(); id-- > 0;) {
-    const Instruction& instruction = kernel.instructions[id];
-    if (!used[id] && !has_effect(instruction.op)) continue;
-    used[id] = true;
-    for (const Id operand : instruction.operands) used[operand] = true;
-  }
-  std::vector<Instruction> kept;
-  for (std::size_t id = 0; id < used.size(); ++id) {
-    if (!used[id]) continue;
-    renamed[id] = static_cast<Id>(kept.size());
-    kept.push_back(std::move(kernel.instructions[id]));
-  }
-  const auto rename = [&](std::vector<Id>& ids) {
-    for (Id& id : ids) id = renamed[id];
-    std::erase(ids, -1);
-  };
-  for (Instruction& instruction : kept) {
-    rename(instruction.operands);
-    rename(instruction.body);
-    rename(instruction.otherwise);
-  }
-  rename(kernel.body);
-  kernel.instructions = std::move(kept);
-}
-
 }  // namespace
 
 Builder::Builder(DType index_type) : scopes_(1) { kernel_.index_type = index_type; }
@@ -64,6 +34,7 @@ Value Builder::emit(Instruction instruction, bool pure) {
     scope.pure.emplace(hash, id);
   }
   scope.block.push_back(id);
+  instruction.site = site_;
   kernel_.instructions.push_back(std::move(instruction));
   return {this, id};
 }
@@ -175,12 +146,23 @@ void Builder::loop(const Dim& count, const std::function<void(const Dim&)>& body
     branch(less(0, count), [&] { body(0); });
     return;
   }
-  const Value loop = emit({Op::loop, {index_type()}, {value(count).id}, unroll}, false);
+  const auto numbered = [&](Value counter) { body(name(counter, {0, most - 1})); };
+  count_to(value(count), numbered, unroll);
+}
+
+void Builder::count_to(Value count, const std::function<void(Value)>& body, int unroll) {
+  const Value loop = emit({Op::loop, count.type(), {count.id}, unroll}, false);
   // The body may add constants to this scope, and they must come first.
   scopes_.back().block.pop_back();
-  Block block = nested([&] { body(name(loop, {0, most - 1})); });
+  Block block = nested([&] { body(loop); });
   kernel_.instructions[loop.id].body = std::move(block);
   scopes_.back().block.push_back(loop.id);
+}
+
+void Builder::repeat(Variable again, const std::function<void()>& body) {
+  Instruction instruction{Op::repeat, {}, {again.declaration.id}};
+  instruction.body = nested(body);
+  emit(std::move(instruction), false);
 }
 
 void Builder::branch(Value condition, const std::function<void()>& body,

@@ -138,6 +138,10 @@ class Builder {
   Variable variable(Value initial);
   /// Runs `body` for 0, 1, ... `count` - 1. `unroll` is left to the target's compiler.
   void loop(const Dim& count, const std::function<void(const Dim&)>& body, int unroll = 1);
+  /// The same, for a count of any signed type.
+  void count_to(Value count, const std::function<void(Value)>& body, int unroll = 1);
+  /// Runs `body` for as long as `again` is set.
+  void repeat(Variable again, const std::function<void()>& body);
   void branch(Value condition, const std::function<void()>& body,
               const std::function<void()>& otherwise = {});
   void barrier();
@@ -152,6 +156,8 @@ class Builder {
   Launch finish();
 
  private:
+  friend class ThreadBuilder;
+
   struct Scope {
     Block block;
     std::unordered_multimap<std::uint64_t, Id> pure;
@@ -176,6 +182,7 @@ class Builder {
   Dim workgroups_ = 1;
   Dim thread_;
   int scattered_ = 0;
+  Site site_;
 };
 
 }  // namespace treadle::kernel

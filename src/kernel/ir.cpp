@@ -7,7 +7,9 @@ bool has_effect(Op op) {
     case Op::store:
     case Op::prefetch:
     case Op::write:
+    case Op::atomic:
     case Op::loop:
+    case Op::repeat:
     case Op::branch:
     case Op::barrier:
     case Op::copy:
@@ -22,6 +24,40 @@ bool has_effect(Op op) {
     case Op::parts_barrier: return true;
     default: return false;
   }
+}
+
+Fn function_of(Atomic atomic) {
+  constexpr std::array kFunctions{Fn::add, Fn::min, Fn::max, Fn::bit_and, Fn::bit_or, Fn::bit_xor};
+  return kFunctions.at(static_cast<std::size_t>(atomic));
+}
+
+void drop_unused(Kernel& kernel) {
+  std::vector<Id> renamed(kernel.instructions.size(), -1);
+  std::vector<bool> used(renamed.size());
+  // A loop is numbered before its body, so operands always precede their users.
+  for (std::size_t id = used.size(); id-- > 0;) {
+    const Instruction& instruction = kernel.instructions[id];
+    if (!used[id] && !has_effect(instruction.op)) continue;
+    used[id] = true;
+    for (const Id operand : instruction.operands) used[operand] = true;
+  }
+  std::vector<Instruction> kept;
+  for (std::size_t id = 0; id < used.size(); ++id) {
+    if (!used[id]) continue;
+    renamed[id] = static_cast<Id>(kept.size());
+    kept.push_back(std::move(kernel.instructions[id]));
+  }
+  const auto rename = [&](std::vector<Id>& ids) {
+    for (Id& id : ids) id = renamed[id];
+    std::erase(ids, -1);
+  };
+  for (Instruction& instruction : kept) {
+    rename(instruction.operands);
+    rename(instruction.body);
+    rename(instruction.otherwise);
+  }
+  rename(kernel.body);
+  kernel.instructions = std::move(kept);
 }
 
 }  // namespace treadle::kernel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -27,8 +28,8 @@ struct Type {
 enum class Op : std::uint8_t {
   constant,   ///< The scalar whose bits are `immediate`, in every lane.
   argument,   ///< The 64-bit scalar argument number `immediate`.
-  workgroup,  ///< This workgroup's number, in the kernel's index type.
-  thread,     ///< This thread's number in its workgroup, in the kernel's index type.
+  workgroup,  ///< This workgroup's number on axis `immediate` of the grid. A CPU's has one.
+  thread,     ///< This thread's `Coordinate` number `immediate`.
   lanes,      ///< 0, 1, 2 and so on.
   /// (operands) Applies the Fn `immediate`. The condition of a select may be a scalar. Integer
   /// division by 0 or -1 and shifts out of range are undefined at this level.
@@ -46,16 +47,22 @@ enum class Op : std::uint8_t {
   load,
   store,     ///< (offset, mask, value) Writes as `load` reads.
   prefetch,  ///< (offset) Hints that cache level `immediate` should get this address, valid or not.
+  /// (offset, mask, value, expected) Updates one element as the `Atomic` `immediate` says, and
+  /// gives what it held, or 0 if the mask is off. Only an exchange that compares has `expected`.
+  atomic,
 
   variable,  ///< Declares a mutable value with no content yet.
   read,      ///< (variable)
   write,     ///< (variable, value)
 
-  loop,    ///< (count) Runs `body` with itself as 0, 1 and so on. Unroll it `immediate` times.
+  loop,    ///< (count) Runs `body` with itself as 0, 1 and so on. Unroll it `immediate` times,
+           ///< or if that is 0, as the target sees fit.
+  repeat,  ///< (variable) Runs `body` again and again, while the scalar boolean is set.
   branch,  ///< (scalar condition) Runs `body` or `otherwise`.
 
   barrier,      ///< Waits for the workgroup's threads, and orders their use of its memory.
   shuffle_xor,  ///< (value) The value of the subgroup's thread whose number differs by `immediate`.
+  shuffle,  ///< (value, i32) The value of the subgroup's thread with that number, modulo its width.
 
   // The rest exist only on GPUs. tiles/thread_ops.h describes their layouts.
 
@@ -90,6 +97,43 @@ enum class Op : std::uint8_t {
 
 enum class Estimate : std::uint8_t { exp2, reciprocal };
 
+/// Where a thread stands. Consecutive `flat` numbers make a subgroup, and the last may be short.
+enum class Coordinate : std::uint8_t {
+  flat,  ///< In the workgroup, with x varying fastest.
+  x,
+  y,
+  z,
+  member,    ///< In its subgroup.
+  subgroup,  ///< Its subgroup's number in the workgroup.
+  width,     ///< The size of a whole subgroup: a power of two, at most `kWidestSubgroup`.
+};
+
+inline constexpr int kWidestSubgroup = 32;
+
+/// Updates of integers and floats of 32 or 64 bits. They order no other access. An exchange
+/// compares bits, and the rest are the Fns of the same names.
+enum class Atomic : std::uint8_t {
+  add,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  exchange,
+  compare_exchange
+};
+
+/// The Fn of an update that is not an exchange.
+Fn function_of(Atomic atomic);
+
+/// The line of a user's source that an instruction came from. It does not tell kernels apart.
+struct Site {
+  const char* file = "";
+  int line = 0;
+
+  bool operator==(const Site& /*other*/) const { return true; }
+};
+
 struct Instruction {
   Op op;
   Type type;
@@ -99,6 +143,7 @@ struct Instruction {
   std::vector<int> picks;
   Block body;
   Block otherwise;
+  Site site;
 
   Fn fn() const { return static_cast<Fn>(immediate); }
   Scalar scalar() const { return {type.dtype, static_cast<std::uint64_t>(immediate)}; }
@@ -118,6 +163,11 @@ struct Memory {
   DType dtype;
   /// The number of a buffer argument, or the byte offset in the workgroup's memory.
   std::int64_t position;
+  /// In a thread kernel, the length of a workgroup's array. `kDynamic` is for one that starts at
+  /// `Kernel::workgroup_bytes` and takes what the launch adds to them.
+  std::int64_t count = 0;
+
+  static constexpr std::int64_t kDynamic = -1;
 
   bool operator==(const Memory&) const = default;
 };
@@ -126,6 +176,8 @@ struct Kernel {
   /// The type of offsets, counts and ids: i32 or i64.
   DType index_type = DType::i64;
   int threads = 1;
+  /// In a thread kernel, how the `threads` are numbered in x, y and z. They are launched flat.
+  std::array<int, 3> shape{1, 1, 1};
   /// A workgroup may be several parts that run at once on different cores, each with `threads`
   /// threads and `workgroup_bytes` of memory.
   int parts = 1;
@@ -145,5 +197,8 @@ struct Kernel {
 
 /// Whether an instruction matters even if nothing uses its result.
 bool has_effect(Op op);
+
+/// Keeps the instructions that have an effect or feed one, and numbers them afresh.
+void drop_unused(Kernel& kernel);
 
 }  // namespace treadle::kernel
