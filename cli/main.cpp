@@ -9,7 +9,7 @@ namespace treadle::cli {
 namespace {
 
 constexpr const char* kFooter =
-    "Exit codes: 0 success, 1 a bug in Treadle, 2 bad arguments or inputs, 3 a bad model file,\n"
+    "Exit codes: 0 success, 1 a bug in Treadle, 2 bad arguments or inputs, 3 a bad model file, "
     "4 an unsupported model, 5 a missing or failing device, 6 too little memory.";
 
 struct Command {

@@ -106,6 +106,9 @@ class CpuDevice : public Device {
   void download(std::span<std::byte> to, const void* from, std::int64_t offset) override {
     std::copy_n(static_cast<const std::byte*>(from) + offset, to.size(), to.begin());
   }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    download({static_cast<std::byte*>(to), bytes}, from, 0);
+  }
 
   std::string compiler() const override { return compiler_identity(); }
   std::string compile(const std::string& source) override {

@@ -48,6 +48,16 @@ class CudaDevice final : public Device {
   void download(std::span<std::byte> to, const void* from, std::int64_t offset) override {
     copy(to.data(), static_cast<const std::byte*>(from) + offset, to.size());
   }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes == 0) return;
+    constexpr std::string_view kCopying = "copying memory";
+    const Current current(context());
+    check(driver().cuMemcpy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                            bytes),
+          kCopying);
+    // A copy from pageable memory returns as soon as it is staged.
+    check(driver().cuStreamSynchronize(nullptr), kCopying);
+  }
 
   std::string compiler() const override { return compiler_; }
   std::string compile(const std::string& source) override { return cuda::compile(source, target_); }
@@ -99,17 +109,6 @@ class CudaDevice final : public Device {
       pool_ = std::make_shared<Pool>(context_);
     }
     return context_;
-  }
-
-  void copy(void* to, const void* from, std::size_t bytes) {
-    if (bytes == 0) return;
-    constexpr std::string_view kCopying = "copying memory";
-    const Current current(context());
-    check(driver().cuMemcpy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
-                            bytes),
-          kCopying);
-    // A copy from pageable memory returns as soon as it is staged.
-    check(driver().cuStreamSynchronize(nullptr), kCopying);
   }
 
   std::string compiler_;

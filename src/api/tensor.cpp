@@ -61,16 +61,18 @@ Tensor Tensor::copy(const TensorView& view, std::string_view device) {
   if (bytes == 0) return result;
   if (view.data == nullptr) fail(ErrorKind::argument, "a tensor to copy has no data");
 
-  const bool from_host = view.device == kHost;
-  if (result.device() != kHost) {
-    const Tensor staged = from_host ? result : copy(view);
-    const auto* source = static_cast<const std::byte*>(from_host ? view.data : staged.data());
-    open_device(result.device()).device->upload(result.data(), 0, {source, bytes});
-  } else if (from_host) {
+  if (view.device == kHost && result.device() == kHost) {
     std::memcpy(result.data(), view.data, bytes);
-  } else {
+  } else if (view.device == result.device()) {
+    open_device(view.device).device->copy(result.data(), view.data, bytes);
+  } else if (view.device == kHost) {
+    const auto* source = static_cast<const std::byte*>(view.data);
+    open_device(result.device()).device->upload(result.data(), 0, {source, bytes});
+  } else if (result.device() == kHost) {
     auto* destination = static_cast<std::byte*>(result.data());
     open_device(view.device).device->download({destination, bytes}, view.data, 0);
+  } else {
+    return copy(copy(view), device);
   }
   return result;
 }

@@ -8,7 +8,9 @@
 namespace treadle {
 namespace {
 
+/// A worker keeps recordings until it has this many, or about this many steps in all of them.
 constexpr std::size_t kMostInstances = 1024;
+constexpr std::size_t kMostSteps = 100'000;
 
 template <class T>
 void append_with_length(std::string& key, std::span<const T> items) {
@@ -111,7 +113,9 @@ Instance& Worker::instance_for(std::span<const std::string> outputs) {
   const Request request{setup_.signature.measure(tensors_), programs_->outputs(outputs), read};
   const std::shared_ptr<const Variant> variant = programs_->get(request);
   Entry entry{variant, Instance(variant->executable, request.sizes.symbols), ++uses_};
-  if (instances_.size() == kMostInstances) {
+  const std::size_t steps = variant->executable->program.steps.size();
+  while (!instances_.empty() &&
+         (instances_.size() == kMostInstances || instances_.size() * steps > kMostSteps)) {
     const auto last_use = [](const auto& known) { return known.second.last_use; };
     instances_.erase(std::ranges::min_element(instances_, {}, last_use));
   }
@@ -144,8 +148,9 @@ const void* Worker::stage(int input) {
     return context_.stage_input(input, {tensor.data, tensor.bytes(), tensor.dtype});
   }
   if (context_.is_aligned(tensor.data, tensor.dtype)) return tensor.data;
-  read_input(input, value_);
-  return context_.stage_input(input, {value_.data(), tensor.bytes(), tensor.dtype});
+  void* aligned = context_.stage_input(input, tensor.bytes());
+  setup_.device.device->copy(aligned, tensor.data, tensor.bytes());
+  return aligned;
 }
 
 void Worker::stage_outputs(Instance& instance) {

@@ -72,6 +72,8 @@ class Device {
   virtual std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement) = 0;
   virtual void upload(void* to, std::int64_t offset, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, const void* from, std::int64_t offset) = 0;
+  /// Copies within the device's memory.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
 
   /// The compiler's name, version and options, for cache keys.
   virtual std::string compiler() const = 0;
