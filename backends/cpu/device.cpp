@@ -96,6 +96,7 @@ class CpuDevice : public Device {
   std::string description() const override { return host_description(); }
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return true; }
+  bool can_reach(const void* /*data*/) override { return true; }
 
   std::shared_ptr<void> allocate(std::int64_t bytes, Placement /*placement*/) override {
     return allocate_memory(bytes, 256);
@@ -121,12 +122,32 @@ class CpuDevice : public Device {
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
     std::int64_t bytes = 0;
     for (const Command& command : commands) bytes = std::max(bytes, command.workgroup_bytes);
-    const std::scoped_lock lock(mutex_);
-    if (scratch_.stride < bytes) scratch_ = Scratch(bytes, pool_->threads());
-    return std::make_unique<CpuRecording>(std::move(commands), pool_, scratch_, Scratch(bytes, 1));
+    return std::make_unique<CpuRecording>(std::move(commands), pool_, shared_scratch(bytes),
+                                          Scratch(bytes, 1));
   }
 
+  /// The caller's thread helps, so nothing is left to wait for.
+  void launch(const Dispatch& dispatch) override {
+    const auto [x, y, z] = dispatch.workgroups;
+    if (x == 0 || y == 0 || z == 0) return;
+    const std::unique_lock pool(*pool_, std::try_to_lock);
+    const std::int64_t bytes = dispatch.workgroup_bytes;
+    const Scratch scratch = pool ? shared_scratch(bytes) : Scratch(bytes, 1);
+    const Task task{static_cast<const LinkedKernel*>(dispatch.kernel)->entry(),
+                    dispatch.arguments.data(), x * y * z,
+                    static_cast<std::byte*>(scratch.block.get()), scratch.stride};
+    pool ? pool_->run(task) : task.run(0, 0, task.workgroups);
+  }
+  void join(Stream /*stream*/) override {}
+  void synchronize() override {}
+
  private:
+  Scratch shared_scratch(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (scratch_.stride < bytes) scratch_ = Scratch(bytes, pool_->threads());
+    return scratch_;
+  }
+
   Processor processor_ = host_processor();
   Target target_ = host_target(processor_);
   std::shared_ptr<Linker> linker_ = std::make_shared<Linker>();

@@ -8,6 +8,7 @@
 
 #include "cuda/compiler.h"
 #include "cuda/pool.h"
+#include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "treadle/export.h"
 
@@ -37,10 +38,21 @@ class CudaDevice final : public Device {
   std::string description() const override { return name_; }
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return false; }
+  bool can_reach(const void* data) override {
+    const Current current(context());
+    const auto address = reinterpret_cast<CUdeviceptr>(data);
+    CUdeviceptr mapped = 0;
+    return driver().cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address) ==
+               CUDA_SUCCESS &&
+           mapped == address;
+  }
 
   std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement) override {
     context();
-    return pool_->allocate(bytes, placement);
+    std::shared_ptr<void> block = pool_->allocate(bytes, placement);
+    // Launches may still be using a freed block. The host is not in their queue, so it must wait.
+    if (placement == Placement::shared) queue_->synchronize();
+    return block;
   }
   void upload(void* to, std::int64_t offset, std::span<const std::byte> from) override {
     copy(static_cast<std::byte*>(to) + offset, from.data(), from.size());
@@ -51,6 +63,7 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes == 0) return;
     constexpr std::string_view kCopying = "copying memory";
+    join(nullptr);
     const Current current(context());
     check(driver().cuMemcpy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
                             bytes),
@@ -67,7 +80,7 @@ class CudaDevice final : public Device {
     const Driver& api = driver();
     const Current current(context());
     const std::string aligned(binary);
-    auto function = std::make_unique<Function>();
+    auto function = std::make_unique<Function>(queue_);
     function->module =
         make(context(), kLoading, api.cuModuleUnload, api.cuModuleLoadData, aligned.data());
     CUfunction& handle = function->handle;
@@ -90,7 +103,21 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    return record_graph(context(), std::move(commands), capability_ >= kFirstWithDependentLaunch);
+    context();
+    return record_graph(context_, queue_, std::move(commands),
+                        capability_ >= kFirstWithDependentLaunch);
+  }
+
+  void launch(const Dispatch& dispatch) override {
+    queue_->launch(dispatch);  // Loading the kernel has made the queue.
+  }
+  void join(Stream stream) override {
+    context();
+    queue_->join(stream);
+  }
+  void synchronize() override {
+    context();
+    queue_->synchronize();
   }
 
  private:
@@ -106,6 +133,7 @@ class CudaDevice final : public Device {
     const std::scoped_lock lock(mutex_);
     if (pool_ == nullptr) {
       check(driver().cuDevicePrimaryCtxRetain(&context_, device_), kOpening);
+      queue_ = std::make_shared<Queue>(context_);
       pool_ = std::make_shared<Pool>(context_);
     }
     return context_;
@@ -118,6 +146,7 @@ class CudaDevice final : public Device {
   Target target_;
   std::mutex mutex_;
   CUcontext context_ = nullptr;
+  std::shared_ptr<Queue> queue_;
   std::shared_ptr<Pool> pool_;
 };
 

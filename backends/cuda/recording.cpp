@@ -111,8 +111,10 @@ class Chain {
 
 class GraphRecording final : public Recording {
  public:
-  GraphRecording(CUcontext context, std::vector<Command> commands, bool overlap)
+  GraphRecording(CUcontext context, std::shared_ptr<Queue> queue, std::vector<Command> commands,
+                 bool overlap)
       : context_(context),
+        queue_(std::move(queue)),
         commands_(commands.size()),
         // A blocking stream, so that what the caller queued on the default stream comes first.
         stream_(make(context, kRecording, driver().cuStreamDestroy, driver().cuStreamCreate,
@@ -128,12 +130,14 @@ class GraphRecording final : public Recording {
   void run(std::span<void* const> slots) override {
     const Current current(context_);
     bind(slots);
+    queue_->join(nullptr);
     chain_.run(stream_.get());
   }
 
   std::vector<double> profile(std::span<void* const> slots) override {
     const Current current(context_);
     bind(slots);
+    queue_->join(nullptr);
     Chain timed(context_);
     std::vector<Owned<CUevent>> events;
     const auto mark = [&] {
@@ -170,6 +174,7 @@ class GraphRecording final : public Recording {
   }
 
   CUcontext context_;
+  std::shared_ptr<Queue> queue_;
   std::size_t commands_;
   Owned<CUstream> stream_;
   Chain chain_;
@@ -179,10 +184,10 @@ class GraphRecording final : public Recording {
 
 }  // namespace
 
-std::unique_ptr<Recording> record_graph(CUcontext context, std::vector<Command> commands,
-                                        bool overlap) {
+std::unique_ptr<Recording> record_graph(CUcontext context, std::shared_ptr<Queue> queue,
+                                        std::vector<Command> commands, bool overlap) {
   const Current current(context);
-  return std::make_unique<GraphRecording>(context, std::move(commands), overlap);
+  return std::make_unique<GraphRecording>(context, std::move(queue), std::move(commands), overlap);
 }
 
 }  // namespace treadle::cuda

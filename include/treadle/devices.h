@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +25,21 @@ TREADLE_API std::vector<DeviceInfo> devices();
 /// The full name of the device that `name` selects: "auto" may give "cuda:0". An empty name stands
 /// for TREADLE_DEVICE, else "cpu". Throws if that device is not available.
 TREADLE_API std::string resolve_device(std::string_view name = {});
+
+/// How many devices are available: all, or those of one `kind`, "cpu" or "cuda".
+TREADLE_API int device_count(std::string_view kind = {});
+
+/// What one launch may ask of a device.
+struct DeviceLimits {
+  int threads = 0;  ///< In a workgroup.
+  std::array<int, 3> threads_by_axis{};
+  std::array<std::int64_t, 3> workgroups{};
+  std::int64_t shared_bytes = 0;  ///< For a workgroup, static and dynamic together.
+};
+TREADLE_API DeviceLimits device_limits(std::string_view name = {});
+
+/// Waits for every launch and reorder on a device, and throws the first fault that they found.
+TREADLE_API void synchronize(std::string_view name = {});
 
 /// What a device can do at best, measured on the spot with generated kernels.
 struct DeviceRates {

@@ -15,10 +15,26 @@
 
 namespace treadle {
 
-/// The element type that the C++ type `T` stands for.
+/// The bits of an element of a type that C++20 lacks.
+template <DType Type>
+struct Bits16 {
+  std::uint16_t bits = 0;
+
+  bool operator==(const Bits16&) const = default;
+};
+using Float16Bits = Bits16<DType::f16>;
+using BFloat16Bits = Bits16<DType::bf16>;
+
+/// A C++ type that stands for an element type.
 template <class T>
-  requires std::is_arithmetic_v<T>
+concept Element = std::is_arithmetic_v<T> || std::is_same_v<const T, const Float16Bits> ||
+                  std::is_same_v<const T, const BFloat16Bits>;
+
+/// The element type that the C++ type `T` stands for.
+template <Element T>
 consteval DType dtype_of() {
+  if (std::is_same_v<const T, const Float16Bits>) return DType::f16;
+  if (std::is_same_v<const T, const BFloat16Bits>) return DType::bf16;
   const char integer = std::is_signed_v<T> ? 'i' : 'u';
   const char kind = std::is_floating_point_v<T> ? 'f' : integer;
   return std::is_same_v<std::remove_cv_t<T>, bool> ? DType::boolean

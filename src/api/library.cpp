@@ -11,6 +11,29 @@ std::vector<DeviceInfo> devices() { return probe_devices(); }
 
 std::string resolve_device(std::string_view name) { return open_device(name).name; }
 
+int device_count(std::string_view kind) {
+  if (!kind.empty() && kind != kHost && kind != "cuda") {
+    fail(ErrorKind::argument, "unknown kind of device \"", kind, "\". Choose cpu or cuda");
+  }
+  int count = 0;
+  for (const DeviceInfo& device : probe_devices()) {
+    if (device.available && device.name.starts_with(kind)) ++count;
+  }
+  return count;
+}
+
+DeviceLimits device_limits(std::string_view name) {
+  const Target target = open_device(name).device->target();
+  return {target.max_threads, target.max_threads_by_axis, target.max_workgroups,
+          target.workgroup_bytes};
+}
+
+void synchronize(std::string_view name) {
+  const std::shared_ptr<Device> device = open_device(name).device;
+  device->synchronize();
+  device->raise_faults();
+}
+
 DeviceRates measure_device(std::string_view name) {
   return measure_rates(open_device(name).device);
 }

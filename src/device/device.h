@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -49,6 +51,32 @@ class Recording {
   virtual std::vector<double> profile(std::span<void* const> slots) = 0;
 };
 
+/// A stream of the driver's, which a user works on. Null is the default one.
+using Stream = void*;
+
+/// One launch on a device's queue, within the limits of its target.
+struct Dispatch {
+  const LoadedKernel* kernel = nullptr;
+  /// Any may be 0. A CPU's kernel sees one number, with the first axis counting fastest.
+  std::array<std::int64_t, 3> workgroups{1, 1, 1};
+  /// A CPU ignores it, since its kernels loop over their own threads.
+  std::array<int, 3> threads{1, 1, 1};
+  std::int64_t workgroup_bytes = 0;  ///< All of it, static and dynamic.
+  /// First the buffers' addresses, then the 64-bit scalars.
+  std::span<const std::int64_t> arguments;
+  /// The launch follows the earlier work of these and precedes their later work; with none, that of
+  /// the default stream. Each must last until the next `join` or `synchronize`.
+  std::span<const Stream> streams;
+};
+
+/// The faults that launched kernels have recorded and nobody has been told of.
+class FaultLog {
+ public:
+  virtual ~FaultLog() = default;
+  /// Throws the first, if there is one, and forgets it. Any thread may call it.
+  virtual void raise() = 0;
+};
+
 enum class Placement : std::uint8_t {
   device,
   /// Kernels and the host both use it through the same pointer. It may be slow for kernels.
@@ -56,7 +84,8 @@ enum class Placement : std::uint8_t {
 };
 
 /// Memory and a way to run kernels. A device knows no tensor operation. Any thread may call it,
-/// and every call has finished its work when it returns.
+/// and every call but `launch` has finished its work when it returns. Launches form one queue:
+/// each follows the earlier ones, as do copies, runs of recordings and the reuse of freed memory.
 class Device {
  public:
   virtual ~Device() = default;
@@ -66,6 +95,8 @@ class Device {
   virtual const Target& target() const = 0;
   /// Whether kernels can use any host memory where it lies.
   virtual bool uses_host_memory() const = 0;
+  /// Whether kernels can use the memory at `data`.
+  virtual bool can_reach(const void* data) = 0;
 
   /// Uninitialised memory, aligned to 256 bytes, which may outlive the device object. Throws
   /// `ErrorKind::memory` if there is too little.
@@ -83,12 +114,29 @@ class Device {
 
   /// The kernels must outlive the recording.
   virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
+
+  /// Queues a kernel, and need not wait for it.
+  virtual void launch(const Dispatch& dispatch) = 0;
+  /// Makes the device's later work follow what is on `stream` now.
+  virtual void join(Stream stream) = 0;
+  /// Waits for every launch so far.
+  virtual void synchronize() = 0;
+
+  /// Sets the log that `raise_faults` reads. It must never be destroyed.
+  void watch(FaultLog& log) { faults_.store(&log, std::memory_order_release); }
+  /// The API calls this whenever it has waited for the device on a user's behalf.
+  void raise_faults() {
+    if (FaultLog* log = faults_.load(std::memory_order_acquire)) log->raise();
+  }
+
+ private:
+  std::atomic<FaultLog*> faults_ = nullptr;
 };
 
 /// What a back end's module, libtreadle_NAME.so, offers through its one exported function:
 /// `extern "C" const Backend* treadle_backend()`.
 struct Backend {
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
 
   int version;
   /// The number of devices, at least 1. Otherwise throws `ErrorKind::device`, saying why.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -25,6 +26,12 @@ struct Target {
   /// The memory that one workgroup can have: shared memory, or a CPU core's own cache.
   std::int64_t workgroup_bytes = 0;
   Matrix matrix = Matrix::none;
+
+  /// The limits of a launch. They are those of every CUDA device, and a CPU keeps to them so that
+  /// what runs there runs anywhere.
+  int max_threads = 1024;
+  std::array<int, 3> max_threads_by_axis{1024, 1024, 64};
+  std::array<std::int64_t, 3> max_workgroups{2'147'483'647, 65'535, 65'535};
 
   bool is_gpu() const { return subgroup > 1; }
 };
