@@ -9,9 +9,10 @@
 namespace treadle {
 namespace {
 
-/// The most elements that are folded unasked, and at all. Larger constants are compiled.
+/// The most elements of a value that is folded unasked. Larger constants are compiled.
 constexpr std::int64_t kSmall = 64;
-constexpr std::int64_t kLargest = std::int64_t{1} << 20;
+/// The most elements of all forced values together.
+constexpr std::int64_t kMostForced = std::int64_t{1} << 22;
 
 using Position = std::vector<std::int64_t>;
 using Values = std::vector<std::optional<Folded>>;
@@ -185,8 +186,9 @@ struct Evaluation {
 
 Folded evaluate(const Node& node, const Values& values, Guards& guards, std::int64_t limit) {
   if (guards.example(product(node.type.shape)) > limit) {
-    fail(ErrorKind::unsupported, "a tensor of shape ", guards.example(node.type.shape),
-         " is too large to decide a shape; the limit is ", limit, " elements");
+    fail(ErrorKind::unsupported, "deciding a shape takes a tensor of shape ",
+         guards.example(node.type.shape), ", which passes the limit of ", kMostForced,
+         " elements in all");
   }
   Folded result{node.type.dtype, {}, {}};
   for (const Dim& size : node.type.shape) result.sizes.push_back(guards.pin(size));
@@ -250,7 +252,9 @@ const Folded* Folder::peek(ValueId value) {
 
 const Folded& Folder::force(ValueId value) {
   for (const ValueId next : unknown_ancestors(value)) {
-    known_[next] = evaluate((*graph_)[next], known_, graph_->guards(), kLargest);
+    known_[next] =
+        evaluate((*graph_)[next], known_, graph_->guards(), kMostForced - forced_elements_);
+    forced_elements_ += std::ssize(known_[next].value().elements);
   }
   return known_[value].value();
 }

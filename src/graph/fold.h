@@ -37,6 +37,7 @@ class Folder {
 
   const Graph* graph_;
   std::vector<std::optional<Folded>> known_;
+  std::int64_t forced_elements_ = 0;
 };
 
 }  // namespace treadle

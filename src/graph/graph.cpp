@@ -11,6 +11,7 @@ std::uint64_t hash_of(const Node& node) {
   for (const ValueId operand : node.operands) hash = mix(hash, operand);
   for (const Dim& size : node.type.shape) hash = mix(hash, size.hash());
   if (const auto* constant = node.as<prim::Constant>()) hash = mix(hash, constant->value.hash());
+  if (const auto* size = node.as<prim::Size>()) hash = mix(hash, size->value.hash());
   if (const auto* slice = node.as<prim::Slice>()) hash = mix(hash, slice->start.hash());
   if (const auto* input = node.as<prim::Input>()) hash = mix(hash, input->number);
   return hash;

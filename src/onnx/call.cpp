@@ -6,6 +6,21 @@
 
 namespace treadle::onnx {
 
+Sequence Sequence::with(std::int64_t position, int dropped, const Arrays& added,
+                        const Call& call) const {
+  constexpr std::int64_t kCopiesPerNode = 64;
+  Sequence result = *this;
+  if (position != std::ssize(*shared_)) {
+    call.spend(size() / kCopiesPerNode);
+    result = Sequence({items().begin(), items().end()});
+  }
+  Arrays& all = *result.shared_;
+  all.insert(all.erase(all.begin() + position, all.begin() + position + dropped), added.begin(),
+             added.end());
+  result.size_ = all.size();
+  return result;
+}
+
 Array tensor_of(const Value& value, std::string_view role) {
   const auto* array = std::get_if<Array>(&value);
   if (array == nullptr) fail(ErrorKind::model, role, " must be a tensor");
@@ -39,8 +54,8 @@ Arrays Call::arrays() const {
   return all;
 }
 
-const Arrays& Call::sequence(int input) const {
-  const auto* items = has(input) ? std::get_if<Arrays>(&values()[input]) : nullptr;
+const Sequence& Call::sequence(int input) const {
+  const auto* items = has(input) ? std::get_if<Sequence>(&values()[input]) : nullptr;
   if (items == nullptr)
     fail(ErrorKind::model, "its input number ", input + 1, " must be a sequence");
   return *items;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -14,12 +16,31 @@ namespace treadle::onnx {
 
 using namespace ops;  // NOLINT(*-using-namespace): operators are written in the array API.
 
-/// Nothing, a tensor or a sequence. An optional is its content, or nothing.
-using Value = std::variant<std::monostate, Array, Arrays>;
-using Values = std::vector<Value>;
-
+class Call;
 class Importer;
 struct Scope;
+
+/// A list of tensors. Copies share them, so a loop that appends takes linear time.
+class Sequence {
+ public:
+  explicit Sequence(Arrays items = {})
+      : size_(items.size()), shared_(std::make_shared<Arrays>(std::move(items))) {}
+
+  /// Valid until the next `with`.
+  std::span<const Array> items() const { return std::span(*shared_).first(size_); }
+  std::int64_t size() const { return static_cast<std::int64_t>(size_); }
+  /// With the `dropped` items from `position` on replaced by `added`. Copying, unlike appending,
+  /// counts against the limit on a model's size.
+  Sequence with(std::int64_t position, int dropped, const Arrays& added, const Call& call) const;
+
+ private:
+  std::size_t size_;
+  std::shared_ptr<Arrays> shared_;
+};
+
+/// Nothing, a tensor or a sequence. An optional is its content, or nothing.
+using Value = std::variant<std::monostate, Array, Sequence>;
+using Values = std::vector<Value>;
 
 /// One use of an operator: what its converter may ask. A missing or mistyped input or attribute is
 /// an error in the model.
@@ -42,7 +63,7 @@ class Call {
   Array operator[](int input) const;
   std::optional<Array> maybe(int input) const;
   Arrays arrays() const;
-  const Arrays& sequence(int input) const;
+  const Sequence& sequence(int input) const;
 
   // The contents of inputs that decide shapes, and so must be known at import.
   Folded fold(int input) const;

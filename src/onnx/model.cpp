@@ -84,6 +84,8 @@ Graph Model::import(std::span<const TensorType> inputs, std::span<const std::str
     scope.values.emplace(name, constant(graph, value));
   }
 
+  std::map<std::string_view, DType> declared;
+  for (const Port& port : document_->outputs) declared.emplace(port.name, port.dtype);
   const Values results = importer.run(scope, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* array = std::get_if<Array>(&results[i]);
@@ -91,9 +93,9 @@ Graph Model::import(std::span<const TensorType> inputs, std::span<const std::str
       fail(ErrorKind::unsupported, '"', outputs[i],
            "\" is not a tensor, so it cannot be an output");
     }
-    for (const Port& port : document_->outputs) {
-      if (port.name != outputs[i] || port.dtype == array->dtype()) continue;
-      fail(ErrorKind::model, "output \"", port.name, "\" is declared as ", port.dtype,
+    if (const auto port = declared.find(outputs[i]);
+        port != declared.end() && port->second != array->dtype()) {
+      fail(ErrorKind::model, "output \"", outputs[i], "\" is declared as ", port->second,
            ", but the model computes ", array->dtype());
     }
     graph.add_output(array->id());
