@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import rattler
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 
 async def create(description: Path, prefix: Path) -> None:

@@ -57,10 +57,10 @@ class FreeList {
     if (const auto after = by_offset_.find(offset + bytes); after != by_offset_.end()) {
       bytes += erase(after);
     }
-    auto before = by_offset_.lower_bound(offset);
-    if (before != by_offset_.begin() && (--before, before->first + before->second == offset)) {
+    const auto before = std::reverse_iterator(by_offset_.lower_bound(offset));
+    if (before != by_offset_.rend() && before->first + before->second == offset) {
       offset = before->first;
-      bytes += erase(before);
+      bytes += erase(by_offset_.find(offset));
     }
     insert(offset, bytes);
   }

@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from samples import ENCODER, WEIGHTS, assert_close, assert_encodes, model, normal, request
 
 import treadle
+from samples import ENCODER, WEIGHTS, assert_close, assert_encodes, model, normal, request
 from treadle import InferenceSession
 
 GOOD = request(2, 16)

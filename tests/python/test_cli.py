@@ -5,9 +5,9 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from samples import DIGITS, ENCODER, assert_close, encode, model, normal, request
 
 import treadle
+from samples import DIGITS, ENCODER, assert_close, encode, model, normal, request
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,9 @@ import gc
 
 import numpy as np
 import pytest
-from samples import ENCODER, assert_close, encode, model, normal, request
 
 import treadle
+from samples import ENCODER, assert_close, encode, model, normal, request
 from treadle import InferenceSession, Tensor
 
 NEGATE = model("(float[a, b] x) => (float[a, b] y) { y = Neg(x) }")

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+
+import treadle
 from samples import (
     DIGITS,
     ENCODER,
@@ -19,8 +21,6 @@ from samples import (
     normal,
     request,
 )
-
-import treadle
 from treadle import InferenceSession
 
 
