@@ -8,7 +8,8 @@ namespace treadle {
 
 struct CompileOptions {
   /// With f16 or bf16, the factors of f32 matrix products and the activations between them are
-  /// stored in that type. Inputs, outputs, sums and element-wise arithmetic stay in f32.
+  /// stored in that type. Inputs, outputs, sums and element-wise arithmetic stay in f32,
+  /// though a GPU may then get erf and sigmoid wrong by 1e-6.
   DType precision = DType::f32;
   /// Off, every primitive that computes something is a kernel of its own.
   bool fuse = true;

@@ -103,7 +103,9 @@ class Elements::Walk {
     std::vector<Value> operands;
     operands.reserve(arity(map.fn));
     for (int i = 0; i < arity(map.fn); ++i) operands.push_back(operand(at, i));
-    return kernel::apply(map.fn, operands, owner_.emission_.context.target);
+    const PassContext& context = owner_.emission_.context;
+    const bool rough = context.options.precision != DType::f32;
+    return (rough ? kernel::apply_roughly : kernel::apply)(map.fn, operands, context.target);
   }
 
   /// `part` where it covers the index, which it does from `start` on along `axis`, else `rest`.

@@ -98,7 +98,12 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
     flops += first.flops();
   } else {
     const bool packed = emission.packed[graph[group.anchor].operands[1]];
-    schedule(context, kernel::Product{last.shape(), last.left(), last.right(), packed, write});
+    kernel::ProductShape shape = last.shape();
+    for (const ValueId member : group.members) {
+      const auto* map = graph[member].as<prim::Map>();
+      if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
+    }
+    schedule(context, kernel::Product{shape, last.left(), last.right(), packed, write});
   }
   return {builder.finish(), elements.checks(), elements.computed(), flops, last.shape().factors};
 }

@@ -136,6 +136,14 @@ class Simplifier {
     };
     if ((map.fn == Fn::mul || map.fn == Fn::div) && is_one(1)) return node.operands[0];
     if (map.fn == Fn::mul && is_one(0)) return node.operands[1];
+    if (map.fn == Fn::bit_and && node.type.dtype == DType::boolean) {
+      if (is_one(0) || is_one(1)) return node.operands[is_one(0) ? 1 : 0];
+    }
+    // Exporters spell "every query" so, which would make a mask of keys as large as the scores.
+    if (map.fn == Fn::less_equal && graph_[viewed(graph_, node.operands[1])].is<prim::Iota>() &&
+        uniform_value(graph_, node.operands[0]) == Scalar{DType::i64, 0}) {
+      return filled(Scalar{DType::boolean, 1}, node);
+    }
     if (map.fn == Fn::erf) {
       if (const auto scaled = as_multiplication(operand(node))) return add(map, {*scaled});
     }

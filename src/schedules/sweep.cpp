@@ -3,7 +3,8 @@
 namespace treadle::kernel {
 
 void each_index(Builder& builder, std::span<const Dim> shape,
-                const std::function<void(const Index&)>& visit, const Index& prefix) {
+                const std::function<void(const Index&)>& visit, const Index& prefix,
+                int most_unrolled) {
   if (shape.empty()) {
     visit(prefix);
     return;
@@ -11,10 +12,9 @@ void each_index(Builder& builder, std::span<const Dim> shape,
   const auto step = [&](const Dim& position) {
     Index index = prefix;
     index.push_back(position);
-    each_index(builder, shape.subspan(1), visit, index);
+    each_index(builder, shape.subspan(1), visit, index, most_unrolled);
   };
-  constexpr std::int64_t kMostUnrolled = 9;
-  if (const Dim count = product(shape); count.is_constant() && count.value() <= kMostUnrolled) {
+  if (const Dim count = product(shape); count.is_constant() && count.value() <= most_unrolled) {
     for (std::int64_t position = 0; position < shape[0].value(); ++position) step(position);
   } else {
     builder.loop(shape[0], step);

@@ -55,7 +55,8 @@ inline void schedule(const Context& context, const Sweep& sweep, const TeamWork&
 
 /// Visits every index of `shape` in order, in one thread. Short trailing axes are unrolled.
 void each_index(Builder& builder, std::span<const Dim> shape,
-                const std::function<void(const Index&)>& visit, const Index& prefix = {});
+                const std::function<void(const Index&)>& visit, const Index& prefix = {},
+                int most_unrolled = 9);
 
 /// The number of neighbouring outer points that a thread takes together, at most `most`.
 int neighbours(const Sweep& sweep, int most);

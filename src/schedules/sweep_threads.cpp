@@ -12,6 +12,9 @@ namespace {
 /// A pass of no more steps is unrolled, so that later passes find its loads in registers.
 constexpr std::int64_t kMostUnrolled = 8;
 
+/// A window of no more taps is unrolled, so that all its loads are under way together.
+constexpr int kMostWindow = 49;
+
 struct Arrangement {
   int lanes = 1;
   int together = 1;  ///< Neighbouring outer points for each team.
@@ -97,7 +100,7 @@ void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, 
   };
   const Dim steps = ceil_div(count, plan.members);
   if (steps.constant().value_or(kMostUnrolled + 1) > kMostUnrolled) {
-    builder.loop(steps, step, 4);
+    builder.loop(steps, step, kMostUnrolled);
     return;
   }
   for (std::int64_t number = 0; number < steps.value(); ++number) step(number);
@@ -135,8 +138,9 @@ void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWo
     if (sweep.lanes_inner || plan.members > 1) {
       shared_pass(builder, sweep, plan, member, visit);
     } else {
-      each_index(builder, sweep.inner,
-                 [&](const Index& index) { visit({index, builder.always()}); });
+      each_index(
+          builder, sweep.inner, [&](const Index& index) { visit({index, builder.always()}); }, {},
+          kMostWindow);
     }
   };
   work(team);

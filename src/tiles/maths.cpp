@@ -28,6 +28,9 @@ constexpr std::array kExpNarrow{1.0F,        0.9999997F, 0.49999148F,
 constexpr std::array kLogTail{-0.4999999F,  0.33333948F, -0.25001782F, 0.19962151F,
                               -0.16570109F, 0.14916925F, -0.1430936F,  0.087394305F};
 
+/// log2(1 - erf(x)) / x for x >= 0, fitted for the absolute error of erf. It falls without bound.
+constexpr std::array kErfTail{-1.627889F, -0.91850936F, -0.14866564F, 0.029590052F, -0.0029441606F};
+
 /// x P(x^2) / Q(x^2), for a function that runs from -1 to 1.
 template <std::size_t N>
 struct OddRational {
@@ -161,6 +164,20 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
   }
   if (fn == Fn::sigmoid) return x.like(1) / (x.like(1) + apply(Fn::exp, {-x}, target));
   return x.builder->map(fn, operands);
+}
+
+Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& target) {
+  const Value x = operands.front();
+  if (!target.is_gpu() || x.dtype() != DType::f32) return apply(fn, operands, target);
+  if (fn == Fn::sigmoid) {
+    const Value power = estimate(Estimate::exp2, x * x.like(-std::numbers::log2e));
+    return estimate(Estimate::reciprocal, power + x.like(1));
+  }
+  if (fn != Fn::erf) return apply(fn, operands, target);
+  const Value size = x.builder->map(Fn::abs, {x});
+  const Value tail = estimate(Estimate::exp2, size * polynomial(size, kErfTail));
+  const Value bits = bitcast(x, DType::u32);
+  return bitcast(bitcast(x.like(1) - tail, DType::u32) | (bits & bits.like(0x1p31)), DType::f32);
 }
 
 Value softmax_weight(Value x, const Target& target) {

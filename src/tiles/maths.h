@@ -12,6 +12,10 @@ namespace treadle::kernel {
 /// other functions are left to the target's library.
 Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
 
+/// As `apply`, where the caller has asked for less precision. On a GPU, erf and sigmoid
+/// then take half the instructions, for an absolute error of up to 1e-6.
+Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& target);
+
 /// e^x for x <= 0, with an error that is small beside 1 but perhaps not beside the result.
 Value softmax_weight(Value x, const Target& target);
 

@@ -24,7 +24,7 @@ constexpr auto kForms = std::to_array<Form>({
     {quad, 128, 96, 8, 1, 1},  {quad, 256, 64, 8, 1, 1},  {quad, 64, 128, 4, 1, 1},
     {quad, 128, 64, 8, 1, 1},  {quad, 128, 64, 4, 1, 1},  {quad, 128, 32, 8, 1, 1},
     {quad, 64, 96, 4, 1, 1},   {quad, 64, 64, 4, 1, 1},   {quad, 64, 32, 4, 1, 1},
-    {quad, 64, 16, 4, 1, 1},
+    {quad, 64, 16, 4, 1, 1},   {quad, 128, 128, 8, 1, 1},
 
     {subgroup, 128, 128, 2, 4, 1}, {subgroup, 128, 64, 4, 2, 1}, {subgroup, 64, 64, 2, 2, 1},
     {subgroup, 64, 32, 4, 1, 1},   {subgroup, 32, 32, 1, 1, 4},  {subgroup, 32, 16, 1, 1, 4},
@@ -146,6 +146,9 @@ double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Tar
   const double work = std::hypot(area * rounds * plan.depth / unit_of(plan).rate, bytes / 233e3);
   double waiting = 0.77 + 0.033 * rounds + area / plan.parts / 12e3;
   if (rounds > plan.stages) waiting += 0.45 + 0.13 * (rounds / (plan.stages - 1) - 1);
+  // The timed epilogues had three instructions. A subgroup issues one in about two cycles.
+  waiting +=
+      std::max(sizes.epilogue - 3, 0) * area / plan.parts / std::min(plan.threads(), 192) / 1e3;
   if (plan.splits_depth()) waiting += 0.006 * sums_per_thread(plan);
   if (plan.parts > 1) waiting += 0.85 + 0.21 * plan.parts;
   const bool starts_late = 2 * count > plan.residents * cores;  // No room beside a similar kernel.

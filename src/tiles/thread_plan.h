@@ -36,6 +36,7 @@ struct ProductSizes {
   std::int64_t columns;
   std::int64_t depth;
   DType factors;
+  int epilogue = 0;
 };
 
 /// The plans that are worth considering for a product, and fit the target.

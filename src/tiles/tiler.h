@@ -51,6 +51,8 @@ struct ProductShape {
   Dim columns;
   Shape depth;    ///< The summed axes, slowest first.
   DType factors;  ///< The factors may be rounded to this. Sums are in its compute type.
+  /// About how many instructions the sink spends on each element.
+  int epilogue = 0;
 };
 
 /// One workgroup's product. The extents are those in use, at most the block's.
