@@ -74,7 +74,8 @@ class Chooser {
     facts.activation = node.is<prim::Dot>();
     facts.windowed = node.is<prim::Windows>();
     if (node.is<prim::Map, prim::Cast>()) facts.cost = 1;
-    if (node.is<prim::Gather, prim::Concat>()) facts.cost = 4;
+    if (node.is<prim::Concat>()) facts.cost = 4;
+    if (node.is<prim::Gather>()) facts.cost = 8;  // It checks its indices.
     if (const auto* map = node.as<prim::Map>()) {
       if (map->fn == Fn::div || map->fn == Fn::rem || map->fn == Fn::sqrt) facts.cost = 4;
       if (is_transcendental(map->fn)) facts.cost = 16;
