@@ -30,7 +30,8 @@ Literal literal_of(const TensorView& view) {
 class Session::State {
  public:
   State(NamedDevice device, const SessionOptions& options, onnx::Model model)
-      : setup{std::move(device), options, Signature(model.inputs()), model.outputs()},
+      : setup{std::move(device), options, Signature(model.inputs(), model.weight_names()),
+              model.outputs()},
         programs_(std::make_shared<Programs>(setup, std::move(model))) {
     if (!setup.signature.is_static()) return;
     try {

@@ -32,7 +32,8 @@ std::string quote_all(std::span<const std::string> names) {
   return cat('"', join(names.first(shown), "\", \""), '"', rest);
 }
 
-Signature::Signature(std::vector<Port> inputs) : inputs_(std::move(inputs)) {
+Signature::Signature(std::vector<Port> inputs, std::vector<std::string> weight_names)
+    : inputs_(std::move(inputs)), weight_names_(std::move(weight_names)) {
   for (int input = 0; input < std::ssize(inputs_); ++input) {
     const Port& port = inputs_[input];
     positions_.emplace(port.name, input);
@@ -75,6 +76,9 @@ void Signature::refuse_feeds(std::span<const Feed> feeds) const {
   std::set<std::string_view> fed;
   for (const Feed& feed : feeds) {
     if (!positions_.contains(feed.name)) {
+      if (std::ranges::count(weight_names_, feed.name) > 0) {
+        fail(argument, '"', feed.name, "\" is a weight, not an input. Replace it with set_weight");
+      }
       fail(argument, "unknown input \"", feed.name, "\". The model takes ", quote_all(names));
     }
     if (!fed.insert(feed.name).second) fail(argument, "input \"", feed.name, "\" is fed twice");

@@ -25,7 +25,7 @@ using Box = std::map<std::string, Range, std::less<>>;
 /// are numbered, so that no text of the model's gets into a kernel.
 class Signature {
  public:
-  explicit Signature(std::vector<Port> inputs);
+  Signature(std::vector<Port> inputs, std::vector<std::string> weight_names);
 
   const std::vector<Port>& inputs() const { return inputs_; }
   /// The users' names for the dynamic dimensions.
@@ -52,6 +52,7 @@ class Signature {
   [[noreturn]] void refuse_feeds(std::span<const Feed> feeds) const;
 
   std::vector<Port> inputs_;
+  std::vector<std::string> weight_names_;
   std::map<std::string, int, std::less<>> positions_;
   std::vector<std::string> dimensions_;
   std::map<std::string, std::string> symbols_;  ///< By dimension.

@@ -30,6 +30,7 @@ BAD_CALLS = {
     '"mask" has type object': lambda s: s.run(None, GOOD | {"mask": None}),
     "in a mapping from their names, not in a list": lambda s: s.run(None, list(GOOD.values())),
     "name must be a string, not 0": lambda s: s.run(None, {0: GOOD["ids"]}),
+    '"first" is a weight, not an input': lambda s: s.run(None, GOOD | {"first": WEIGHTS["first"]}),
     'unknown output "poled"': lambda s: s.run(["poled"], GOOD),
     "index 50 is out of range for axis 0 of size 50": lambda s: s.run(
         None, GOOD | {"ids": np.full((2, 16), 50)}
