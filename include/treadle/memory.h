@@ -157,6 +157,7 @@ class TREADLE_API Memory {
   struct Window {
     std::shared_ptr<void> host;
     std::shared_ptr<void> buffer;
+    void* stream = nullptr;
   };
 
   explicit Memory(std::shared_ptr<State> state) : state_(std::move(state)) {}

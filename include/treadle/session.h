@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "treadle/export.h"
+#include "treadle/memory.h"
 #include "treadle/plan.h"
 #include "treadle/port.h"
 #include "treadle/progress.h"
@@ -34,6 +35,12 @@ TREADLE_API DType parse_precision(std::string_view name);
 struct Feed {
   std::string_view name;
   TensorView tensor;
+};
+
+/// A memory object for an input or an output.
+struct Binding {
+  std::string_view name;
+  Memory memory;
 };
 
 /// Inclusive bounds on a dynamic dimension.
@@ -74,6 +81,14 @@ class TREADLE_API Session {
   std::vector<Tensor> run(std::initializer_list<Feed> feeds,
                           const std::vector<std::string>& outputs = {}) {
     return run(std::span(feeds.begin(), feeds.size()), std::span(outputs));
+  }
+
+  /// Computes the named values into memory objects of their dimensions and type. Those that are
+  /// row-major and on the session's device are used in place, and others through a reorder. An
+  /// output may overlap an input, but no other output.
+  void run_into(std::span<const Binding> inputs, std::span<const Binding> outputs);
+  void run_into(std::initializer_list<Binding> inputs, std::initializer_list<Binding> outputs) {
+    run_into(std::span(inputs.begin(), inputs.size()), std::span(outputs.begin(), outputs.size()));
   }
 
   /// Compiles and reserves all that requests for `outputs` need, with a range for each dynamic

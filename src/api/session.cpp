@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "api/bound_run.h"
 #include "api/worker.h"
 #include "base/error.h"
 
@@ -150,6 +151,11 @@ std::vector<std::vector<std::int64_t>> Session::input_shapes(
 std::vector<Tensor> Session::run(std::span<const Feed> feeds,
                                  std::span<const std::string> outputs) {
   return state_->with_worker([&](Worker& worker) { return worker.run(feeds, outputs); });
+}
+
+void Session::run_into(std::span<const Binding> inputs, std::span<const Binding> outputs) {
+  state_->with_worker(
+      [&](Worker& worker) { run_bound(worker, state_->setup.device, inputs, outputs); });
 }
 
 Plan Session::profile(std::span<const Feed> feeds, int repeats,

@@ -1,31 +1,11 @@
 #include "treadle/tensor.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 
+#include "api/place.h"
 #include "base/error.h"
-#include "device/registry.h"
-#include "runtime/context.h"
 
 namespace treadle {
-namespace {
-
-/// Host memory needs no back end, so a GPU's user never loads the CPU's compiler.
-std::shared_ptr<void> allocate_on_host(std::int64_t bytes) {
-  // Whole cache lines keep vector stores fast; for a few elements a quick call matters more.
-  constexpr std::size_t kLine = 64;
-  const std::size_t size = (static_cast<std::size_t>(bytes) / kLine + 1) * kLine;
-  void* data = size <= 16 * kLine ? std::malloc(size) : std::aligned_alloc(kLine, size);
-  if (data == nullptr) fail(ErrorKind::memory, "no memory for a tensor of ", bytes, " bytes");
-  return {data, std::free};
-}
-
-std::string full_name(std::string_view device) {
-  return device == kHost ? std::string(kHost) : open_device(device).name;
-}
-
-}  // namespace
 
 std::int64_t TensorView::bytes() const {
   std::int64_t total = byte_width(dtype);
@@ -50,35 +30,24 @@ Tensor::Tensor(DType dtype, std::vector<std::int64_t> shape, std::shared_ptr<voi
       device_(std::move(device)) {}
 
 Tensor::Tensor(DType dtype, std::vector<std::int64_t> shape, std::string_view device)
-    : Tensor(dtype, std::move(shape), nullptr, full_name(device)) {
-  data_ = device_ == kHost ? allocate_on_host(bytes_)
-                           : allocate(*open_device(device_).device, bytes_, "a tensor");
+    : Tensor(dtype, std::move(shape), nullptr, "") {
+  const Place& place = place_named(device);
+  device_ = place.name;
+  data_ = allocate_at(place, bytes_);
 }
 
 Tensor Tensor::copy(const TensorView& view, std::string_view device) {
   Tensor result(view.dtype, {view.shape.begin(), view.shape.end()}, device);
-  const auto bytes = static_cast<std::size_t>(result.bytes());
-  if (bytes == 0) return result;
+  if (result.bytes() == 0) return result;
   if (view.data == nullptr) fail(ErrorKind::argument, "a tensor to copy has no data");
-
-  if (view.device == kHost && result.device() == kHost) {
-    std::memcpy(result.data(), view.data, bytes);
-  } else if (view.device == result.device()) {
-    open_device(view.device).device->copy(result.data(), view.data, bytes);
-  } else if (view.device == kHost) {
-    const auto* source = static_cast<const std::byte*>(view.data);
-    open_device(result.device()).device->upload(result.data(), 0, {source, bytes});
-  } else if (result.device() == kHost) {
-    auto* destination = static_cast<std::byte*>(result.data());
-    open_device(view.device).device->download({destination, bytes}, view.data, 0);
-  } else {
-    return copy(copy(view), device);
-  }
+  const Place& source = place_named(view.device);
+  copy_bytes(place_named(device), result.data(), source, view.data, result.bytes());
+  if (source.device) source.device->raise_faults();
   return result;
 }
 
 Tensor Tensor::to(std::string_view device) const {
-  return full_name(device) == device_ ? *this : copy(*this, device);
+  return place_named(device).name == device_ ? *this : copy(*this, device);
 }
 
 void Tensor::require_count(std::size_t given) const {

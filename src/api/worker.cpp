@@ -41,11 +41,22 @@ std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std
   }
   if (staged) stage_outputs(instance);
   context_.run(instance);
+  device.raise_faults();
   for (int i = 0; staged && i < std::ssize(results); ++i) {
     const std::span bytes(static_cast<std::byte*>(results[i].data()), results[i].bytes());
     if (!bytes.empty()) device.download(bytes, context_.stage_output(i, results[i].bytes()), 0);
   }
   return results;
+}
+
+void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs,
+                 const std::function<void*(int, const Instance::Output&)>& destination) {
+  Instance& instance = bind_feeds(feeds, outputs);
+  for (int i = 0; i < std::ssize(instance.outputs()); ++i) {
+    instance.bind_output(i, destination(i, instance.outputs()[i]));
+  }
+  context_.run(instance);
+  setup_.device.device->raise_faults();
 }
 
 Plan Worker::profile(std::span<const Feed> feeds, std::span<const std::string> outputs,

@@ -26,6 +26,9 @@ class Worker {
   }
 
   std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const std::string> outputs);
+  /// Has each output written where `destination` says, in the device's memory.
+  void run(std::span<const Feed> feeds, std::span<const std::string> outputs,
+           const std::function<void*(int, const Instance::Output&)>& destination);
   Plan profile(std::span<const Feed> feeds, std::span<const std::string> outputs, int repeats);
   /// Takes all the memory that a request of up to these sizes needs, its outputs aside.
   void reserve(const Request& largest, std::int64_t arena_bytes);
