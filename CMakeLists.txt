@@ -61,6 +61,7 @@ if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests/core)
   add_subdirectory(tests/api)
+  add_subdirectory(tests/lockstep)
 endif()
 
 include(cmake/library.cmake)

@@ -78,7 +78,8 @@ Scalar Scalar::from_int(DType dtype, std::int64_t value) {
 Scalar Scalar::identity(Fn fn, DType dtype) {
   switch (fn) {
     case Fn::add:
-    case Fn::bit_or: return from_int(dtype, 0);
+    case Fn::bit_or:
+    case Fn::bit_xor: return from_int(dtype, 0);
     case Fn::mul: return from_int(dtype, 1);
     case Fn::bit_and: return from_int(dtype, -1);
     case Fn::min: return from_double(dtype, kInfinity);

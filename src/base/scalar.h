@@ -23,7 +23,7 @@ struct Scalar {
     return from_int(dtype, static_cast<std::int64_t>(value));
   }
 
-  /// The element that leaves a reduction by add, mul, min, max, bit_and or bit_or unchanged.
+  /// The element that leaves a reduction by add, mul, min, max or a bitwise Fn unchanged.
   static Scalar identity(Fn fn, DType dtype);
 
   double to_double() const;

@@ -11,6 +11,7 @@ bool has_effect(Op op) {
     case Op::loop:
     case Op::repeat:
     case Op::branch:
+    case Op::assume:
     case Op::barrier:
     case Op::copy:
     case Op::commit_copies:
@@ -24,6 +25,11 @@ bool has_effect(Op op) {
     case Op::parts_barrier: return true;
     default: return false;
   }
+}
+
+bool sees_subgroups(const Instruction& in) {
+  return in.op == Op::shuffle || in.op == Op::shuffle_xor ||
+         (in.op == Op::thread && static_cast<Coordinate>(in.immediate) >= Coordinate::member);
 }
 
 Fn function_of(Atomic atomic) {

@@ -59,6 +59,7 @@ enum class Op : std::uint8_t {
            ///< or if that is 0, as the target sees fit.
   repeat,  ///< (variable) Runs `body` again and again, while the scalar boolean is set.
   branch,  ///< (scalar condition) Runs `body` or `otherwise`.
+  assume,  ///< (scalar condition) Tells range analysis that it holds, and is not printed.
 
   barrier,      ///< Waits for the workgroup's threads, and orders their use of its memory.
   shuffle_xor,  ///< (value) The value of the subgroup's thread whose number differs by `immediate`.
@@ -197,6 +198,8 @@ struct Kernel {
 
 /// Whether an instruction matters even if nothing uses its result.
 bool has_effect(Op op);
+/// Whether an instruction lets a thread kernel tell how its threads form subgroups.
+bool sees_subgroups(const Instruction& in);
 
 /// Keeps the instructions that have an effect or feed one, and numbers them afresh.
 void drop_unused(Kernel& kernel);

@@ -19,6 +19,8 @@ ThreadBuilder::ThreadBuilder(std::array<int, 3> shape, Grid grid)
     : Builder(DType::i64), grid_(grid) {
   kernel_.shape = shape;
   kernel_.threads = shape[0] * shape[1] * shape[2];
+  // Their divisions are done once, at the top.
+  for (int axis = 0; axis < 3; ++axis) workgroup_id(axis);
 }
 
 Value ThreadBuilder::coordinate(Coordinate which) {
@@ -47,7 +49,7 @@ Value ThreadBuilder::workgroup_id(int axis) {
   const auto count = [&](int i) { return cast(workgroup_count(i), DType::u64); };
   Value id = bitcast(emit({Op::workgroup, {DType::i64}}, true), DType::u64);
   for (int i = 0; i < axis; ++i) id = id / count(i);
-  return cast(map(Fn::rem, {id, count(axis)}), DType::i32);
+  return cast(map(Fn::rem, {id, count(axis)}), DType::i32) & constant(DType::i32, kMostWorkgroups);
 }
 
 MemoryRef ThreadBuilder::next_buffer(Memory::Kind kind, DType dtype) {
@@ -136,6 +138,7 @@ void ThreadBuilder::loop_over(Value first, Value end, Value step,
     const Variable again = variable(first < end);
     repeat(again, [&] {
       const Value now = counter.get();
+      emit({Op::assume, {}, {((first <= now) & (now < end)).id}}, false);
       body(now);
       const Value next = now + step;
       counter.set(next);
@@ -246,15 +249,11 @@ Value ThreadBuilder::ballot(Value condition) {
 Kernel ThreadBuilder::finish_threads() {
   Kernel kernel = finish().kernel;
   kernel.scalar_count = scalar_count_;
-  place_dynamic_arrays(kernel);
-  return kernel;
-}
-
-void place_dynamic_arrays(Kernel& kernel) {
   kernel.workgroup_bytes = round_up(kernel.workgroup_bytes, kArrayAlignment).value();
   for (Memory& memory : kernel.memories) {
     if (memory.count == Memory::kDynamic) memory.position = kernel.workgroup_bytes;
   }
+  return kernel;
 }
 
 }  // namespace treadle::kernel

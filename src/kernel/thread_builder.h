@@ -11,6 +11,7 @@ namespace treadle::kernel {
 /// below 2^31, and the bytes of dynamic workgroup memory.
 inline constexpr int kLaunchScalars = 4;
 inline constexpr int kDynamicBytesScalar = 3;
+inline constexpr std::int64_t kMostWorkgroups = (std::int64_t{1} << 31) - 1;
 
 /// How a launch numbers its workgroups.
 enum class Grid : std::uint8_t {
@@ -86,8 +87,5 @@ class ThreadBuilder : public Builder {
   Grid grid_;
   int scalar_count_ = kLaunchScalars;
 };
-
-/// Puts the dynamic arrays after all other workgroup memory.
-void place_dynamic_arrays(Kernel& kernel);
 
 }  // namespace treadle::kernel

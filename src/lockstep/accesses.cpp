@@ -1,0 +1,174 @@
+#include "lockstep/accesses.h"
+
+namespace treadle::lockstep {
+namespace {
+
+using namespace kernel;
+
+/// A value whose lanes can be picked at run time.
+class Spilled {
+ public:
+  Spilled(ThreadBuilder& out, Value value) : out_(out), value_(value) {
+    if (value.lanes() == 1) return;
+    array_ = out.static_array(value.dtype(), value.lanes());
+    const Id start = out.constant(DType::i32, 0).id;
+    out.emit({Op::store, value.type(), {start, out.always().id, value.id}, 1, array_.id}, false);
+  }
+
+  Value operator[](Value lane) const {
+    if (value_.lanes() == 1) return value_;
+    return out_.emit(
+        {Op::load, {value_.dtype(), lane.lanes()}, {lane.id, out_.always().id}, 1, array_.id},
+        false);
+  }
+
+ private:
+  ThreadBuilder& out_;
+  Value value_;
+  MemoryRef array_;
+};
+
+class Access {
+ public:
+  Access(Forms& forms, Id id)
+      : forms_(forms),
+        out_(forms.out()),
+        id_(id),
+        in_(forms.plan().kernel[id]),
+        offset_(in_.operands[0]),
+        lanes_(forms.plan().seating.lanes) {
+    if (forms.plan()[id].used)
+      result_ = out_.variable(splat(out_.constant(in_.type.dtype, 0), forms.held_lanes(id)));
+  }
+
+  void lower(Value mask) {
+    const Id condition = in_.operands[1];
+    const Variance offset = forms_.plan()[offset_].variance;
+    const bool consecutive = offset.stride == 1 && in_.op != Op::atomic;
+    const Value in_line = consecutive ? forms_.guard(offset_) : ~out_.always();
+    const auto either_way = [&](Value on) {
+      forms_.branch(in_line, [&] { perform(on, true); }, [&] { perform(on, false); });
+    };
+    if (forms_.plan()[condition].variance.is_uniform()) {
+      forms_.branch(forms_.first(condition), [&] { either_way(mask); });
+    } else {
+      const Value plain = forms_.surely(condition, true) & (consecutive ? in_line : out_.always());
+      forms_.branch(
+          plain, [&] { perform(mask, consecutive); },
+          [&] {
+            const Value on = mask & forms_.lanes(condition);
+            forms_.branch(any(on), [&] { either_way(on); });
+          });
+    }
+    if (result_) forms_.define(id_, result_->get());
+  }
+
+ private:
+  void perform(Value mask, bool consecutive) {
+    const Value offset = consecutive ? forms_.first(offset_) : forms_.lanes(offset_);
+    if (in_.op == Op::atomic) return update(offset, mask);
+    const bool single = !consecutive && offset.lanes() == 1;
+    if (in_.op == Op::load) {
+      if (!single) return give(move(offset, mask, {}));
+      const Value value = out_.load_at({in_.memory}, offset, out_.always());
+      return give(forms_.held_lanes(id_) == 1 ? value : select(mask, value, value.like(0)));
+    }
+    const Value value = forms_.lanes(in_.operands[2]);
+    if (single && value.lanes() == 1)
+      return out_.store_at({in_.memory}, offset, out_.always(), value);
+    move(single ? splat(offset, lanes_) : offset, mask, splat(value, lanes_));
+  }
+
+  void give(Value value) const {
+    if (result_) result_->set(value);
+  }
+
+  /// Loads a vector, or stores the one given.
+  Value move(Value offset, Value mask, std::optional<Value> value) {
+    if (mask.is_true()) mask = out_.always();
+    Instruction access{in_.op, {in_.type.dtype, lanes_}, {offset.id, mask.id}, 1, in_.memory};
+    if (value) access.operands.push_back(value->id);
+    return out_.emit(std::move(access), false);
+  }
+
+  Atomic kind() const { return static_cast<Atomic>(in_.immediate); }
+  bool is_private() const { return out_[MemoryRef{in_.memory}].kind == Memory::Kind::workgroup; }
+
+  void update(Value offset, Value mask) {
+    const Value value = forms_.lanes(in_.operands[2]);
+    if (offset.lanes() == 1 && !result_ && kind() < Atomic::exchange) {
+      const Fn fn = function_of(kind());
+      Value nothing = out_.constant(Scalar::identity(fn, value.dtype()));
+      if (fn == Fn::add && is_float(value.dtype())) nothing = value.like(-0.0);
+      update_one(offset, reduce_lanes(fn, splat(select(mask, value, nothing), lanes_)), value);
+      return;
+    }
+    const Spilled offsets(out_, offset);
+    const Spilled masks(out_, mask);
+    const Spilled values(out_, value);
+    const Spilled expected(out_,
+                           in_.operands.size() > 3 ? forms_.lanes(in_.operands[3]) : value.like(0));
+    const auto each = [&](Value lane) {
+      out_.branch(masks[lane], [&] {
+        const Value place = offsets[lane];
+        const Value operand = values[lane];
+        const Value old = update_one(place, operand, expected[lane]);
+        if (result_)
+          give(
+              select(out_.map(Fn::equal, {forms_.numbers(DType::i32), lane}), old, result_->get()));
+      });
+    };
+    out_.count_to(out_.constant(DType::i32, lanes_), each,
+                  mask.is_true() && is_private() ? lanes_ : 1);
+  }
+
+  /// One core runs a whole workgroup, so its memory needs no lock.
+  Value update_one(Value offset, Value value, Value expected) {
+    const MemoryRef memory{in_.memory};
+    const bool compares = kind() == Atomic::compare_exchange;
+    if (!is_private()) {
+      return out_.atomic(kind(), memory, offset, out_.always(), value,
+                         compares ? std::optional(expected) : std::nullopt);
+    }
+    const Value old = out_.load_at(memory, offset, out_.always());
+    if (compares) {
+      const DType bits = bit_width(old.dtype()) == 32 ? DType::u32 : DType::u64;
+      value =
+          select(out_.map(Fn::equal, {bitcast(old, bits), bitcast(expected, bits)}), value, old);
+    } else if (kind() != Atomic::exchange) {
+      value = out_.map(function_of(kind()), {old, value});
+    }
+    out_.store_at(memory, offset, out_.always(), value);
+    return old;
+  }
+
+  Forms& forms_;
+  ThreadBuilder& out_;
+  Id id_;
+  const Instruction& in_;
+  Id offset_;
+  int lanes_;
+  std::optional<Variable> result_;
+};
+
+}  // namespace
+
+void lower_access(Forms& forms, Id id, Value mask) { Access(forms, id).lower(mask); }
+
+void lower_shuffle(Forms& forms, Id id) {
+  const Instruction& in = forms.plan().kernel[id];
+  const Value value = forms.lanes(in.operands[0]);
+  const int last = value.lanes() - 1;
+  if (last == 0) return forms.define(id, value);
+  if (in.op == Op::shuffle_xor) {
+    std::vector<int> picks(value.lanes());
+    for (int i = 0; i <= last; ++i) picks[i] = (i ^ static_cast<int>(in.immediate)) & last;
+    return forms.define(id, permute({&value, 1}, std::move(picks)));
+  }
+  const Value member = forms.lanes(in.operands[1]);
+  const auto fixed = member.constant();
+  forms.define(id, fixed ? slice(value, static_cast<int>(fixed->to_int() & last), 1)
+                         : Spilled(forms.out(), value)[member & member.like(last)]);
+}
+
+}  // namespace treadle::lockstep

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED CONFIG)
+
+add_executable(lockstep_tests checker_test.cpp lowering_test.cpp random_kernel.cpp)
+target_link_libraries(lockstep_tests PRIVATE
+  treadle_checker treadle_codegen treadle_lockstep treadle_nvrtc treadle_tiles GTest::gtest_main)
+add_dependencies(lockstep_tests treadle_cpu treadle_cuda)
+
+# Runs the tests that match `filter`, with the environment variables that follow.
+function(add_lockstep_test name filter)
+  add_test(NAME ${name} COMMAND lockstep_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ${ARGN})
+endfunction()
+
+add_lockstep_test(lockstep "*")
+add_lockstep_test(lockstep_avx2 "*/cpu" TREADLE_CPU_ISA=avx2 TREADLE_THREADS=5)
+add_lockstep_test(lockstep_sse4 "*/cpu" TREADLE_CPU_ISA=sse4 TREADLE_THREADS=1)
