@@ -151,12 +151,28 @@ class Lowering {
             out_.variable(splat(out_.constant(in.type.dtype, 0), forms_.held_lanes(id))), mask.id};
         return;
       case Op::read: return forms_.define(id, variables_[in.operands[0]].variable.get());
-      case Op::write: return write(in.operands[0], in.operands[1], mask);
+      case Op::write:
+        return forms_.branch(~changes_nothing(id, in),
+                             [&] { write(in.operands[0], in.operands[1], mask); });
       case Op::branch: return branch(in, mask);
       case Op::loop: return loop(id, in, mask);
       case Op::repeat: return repeat(in, mask);
       default: return forms_.define(id, forms_.compute(id, mask));
     }
+  }
+
+  /// Whether a write surely selects what the variable already holds, as when it notes a rare fault.
+  Value changes_nothing(Id id, const Instruction& write) {
+    const Instruction& value = kernel_[write.operands[1]];
+    if (!plan_[write.operands[1]].lazy || value.op != Op::map || value.fn() != Fn::select)
+      return ~out_.always();
+    for (Id before = id - 1; before >= 0 && !has_effect(kernel_[before].op); --before) {
+      if (before != value.operands[1]) continue;
+      const Instruction& kept = kernel_[before];
+      if (kept.op != Op::read || kept.operands[0] != write.operands[0]) break;
+      return forms_.surely(value.operands[0], true);
+    }
+    return ~out_.always();
   }
 
   void write(Id variable, Id value, Value mask) {

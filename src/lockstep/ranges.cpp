@@ -142,6 +142,9 @@ class Ranges {
       case Op::load:
       case Op::store:
       case Op::atomic: return decide(id, 1);
+      case Op::map:
+        if (in.fn() == Fn::select) decide(id, 0);
+        return;
       case Op::loop: learn_order(id, in.operands[0], 1); break;
       case Op::branch:
         decide(id, 0);
@@ -332,9 +335,11 @@ void prune(const Kernel& kernel, const Block& block, std::vector<Id>& renamed,
   for (const Id id : block) {
     Instruction in = kernel[id];
     if (in.op == Op::assume) continue;
-    if (in.op == Op::branch && kernel[in.operands[0]].op == Op::constant) {
-      prune(kernel, kernel[in.operands[0]].immediate != 0 ? in.body : in.otherwise, renamed, kept,
-            to);
+    const bool chooses = in.op == Op::branch || (in.op == Op::map && in.fn() == Fn::select);
+    if (chooses && kept[renamed[in.operands[0]]].op == Op::constant) {
+      const bool truth = kept[renamed[in.operands[0]]].immediate != 0;
+      if (in.op == Op::map) renamed[id] = renamed[in.operands[truth ? 1 : 2]];
+      prune(kernel, truth ? in.body : in.otherwise, renamed, kept, to);
       continue;
     }
     renamed[id] = static_cast<Id>(kept.size());

@@ -21,8 +21,8 @@ struct Interval {
 /// lanes of a vector that are off, or past the end of the workgroup.
 std::vector<Interval> unconditional_ranges(const kernel::Kernel& kernel);
 
-/// Drops the masks and branches that ranges decide, with the help of the tests around them. It
-/// leaves the instructions numbered in the order of the text.
+/// Drops the masks, selects and branches that ranges decide, with the help of the tests around
+/// them. It leaves the instructions numbered in the order of the text.
 void drop_decided_tests(kernel::Kernel& kernel, int subgroup_width);
 
 }  // namespace treadle::lockstep

@@ -69,8 +69,8 @@ class Analysis {
   };
   /// A block that the walk is in.
   struct Control {
+    Id owner;
     Level level;
-    bool repeats;
     Id end;
   };
 
@@ -101,12 +101,25 @@ class Analysis {
       traits.steady = span < Wide{1} << bit_width(in.type.dtype);
       for (const Block* inner : {&in.body, &in.otherwise}) {
         if (inner->empty()) continue;
-        const Level level = traits.waits ? Level::workgroup : of(in.operands[0]).level;
-        controls_.push_back({level, in.op != Op::branch, end_of(kernel_, inner->back())});
+        const bool agreed = traits.waits || is_loop_test(id, block);
+        const Level level = agreed ? Level::workgroup : of(in.operands[0]).level;
+        controls_.push_back({id, level, end_of(kernel_, inner->back())});
         walk(*inner);
         controls_.pop_back();
       }
     }
+  }
+
+  /// Whether a branch is the rest of a loop's body after its test. The lanes that skip it leave the
+  /// loop, so it divides them no further than the loop does.
+  bool is_loop_test(Id id, const Block& block) const {
+    if (controls_.empty() || block.size() < 2 || block.back() != id) return false;
+    const Instruction& loop = kernel_[controls_.back().owner];
+    const Instruction& before = kernel_[block[block.size() - 2]];
+    const Instruction& in = kernel_[id];
+    return loop.op == Op::repeat && !plan_[controls_.back().owner].waits && in.op == Op::branch &&
+           in.otherwise.empty() && before.op == Op::write &&
+           before.operands == std::vector{loop.operands[0], in.operands[0]};
   }
 
   /// For an instruction without a result, it tells whether all threads do the same.
@@ -186,7 +199,7 @@ class Analysis {
       if (control.level > Level::vector && (may_return || note.last_read >= control.end))
         value = kVarying;
       if (control.level > Level::workgroup) value.level = std::max(value.level, Level::vector);
-      may_return = may_return || control.repeats;
+      may_return = may_return || kernel_[control.owner].op != Op::branch;
     }
     if (value.guarded) value = kVarying;
     value = join(note.held.value_or(value), value);

@@ -155,6 +155,11 @@ class Generator {
     const Value wide = cast(index, DType::i64);
     const Value limit = random_.one_in(2) ? length_ : wide.like(kInputLength);
     const Value inside = bitcast(wide, DType::u64) < bitcast(limit, DType::u64);
+    if (!variables_.empty() && random_.one_in(2)) {
+      const Variable note = variables_.front();
+      const Value old = note.get();
+      note.set(select(inside, old, cast(index, old.dtype())));
+    }
     return cast(out_.load_at(input_, wide, inside), DType::i32);
   }
 
@@ -221,6 +226,7 @@ class Generator {
     if (random_.one_in(2))
       company =
           std::max(company, subgroups_ && random_.one_in(3) ? Company::subgroup : Company::nobody);
+    if (random_.one_in(6)) return tested_loop(company, depth - 1);
     random_.one_in(2) ? branch(company, depth - 1) : loop(company, depth - 1);
   }
 
@@ -270,6 +276,24 @@ class Generator {
     out_.branch(
         test, [&] { block(company, depth, random_.between(1, 3)); },
         [&] { block(company, depth, other_length); });
+  }
+
+  /// A loop with its test at the top.
+  void tested_loop(Company company, int depth) {
+    const Value count = agreed(company);
+    const Value first = company == Company::nobody ? cast(leaf(), DType::i32) : number(0);
+    const Variable counter = out_.variable(first);
+    const Variable again = out_.variable(out_.always());
+    out_.repeat(again, [&] {
+      const Value test = counter.get() - first < count;
+      again.set(test);
+      out_.branch(test, [&] {
+        emit(counter.get());
+        block(company, depth, random_.between(1, 2));
+        counter.set(counter.get() + number(1));
+      });
+    });
+    if (random_.one_in(2)) emit(counter.get());
   }
 
   void loop(Company company, int depth) {
