@@ -25,9 +25,11 @@ struct Archive : mz_zip_archive {
   ~Archive() { mz_zip_end(this); }
 
   void check(mz_bool succeeded) {
-    if (succeeded == MZ_FALSE) {
-      fail(ErrorKind::argument, mz_zip_get_error_string(mz_zip_get_last_error(this)));
-    }
+    if (succeeded != MZ_FALSE) return;
+    // miniz records no error for damaged compressed data.
+    const mz_zip_error error = mz_zip_get_last_error(this);
+    fail(ErrorKind::argument,
+         mz_zip_get_error_string(error == MZ_ZIP_NO_ERROR ? MZ_ZIP_DECOMPRESSION_FAILED : error));
   }
 };
 
@@ -50,24 +52,28 @@ std::string read_file(const std::string& path) {
   return std::move(content).str();
 }
 
+Tensor extract(Archive& archive, const mz_zip_archive_file_stat& member) {
+  if (member.m_uncomp_size / kBestCompression > archive.m_archive_size) {
+    fail(ErrorKind::argument, "it claims more bytes than the file can hold");
+  }
+  std::string npy(member.m_uncomp_size, '\0');
+  archive.check(
+      mz_zip_reader_extract_to_mem(&archive, member.m_file_index, npy.data(), npy.size(), 0));
+  return decode_npy(npy);
+}
+
 std::vector<NamedTensor> decode_npz(std::string_view file) {
   Archive archive;
-  archive.check(mz_zip_reader_init_mem(&archive, file.data(), file.size(), 0));
+  about("the archive is damaged",
+        [&] { archive.check(mz_zip_reader_init_mem(&archive, file.data(), file.size(), 0)); });
   std::vector<NamedTensor> arrays;
   for (mz_uint i = 0; i < mz_zip_reader_get_num_files(&archive); ++i) {
     mz_zip_archive_file_stat member;
     archive.check(mz_zip_reader_file_stat(&archive, i, &member));
     std::string name = member.m_filename;
     if (name.ends_with(".npy")) name.resize(name.size() - std::strlen(".npy"));
-    arrays.push_back({name, about(cat("array \"", name, '"'), [&] {
-                        if (member.m_uncomp_size / kBestCompression > file.size()) {
-                          fail(ErrorKind::argument, "it claims more bytes than the file can hold");
-                        }
-                        std::string npy(member.m_uncomp_size, '\0');
-                        archive.check(
-                            mz_zip_reader_extract_to_mem(&archive, i, npy.data(), npy.size(), 0));
-                        return decode_npy(npy);
-                      })});
+    arrays.push_back(
+        {name, about(cat("array \"", name, '"'), [&] { return extract(archive, member); })});
   }
   return arrays;
 }
@@ -78,7 +84,7 @@ std::vector<NamedTensor> read_arrays(const std::string& path) {
   return about(cat("cannot read \"", path, '"'), [&]() -> std::vector<NamedTensor> {
     const std::string file = read_file(path);
     if (file.starts_with(kNpyMagic)) return {{"", decode_npy(file)}};
-    if (file.starts_with("PK")) return about("damaged archive", [&] { return decode_npz(file); });
+    if (file.starts_with("PK")) return decode_npz(file);
     fail(ErrorKind::argument, "it is neither .npy nor .npz. Save it with numpy.save or savez");
   });
 }
