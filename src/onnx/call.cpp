@@ -69,7 +69,8 @@ Folded Call::fold(int input) const {
 Folded Call::fold(const Array& x, std::string_view role) const { return importer_->force(x, role); }
 
 Dim Call::dim(int input) const {
-  require((*this)[input].count() == 1, describe(input), " must be a single number");
+  const Array x = (*this)[input];
+  require(x.count() == 1, describe(input), " must be a single number");
   return dims(input)[0];
 }
 

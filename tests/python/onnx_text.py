@@ -20,10 +20,6 @@ def session_of(model):
     return treadle.InferenceSession(model.SerializeToString())
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     assert len(actual) == len(expected)
     for got, wanted in zip(actual, map(np.asarray, expected), strict=True):

@@ -1,4 +1,4 @@
-"""Model files that are damaged, hostile or merely unusual."""
+"""Model files that are damaged, inconsistent or merely unusual."""
 
 import contextlib
 
@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 import treadle
-from onnx_text import assert_same, model_of, normal, session_of
+from onnx_text import assert_same, model_of, session_of
+from samples import normal
 
 X, WEIGHT = normal(2, 8), normal(8, 40)
 
@@ -94,6 +95,7 @@ def test_damaged_bytes_never_crash():
         ("y = Concat(x, x)", 'Concat.*attribute "axis" is missing'),
         ("y = Softmax<axis = 0.5>(x)", 'Softmax.*attribute "axis" has the wrong type'),
         ("y = MatMul(x)", "MatMul.*input number 2 is missing"),
+        ("y = CumSum(x)", "CumSum.*input number 2 is missing"),
         ("y, z = Neg(x)", "cannot have 2 outputs"),
         ("y = Cast<to = 7>(x)", 'output "y" is declared as float32, but the model computes int64'),
     ],

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import treadle
-from onnx_text import assert_same, check_against_reference, model_of, normal, session_of
+from onnx_text import assert_same, check_against_reference, model_of, session_of
+from samples import normal
 
 LAST = np.iinfo(np.int64).max
 

@@ -27,21 +27,21 @@ def tensors(case, kind):
     return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 
-def check(case):
-    session = treadle.InferenceSession(case / "model.onnx")
+def check(case, device):
+    session = treadle.InferenceSession(case / "model.onnx", device)
     names = [port.name for port in session.get_inputs()]
     actual = session.run(None, dict(zip(names, tensors(case, "input"), strict=True)))
     narrow = any(result.itemsize == 2 for result in actual)
     assert_same(actual, tensors(case, "output"), rtol=1e-2 if narrow else 1e-3)
 
 
-def test_each_case_is_right_or_refused():
+def test_each_case_is_right_or_refused(device):
     passed, wrong = 0, {}
     for case in sorted(CASES.iterdir()):
         if any(part in case.name for part in DISPUTED):
             continue
         try:
-            check(case)
+            check(case, device)
             passed += 1
         except treadle.UnsupportedError:
             pass
