@@ -3,9 +3,10 @@
 import numpy as np
 import onnx
 import onnx.parser
-import treadle
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import treadle
 
 
 def model_of(text, opset=21, **weights):

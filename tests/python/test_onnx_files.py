@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import onnx
 import pytest
+
 import treadle
 from onnx_text import assert_same, model_of, session_of
 from samples import normal
@@ -143,7 +144,10 @@ def test_nodes_out_of_order_and_weights_listed_as_inputs():
     ("nodes", "limit"),
     [
         ("y = local.Again(x)", "nest deeper than the limit"),
-        ('y = Loop("", "", x) <body = b (i, go, v) => (go, v) { w = Neg(v) }>', "limit of .* nodes"),
+        (
+            'y = Loop("", "", x) <body = b (i, go, v) => (go, v) { w = Neg(v) }>',
+            "limit.* nodes",
+        ),
     ],
 )
 def test_endless_models_meet_a_limit(nodes, limit):

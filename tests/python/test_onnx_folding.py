@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 import treadle
 from onnx_text import assert_same, check_against_reference, model_of, session_of
 from samples import normal

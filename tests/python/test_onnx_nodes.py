@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import onnx
-import treadle
 from onnx import numpy_helper
+
+import treadle
 from onnx_text import assert_same
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"

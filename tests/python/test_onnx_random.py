@@ -159,7 +159,10 @@ class RandomModel:
             groups = pick(1, 1, channels, 2 - channels % 2)
             outputs = groups * pick(1, *SIZES[: 9 if groups < 3 else 1])
             filters = weight(outputs, channels // groups, *window, depth=channels * np.prod(window))
-            steps = {"strides": [pick(1, 1, 2)] * len(window), "pads": [pick(0, 1)] * 2 * len(window)}
+            steps = {
+                "strides": [pick(1, 1, 2)] * len(window),
+                "pads": [pick(0, 1)] * 2 * len(window),
+            }
             return node("Conv", x, filters, self.normal(outputs), group=groups, **steps)
 
         return (
