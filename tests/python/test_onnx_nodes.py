@@ -9,7 +9,7 @@ import treadle
 from onnx_text import assert_same
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-FEWEST_PASSING = 1300
+FEWEST_PASSING = 1339
 
 # Where the stored result is not what onnxruntime computes either.
 DISPUTED = {
@@ -39,7 +39,7 @@ def check(case, device):
 def test_each_case_is_right_or_refused(device):
     passed, wrong = 0, {}
     for case in sorted(CASES.iterdir()):
-        if any(part in case.name for part in DISPUTED):
+        if any(part in case.name for part in DISPUTED) and "expanded" not in case.name:
             continue
         try:
             check(case, device)

@@ -11,10 +11,11 @@ import treadle
 
 SIZES = [1, 2, 3, 5, 8, 16, 17, 24, 40]
 LAST = np.iinfo(np.int64).max
+ZERO = numpy_helper.from_array(np.zeros(1, np.int64))
 
 
 def model_bytes(nodes, inputs, outputs, constants):
-    """`inputs` and `outputs` give a type for each name, or else an array of that type."""
+    """`inputs` and `outputs` give an array of the right type for each name."""
 
     def ports(values):
         kinds = {name: helper.np_dtype_to_tensor_dtype(v.dtype) for name, v in values.items()}
@@ -119,8 +120,11 @@ class RandomModel:
         node, pick = self.node, self.pick
         axis = self.random.randrange(len(shape))
         indices = self.rng.integers(-shape[axis], shape[axis], pick((), (5,), (2, 3)))
-        zeros = lambda: node("ConstantOfShape", node("Shape", other), value=ZERO)  # noqa: E731
         scales = np.float32([1, 1] + [pick(0.5, 1, 2, 3) for _ in shape[2:]])
+
+        def zeros():
+            return node("ConstantOfShape", node("Shape", other), value=ZERO)
+
         return (
             lambda: node("Gather", x, indices, axis=axis),
             lambda: node("GatherElements", x, zeros(), axis=axis),
@@ -173,9 +177,6 @@ class RandomModel:
             convolution,
             convolution,
         )
-
-
-ZERO = numpy_helper.from_array(np.zeros(1, np.int64))
 
 
 @pytest.mark.parametrize("seed", range(60))
