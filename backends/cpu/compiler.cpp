@@ -9,6 +9,7 @@
 #include <llvm/Config/llvm-config.h>
 #include <llvm/Support/ErrorHandling.h>
 
+#include <array>
 #include <mutex>
 
 #include "llvm_handles.h"
@@ -21,6 +22,10 @@ namespace {
 constexpr const char* kPasses =
     "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"
     "loop-unroll<O2>,simplifycfg)";
+
+/// Otherwise an epilogue's constants are kept in registers across the product's inner loop, which
+/// then spills its sums. This copy of LLVM is private, so the option reaches nobody else.
+constexpr const char* kOption = "-disable-machine-licm";
 
 auto make_machine(const Processor& processor) {
   const std::string triple = take(LLVMGetDefaultTargetTriple());
@@ -62,13 +67,15 @@ void initialize_llvm() {
     llvm::install_bad_alloc_error_handler([](void*, const char*, bool) {
       fail(ErrorKind::memory, "there is too little memory to compile a kernel");
     });
+    const std::array options{"treadle", kOption};
+    LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
     if (LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0) {
       fail(ErrorKind::device, "this build of LLVM cannot generate code for this processor");
     }
   });
 }
 
-std::string compiler_identity() { return cat("LLVM " LLVM_VERSION_STRING " ", kPasses); }
+std::string compiler_identity() { return cat("LLVM " LLVM_VERSION_STRING " ", kPasses, kOption); }
 
 std::string compile_object(const std::string& source, const Processor& processor) {
   std::string errors;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
 #include "schedules/product.h"
@@ -22,6 +24,10 @@ class Matrices {
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
     shape_ = {product(batch_), product(rows_), product(columns_), depth_,
               emission.context.factor_type(node_.type.dtype)};
+    const Axes& order = emission.layouts.order(node_.operands[0]);
+    shape_.interleaved =
+        dot.batch > 0 && std::ranges::find(order, dot.batch - 1) >
+                             std::ranges::find(order, dot.batch + std::ssize(rows_) - 1);
     std::erase(shape_.depth, 1);
     if (shape_.depth.empty()) shape_.depth = {1};
   }

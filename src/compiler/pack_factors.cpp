@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "tiles/tiler.h"
@@ -37,6 +41,22 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
   return factor;
 }
 
+/// A CPU loops over the last summed axis innermost. If that is tiny, as the colours of an image
+/// are, it goes first instead.
+void lengthen_inner_loop(Graph& graph, const prim::Dot& dot, std::vector<ValueId>& factors) {
+  const Shape& left = graph[factors[0]].type.shape;
+  if (dot.depth == 1 || left.back().value() > std::min<std::int64_t>(left.end()[-2].value(), 4))
+    return;
+  const std::array firsts{static_cast<int>(left.size()) - dot.depth, dot.batch};
+  for (const int side : {0, 1}) {
+    Axes order(graph[factors[side]].type.rank());
+    std::iota(order.begin(), order.end(), 0);
+    const auto first = order.begin() + firsts.at(side);
+    std::rotate(first, first + dot.depth - 1, first + dot.depth);
+    factors[side] = graph.add(prim::Transpose{order}, {factors[side]});
+  }
+}
+
 }  // namespace
 
 Graph pack_factors(const Graph& graph, const PassContext& context) {
@@ -44,6 +64,7 @@ Graph pack_factors(const Graph& graph, const PassContext& context) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const auto* dot = graph[old].as<prim::Dot>();
     if (dot != nullptr && !fixed[old] && fixed[graph[old].operands[1]]) {
+      if (!context.target.is_gpu()) lengthen_inner_loop(out, *dot, operands);
       operands[1] = pack(out, *dot, operands[1], context);
     }
     return out.add(graph[old].primitive, std::move(operands));

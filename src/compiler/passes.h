@@ -30,6 +30,10 @@ Graph sink_scales(const Graph& graph, const PassContext& context);
 /// keys and values of attention are.
 Graph merge_projections(const Graph& graph, const PassContext& context);
 
+/// Where axes are joined only to be reduced together, as exporters spell group norm, works on the
+/// separate axes. Joining them would force a layout on the value.
+Graph keep_axes(const Graph& graph, const PassContext& context);
+
 /// Does a long reduction in two steps, which is more accurate and lets every core take part.
 Graph split_reductions(const Graph& graph, const PassContext& context);
 

@@ -56,6 +56,7 @@ Value slice(Value value, int first, int count);
 Value any(Value value);
 /// Combines the lanes, whose number is a power of two, into a scalar.
 Value reduce_lanes(Fn fn, Value value);
+Value reduce_lanes(const std::function<Value(Value, Value)>& combine, Value value);
 
 /// A mutable value, which is how loops carry state.
 struct Variable {

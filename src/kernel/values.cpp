@@ -157,9 +157,13 @@ Value any(Value value) {
 }
 
 Value reduce_lanes(Fn fn, Value value) {
+  return reduce_lanes([fn](Value a, Value b) { return binary(fn, a, b); }, value);
+}
+
+Value reduce_lanes(const std::function<Value(Value, Value)>& combine, Value value) {
   for (int half = value.lanes() / 2; half > 0; half /= 2) {
     const Value low = slice(value, 0, half);
-    value = binary(fn, low, slice(value, half, half));
+    value = combine(low, slice(value, half, half));
   }
   return value;
 }

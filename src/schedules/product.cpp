@@ -29,9 +29,17 @@ void schedule(const Context& context, const Product& product) {
   const Blocking block = tiler->block_product(shape, product.packed);
 
   Shape grid{shape.batch, ceil_div(shape.rows, block.rows), ceil_div(shape.columns, block.columns)};
-  if (block.rows_vary_first) std::swap(grid[1], grid[2]);
+  // Swapping two axes of the grid is its own inverse.
+  const auto reorder = [&](Shape& axes) {
+    if (block.rows_vary_first) {
+      std::swap(axes[1], axes[2]);
+    } else if (shape.interleaved) {
+      std::swap(axes[0], axes[1]);
+    }
+  };
+  reorder(grid);
   Index at = coordinates(builder, builder.workgroups(treadle::product(grid), block.threads), grid);
-  if (block.rows_vary_first) std::swap(at[1], at[2]);
+  reorder(at);
   const Dim row = at[1] * block.rows;
   const Dim column = at[2] * block.columns;
 
@@ -66,6 +74,7 @@ void schedule(const Context& context, const Attention& attention) {
   const auto weights = tiler->tile(block.columns, dtype);
   const auto mixed = tiler->tile(width, dtype);
   const auto largest = tiler->tile(1, dtype);
+  const auto previous = tiler->tile(1, dtype);
   const auto total = tiler->tile(1, dtype);
   tiler->each_row(rows, [&](Row& row) {
     largest->set(row.head(), lowest);
@@ -89,10 +98,15 @@ void schedule(const Context& context, const Attention& attention) {
           weights->set(part, select(part.mask, attention.logits(cell, score), lowest));
         });
 
+    // Two walks over the rows keep each short enough for a CPU to overlap one row with the next.
+    const auto logit = [&](const Fragment& part) { return weights->get(part); };
     tiler->each_row(rows, [&](Row& row) {
-      const auto logit = [&](const Fragment& part) { return weights->get(part); };
       const Value before = largest->get(row.head());
-      const Value now = max(before, row.reduce(Fn::max, block.columns, keys, logit));
+      previous->set(row.head(), before);
+      largest->set(row.head(), max(before, row.reduce(Fn::max, block.columns, keys, logit)));
+    });
+    tiler->each_row(rows, [&](Row& row) {
+      const Value now = largest->get(row.head());
       // While every key is masked, any finite base gives the right weights: zeros.
       const Value base = select(now <= lowest, zero, now);
       const Value sum = row.reduce(Fn::add, block.columns, keys, [&](const Fragment& part) {
@@ -100,12 +114,11 @@ void schedule(const Context& context, const Attention& attention) {
         weights->set(part, weight);
         return weight;
       });
-      largest->set(row.head(), now);
       if (step == 0) {  // There is only one block of keys.
         total->set(row.head(), sum);
         return;
       }
-      const Value scale = exp(before - base);
+      const Value scale = exp(previous->get(row.head()) - base);
       total->set(row.head(), fma(total->get(row.head()), scale, sum));
       row.each(width, width,
                [&](const Fragment& part) { mixed->set(part, mixed->get(part) * scale); });

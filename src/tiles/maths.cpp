@@ -181,7 +181,11 @@ Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& tar
 }
 
 Value softmax_weight(Value x, const Target& target) {
-  if (!target.is_gpu() || x.dtype() != DType::f32) return apply(Fn::exp, {x}, target);
+  if (x.dtype() != DType::f32) return apply(Fn::exp, {x}, target);
+  if (!target.is_gpu()) {
+    const auto [power, rest] = reduce(max(x, x.like(-88)), std::numbers::ln2);
+    return polynomial(rest, kExpNarrow) * power;
+  }
   return estimate(Estimate::exp2, x * x.like(std::numbers::log2e));
 }
 

@@ -53,6 +53,9 @@ struct ProductShape {
   DType factors;  ///< The factors may be rounded to this. Sums are in its compute type.
   /// About how many instructions the sink spends on each element.
   int epilogue = 0;
+  /// Whether a row of every left factor in the batch lies side by side, as the groups of a
+  /// convolution do.
+  bool interleaved = false;
 };
 
 /// One workgroup's product. The extents are those in use, at most the block's.
@@ -84,6 +87,7 @@ class Row {
   virtual void each(int width, const Dim& columns,
                     const std::function<void(const Fragment&)>& visit) = 0;
   /// Combines `term` over the columns in use. Every thread of the row gets the scalar result.
+  /// A maximum may pass over NaN.
   virtual Value reduce(Fn fn, int width, const Dim& columns,
                        const std::function<Value(const Fragment&)>& term) = 0;
 };

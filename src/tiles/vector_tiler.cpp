@@ -91,8 +91,8 @@ class CachedTile final : public Tile {
 
 class VectorRow final : public Row {
  public:
-  VectorRow(Builder& builder, const Dim& row, int lanes)
-      : builder_(builder), head_{row, 0, builder.always()}, lanes_(lanes) {}
+  VectorRow(Builder& builder, const Dim& row, int lanes, DType dtype)
+      : builder_(builder), head_{row, 0, builder.always()}, lanes_(lanes), dtype_(dtype) {}
 
   const Fragment& head() const override { return head_; }
 
@@ -104,21 +104,24 @@ class VectorRow final : public Row {
 
   Value reduce(Fn fn, int width, const Dim& columns,
                const std::function<Value(const Fragment&)>& term) override {
-    const Value identity = builder_.constant(Scalar::identity(fn, dtype), lanes_);
+    // Ignoring NaN makes a maximum one instruction.
+    const auto combine = [&](Value a, Value b) {
+      return fn == Fn::max ? select(a < b, b, a) : builder_.map(fn, {a, b});
+    };
+    const Value identity = builder_.constant(Scalar::identity(fn, dtype_), lanes_);
     const Variable partial = builder_.variable(identity);
     each(width, columns, [&](const Fragment& at) {
       const Value next = select(at.mask, term(at), identity);
-      partial.set(builder_.map(fn, {partial.get(), next}));
+      partial.set(combine(partial.get(), next));
     });
-    return reduce_lanes(fn, partial.get());
+    return reduce_lanes(combine, partial.get());
   }
-
-  DType dtype = DType::f32;
 
  private:
   Builder& builder_;
   Fragment head_;
   int lanes_;
+  DType dtype_;
 };
 
 /// Writes the loops of one `TileProduct`: panels, slabs of depth, register blocks, and depth.
@@ -197,26 +200,17 @@ class ProductLoops {
     return depth;
   }
 
-  /// The longest axis is innermost. Unrolling a short one instead makes LLVM spill the sums.
-  void each_depth(const std::function<void(const Index&)>& visit) {
-    std::vector<std::size_t> order(extent_.size());
-    std::iota(order.begin(), order.end(), 0);
-    if (extent_.back().range().max <= 4) {
-      std::ranges::stable_sort(order, {},
-                               [&](std::size_t axis) { return extent_[axis].range().max; });
+  /// Nothing is unrolled: with several steps in one body, LLVM spills the sums.
+  void each_depth(const std::function<void(const Index&)>& visit, const Index& outer = {}) {
+    if (outer.size() == extent_.size()) {
+      visit(outer);
+      return;
     }
-    Index depth(order.size());
-    const std::function<void(std::size_t)> nest = [&](std::size_t level) {
-      if (level == order.size()) {
-        visit(depth);
-        return;
-      }
-      b_.loop(extent_[order[level]], [&](const Dim& position) {
-        depth[order[level]] = position;
-        nest(level + 1);
-      });
-    };
-    nest(0);
+    b_.loop(extent_[outer.size()], [&](const Dim& position) {
+      Index inner = outer;
+      inner.push_back(position);
+      each_depth(visit, inner);
+    });
   }
 
   Value read_right(const Dim& column, const Index& depth, Value mask) const {
@@ -387,9 +381,10 @@ class VectorTiler final : public Tiler {
 
     // A right factor that fits in cache stays there, and the rows pass it a few at a time.
     // Otherwise each panel is fetched once, and as many rows as possible pass it.
-    const bool resident = packed && depth * columns * bytes <= cache / 4;
+    const std::int64_t groups = shape.interleaved ? typical(shape.batch) : 1;
+    const bool resident = packed && groups * depth * columns * bytes <= cache / 4;
     std::int64_t most =
-        resident ? cache / 32 / (bytes * (shape.depth.back().range().min + columns)) : 512;
+        resident ? cache / 32 / (bytes * groups * (shape.depth.back().range().min + columns)) : 512;
     const std::int64_t others = typical(shape.batch) * ceil_div(columns, block.width()).value();
     const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
     const std::int64_t rows = typical(shape.rows);
@@ -403,7 +398,8 @@ class VectorTiler final : public Tiler {
     rows_ = round_up(free ? even : most, block.rows).value();
     // Threads take runs of workgroups. They split the weights or the activations, whichever is
     // more.
-    return {static_cast<int>(rows_), block.width(), 1, depth * columns > rows * (depth + columns)};
+    return {static_cast<int>(rows_), block.width(), 1,
+            !resident && depth * columns > rows * (depth + columns)};
   }
 
   Blocking block_chain(const ProductShape& first, int /*second_columns*/) override {
@@ -432,8 +428,8 @@ class VectorTiler final : public Tiler {
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
     builder_.loop(rows, [&](const Dim& number) {
-      VectorRow row(builder_, number, plan(shape_.columns).block.lanes);
-      row.dtype = compute_type(shape_.factors);
+      VectorRow row(builder_, number, plan(shape_.columns).block.lanes,
+                    compute_type(shape_.factors));
       visit(row);
     });
   }
