@@ -7,6 +7,7 @@
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 #include "tiles/maths.h"
+#include "tiles/vector_loads.h"
 
 namespace treadle {
 
@@ -179,7 +180,16 @@ kernel::MemoryRef Elements::memory(ValueId value) {
 }
 
 Value Elements::load(ValueId value, const Index& index, Value mask) {
-  const Value stored = builder_.load(memory(value), emission_.layouts.offset(value, index), mask);
+  const Dim offset = emission_.layouts.offset(value, index);
+  const int before = builder_.scattered_accesses();
+  Value stored = emission_.context.target.is_gpu()
+                     ? builder_.load(memory(value), offset, mask)
+                     : load_nearby(builder_, memory(value), offset, mask);
+  if (builder_.scattered_accesses() > before) {
+    gathers_.push_back(offset);
+    if (neighbour_ && mask.is_true())
+      stored = load_across(builder_, memory(value), offset, *neighbour_);
+  }
   return cast(stored, compute_type(graph_[value].type.dtype));
 }
 

@@ -56,6 +56,12 @@ class Elements {
   /// indices out of range, and reports them.
   Index locate(ValueId node, const Index& index, kernel::Value& mask);
 
+  /// The offsets of the loads so far whose lanes lay far apart.
+  const std::vector<Dim>& gathers() const { return gathers_; }
+  /// Promises that from now on such loads are for number `neighbour` of a square of consecutive
+  /// ones.
+  void set_neighbour(int neighbour) { neighbour_ = neighbour; }
+
   const std::vector<Check>& checks() const { return checks_; }
   /// The nodes that were computed, other than views.
   const std::set<ValueId>& computed() const { return computed_; }
@@ -71,6 +77,8 @@ class Elements {
   kernel::Builder& builder_;
   int group_;
   std::vector<Check> checks_;
+  std::vector<Dim> gathers_;
+  std::optional<int> neighbour_;
   std::set<ValueId> computed_;
 };
 

@@ -74,7 +74,8 @@ struct Body {
   const Node& anchor() const { return emission.graph[group.anchor]; }
 
   void map() const {
-    for (const Point& point : team.points) {
+    for (int neighbour = 0; const Point& point : team.points) {
+      if (space.sweep.square) elements.set_neighbour(neighbour++);
       elements.write(group.outputs, space.index(point), point.mask, team.active, {});
     }
   }
@@ -236,7 +237,7 @@ class SweepEmitter {
       return {emit(space_of(group_.anchor, {}), &Body::copy_data),
               emit(ordered({shape, order, serial}), &Body::update)};
     }
-    return {emit(space_of(group_.anchor, {}), &Body::map)};
+    return {emit(in_squares(space_of(group_.anchor, {})), &Body::map)};
   }
 
  private:
@@ -247,6 +248,35 @@ class SweepEmitter {
   static Space ordered(Space space) {
     space.sweep.ordered = true;
     space.sweep.lanes_inner = false;
+    return space;
+  }
+
+  /// If every load that crosses memory runs along one other axis, pairs that axis with the last.
+  Space in_squares(Space space) const {
+    const Target& target = emission_.context.target;
+    const int side = target.vector_bytes / 4;
+    const auto fills = [&](int axis) { return space.shape[axis].range().min >= side; };
+    if (target.is_gpu() || space.outer.size() < 2 || !fills(space.outer.back())) return space;
+
+    const auto gathers_at = [&](std::optional<int> stepped) {
+      kernel::Builder builder(index_type_);
+      Elements elements(emission_, builder, number_);
+      Index index = generic_index(space.shape);
+      index[space.outer.back()] = index[space.outer.back()] * side + builder.lane(side);
+      if (stepped) index[*stepped] += 1;
+      elements.get(group_.anchor, index, builder.always());
+      constexpr std::size_t kMostWork = 12;  // The body is repeated for each row of the square.
+      const bool plain = elements.checks().empty() && elements.computed().size() <= kMostWork;
+      return plain ? elements.gathers() : std::vector<Dim>();
+    };
+    const std::vector<Dim> here = gathers_at(std::nullopt);
+    const auto partner = std::find_if(space.outer.begin(), space.outer.end() - 1, [&](int axis) {
+      return !here.empty() && fills(axis) &&
+             std::ranges::equal(gathers_at(axis), here,
+                                [](const Dim& a, const Dim& b) { return a - b == 1; });
+    });
+    space.sweep.square = partner != space.outer.end() - 1;
+    if (space.sweep.square) std::rotate(partner, partner + 1, space.outer.end() - 1);
     return space;
   }
 
@@ -270,7 +300,8 @@ class SweepEmitter {
       const Dim length = product(pick(space.shape, std::span(axes).last(space.merged)));
       return length % lanes == 0 || length.range().min >= std::int64_t{16} * lanes;
     };
-    while (!space.sweep.overlapping && space.merged < std::ssize(axes) && !fills_vectors()) {
+    while (!space.sweep.overlapping && !space.sweep.square && space.merged < std::ssize(axes) &&
+           !fills_vectors()) {
       ++space.merged;
     }
     for (;; --space.merged) {

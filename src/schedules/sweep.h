@@ -18,6 +18,9 @@ struct Sweep {
   bool ordered = false;
   /// Whether neighbours on the last outer axis but one read the same data, as windows do.
   bool overlapping = false;
+  /// Whether a CPU's team takes as many of those neighbours as a vector has lanes, so that it can
+  /// transpose what it loads. Both axes must be that long.
+  bool square = false;
   /// The size of the smallest element that is stored.
   int element_bytes = 4;
 };

@@ -15,9 +15,12 @@ constexpr std::int64_t kGrain = 8192;
 int choose_lanes(const Target& target, const Sweep& sweep) {
   const Shape& axes = sweep.lanes_inner ? sweep.inner : sweep.outer;
   if (axes.empty()) return 1;
-  const std::int64_t lanes =
-      std::min<std::int64_t>(target.vector_bytes / 4, axes.back().range().max);
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(lanes)));
+  const std::int64_t native = target.vector_bytes / 4;
+  const Range length = axes.back().range();
+  // Several registers of partial results hide the latency of a reduction, and read longer runs.
+  const bool reduces = !sweep.inner.empty() && !sweep.ordered && !sweep.overlapping;
+  const std::int64_t lanes = reduces && length.min >= 16 * native ? 4 * native : native;
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min(lanes, length.max))));
 }
 
 /// Shares the indices of `shape`, each worth `elements`, among workgroups.
@@ -28,6 +31,16 @@ void share(Builder& builder, const Shape& shape, const Dim& elements,
   const Dim first = builder.workgroups(ceil_div(count, run)) * run;
   builder.loop(builder.min(count - first, run),
                [&](const Dim& step) { visit(coordinates(builder, first + step, shape)); });
+}
+
+/// The last square overlaps the one before it, so that none needs a mask.
+std::vector<Point> square_points(Builder& builder, const Sweep& sweep, const Point& first,
+                                 int side) {
+  std::vector<Point> points(side, first);
+  const std::size_t axis = sweep.outer.size() - 2;
+  const Dim start = builder.min(first.index[axis] * side, sweep.outer[axis] - side);
+  for (int i = 0; i < side; ++i) points[i].index[axis] = start + i;
+  return points;
 }
 
 }  // namespace
@@ -64,10 +77,11 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   }
 
   // A long last axis is cut into segments, so that there is something to share.
-  const int together = neighbours(sweep, context.target.vector_registers / 4);
+  const int together =
+      sweep.square ? team.lanes : neighbours(sweep, context.target.vector_registers / 4);
   const Dim& length = sweep.outer.back();
   const std::int64_t terms = context.guards.example(product(sweep.inner));
-  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / terms;
+  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / (terms * together);
   const std::int64_t segment = round_up(std::max<std::int64_t>(wanted, 1), team.lanes).value();
   const bool whole = length.range().max <= segment;
   Shape rows = sweep.outer;
@@ -81,7 +95,8 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
     vector_loop(builder, count, team.lanes, [&](const Dim& position, Value mask) {
       Point first{row, mask};
       first.index.back() = start + position;
-      team.points = neighbouring_points(builder, sweep, first, together);
+      team.points = sweep.square ? square_points(builder, sweep, first, together)
+                                 : neighbouring_points(builder, sweep, first, together);
       work(team);
     });
   });

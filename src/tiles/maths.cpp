@@ -24,6 +24,10 @@ constexpr std::array kExpWide{1.0F,        1.0F,         0.50000036F,   0.166666
 /// e^r for |r| <= ln 2 / 2.
 constexpr std::array kExpNarrow{1.0F,        0.9999997F, 0.49999148F,
                                 0.16667649F, 0.0418982F, 0.008289651F};
+/// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
+constexpr std::array kExpTail{0.49999997F, 0.16666539F, 0.041667223F, 0.008367181F, 0.0013882396F};
+/// (sin r - r) / r^3, in powers of r^2, for |r| <= pi / 2.
+constexpr std::array kSinTail{-0.16666658F, 0.00833305F, -0.00019808306F, 2.6027758e-06F};
 /// (log(1 + f) - f) / f^2 for 1 + f between sqrt(1/2) and sqrt(2).
 constexpr std::array kLogTail{-0.4999999F,  0.33333948F, -0.25001782F, 0.19962151F,
                               -0.16570109F, 0.14916925F, -0.1430936F,  0.087394305F};
@@ -111,6 +115,47 @@ Value log(Value x) {
   return select(x.like(0) < x, select(x < x.like(kInfinity), result, x), undefined);
 }
 
+Value magnitude(Value x) { return x.builder->map(Fn::abs, {x}); }
+
+/// `result`, except that a tiny `x` stands for itself, with its sign and every bit of a subnormal.
+Value unless_tiny(Value x, Value result) {
+  return select(magnitude(x) < x.like(0x1p-24), x, result);
+}
+
+Value expm1(Value x) {
+  const auto [half, rest] = reduce(clamp(x, -20, 89), std::numbers::ln2, -1);
+  const Value small = fma(rest * rest, polynomial(rest, kExpTail), rest);
+  return unless_tiny(x, fma(half, small, half - x.like(0.5)) * x.like(2));
+}
+
+Value log1p(Value x) {
+  const Value sum = x + x.like(1);
+  const Value lost = (x - (sum - x.like(1))) / sum;  // What rounding took from the logarithm.
+  return unless_tiny(x, log(sum) + select(call(Fn::equal, lost, lost), lost, x.like(0)));
+}
+
+/// sin or cos. Three floats of pi serve moderate arguments, and the library takes the others.
+Value sine(Fn fn, Value x) {
+  constexpr std::array kPi{3.1415927F, -8.742278e-08F, -3.430249e-15F};
+  const Value phase = x.like(fn == Fn::cos ? 0.5 : 0);
+  const Value rounder = x.like(0x1.8p23);
+  const Value biased = fma(x, x.like(std::numbers::inv_pi), phase) + rounder;
+  const Value turns = biased - rounder - phase;
+  Value rest = x;
+  for (const float part : kPi) rest = fma(turns, x.like(-part), rest);
+  const Value square = rest * rest;
+  const Value wave = fma(rest * square, polynomial(square, kSinTail), rest);
+  const Value bits = bitcast(clamp(wave, -1, 1), DType::u32);
+  const Value sign = call(Fn::shift_left, bitcast(biased, DType::u32), bits.like(31));
+  const Value near = bitcast(bits ^ sign, DType::f32);
+
+  Builder& builder = *x.builder;
+  const Variable result = builder.variable(fn == Fn::sin ? unless_tiny(x, near) : near);
+  const Value far = x.like(0x1p15) < magnitude(x);
+  builder.branch(any(far), [&] { result.set(select(far, builder.map(fn, {x}), near)); });
+  return result.get();
+}
+
 template <std::size_t N>
 Value evaluate(const OddRational<N>& function, Value argument, const Target& target) {
   const Value x = clamp(argument, -function.limit, function.limit);
@@ -155,7 +200,11 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
   if (dtype == DType::f32) {
     switch (fn) {
       case Fn::exp: return exp(x, target);
+      case Fn::expm1: return expm1(x);
       case Fn::log: return log(x);
+      case Fn::log1p: return log1p(x);
+      case Fn::sin:
+      case Fn::cos: return target.is_gpu() ? x.builder->map(fn, operands) : sine(fn, x);
       case Fn::tanh: return evaluate(kTanh, x, target);
       case Fn::erf: return evaluate(kErf, x, target);
       case Fn::sigmoid: return sigmoid(x, target);
@@ -174,7 +223,7 @@ Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& tar
     return estimate(Estimate::reciprocal, power + x.like(1));
   }
   if (fn != Fn::erf) return apply(fn, operands, target);
-  const Value size = x.builder->map(Fn::abs, {x});
+  const Value size = magnitude(x);
   const Value tail = estimate(Estimate::exp2, size * polynomial(size, kErfTail));
   const Value bits = bitcast(x, DType::u32);
   return bitcast(bitcast(x.like(1) - tail, DType::u32) | (bits & bits.like(0x1p31)), DType::f32);

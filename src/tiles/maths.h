@@ -8,7 +8,7 @@
 namespace treadle::kernel {
 
 /// Applies `fn` with its full meaning, on any operands. Integer division and shifts are made safe,
-/// and f32 exp, log, tanh, erf and sigmoid are spelled out in arithmetic so that they inline. The
+/// and the common f32 functions are spelled out in arithmetic so that they inline. The
 /// other functions are left to the target's library.
 Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
 

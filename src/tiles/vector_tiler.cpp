@@ -2,12 +2,12 @@
 // it in register blocks: a few rows of broadcast scalars times a few vectors of one panel.
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <numeric>
 
 #include "base/error.h"
 #include "tiles/tiler.h"
+#include "tiles/vector_loads.h"
 #include "tiles/vector_loop.h"
 
 namespace treadle::kernel {
@@ -39,24 +39,6 @@ RegisterBlock choose_register_block(const Target& target, const Dim& columns, DT
     if (vectors == 1 || cost < least) std::tie(best, least) = std::pair(block, cost);
   }
   return best;
-}
-
-/// Transposes a square of vectors, in a power of two of rounds of interleaving.
-std::vector<Value> transposed(std::vector<Value> rows) {
-  const int size = static_cast<int>(rows.size());
-  for (int round = 1; round < size; round *= 2) {
-    std::vector<Value> next;
-    for (int row = 0; row < size; ++row) {
-      std::vector<int> picks(size);
-      for (int lane = 0; lane < size; ++lane) {
-        picks[lane] = lane % 2 * size + row % 2 * size / 2 + lane / 2;
-      }
-      next.push_back(
-          permute(std::array{rows[row / 2], rows[row / 2 + size / 2]}, std::move(picks)));
-    }
-    rows = std::move(next);
-  }
-  return rows;
 }
 
 class CachedTile final : public Tile {

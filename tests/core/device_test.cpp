@@ -183,8 +183,15 @@ double ulps(float actual, double exact) {
 
 TEST_P(Backend, HotMathsIsWithinAFewUlps) {
   const std::vector<float> in = floats_of_every_magnitude();
-  for (const auto& [fn, bound] :
-       {std::pair{Fn::exp, 2}, {Fn::log, 2}, {Fn::sigmoid, 4}, {Fn::tanh, 6}, {Fn::erf, 6}}) {
+  for (const auto& [fn, bound] : {std::pair{Fn::exp, 2},
+                                  {Fn::log, 2},
+                                  {Fn::sigmoid, 4},
+                                  {Fn::tanh, 6},
+                                  {Fn::erf, 6},
+                                  {Fn::expm1, 2},
+                                  {Fn::log1p, 2},
+                                  {Fn::sin, 3},
+                                  {Fn::cos, 3}}) {
     const auto out = map<float>(in, DType::f32, DType::f32,
                                 [&](Value x) { return kernel::apply(fn, {x}, device_->target()); });
     std::pair<double, float> worst;
@@ -194,7 +201,7 @@ TEST_P(Backend, HotMathsIsWithinAFewUlps) {
       worst = std::max(worst, {ulps(out[i], exact), in[i]});
     }
     EXPECT_LE(worst.first, bound) << cat(fn, '(', worst.second, ')');
-    if (fn == Fn::exp || fn == Fn::log) continue;
+    if (fn == Fn::exp || fn == Fn::expm1 || fn == Fn::log || fn == Fn::log1p) continue;
     EXPECT_TRUE(std::ranges::none_of(out, [](float y) { return std::abs(y) > 1; }))
         << cat(fn, " passes 1");
   }

@@ -269,6 +269,20 @@ void add_normalisations(Table& row) {
         return reshape(standardize(reshape(in[0], {kN, 4, 90}), {2}, 1e-5), {kN, 12, 30}) * in[1];
       },
       {normal({kN, 12, 30}), weight(normal({12, 1}))});
+  row("group norm of a large image, channels last",
+      [](In in) {
+        const Array groups = reshape(transpose(in[0], {0, 3, 1, 2}), {kN, 2, 3 * 27 * 26});
+        return reshape(standardize(groups, {2}, 1e-5) * in[1], {kN, 6, 27, 26});
+      },
+      {normal({kN, 27, 26, 6}), weight(normal({2, 1}))});
+  row("transposes in squares, with overlapping edges",
+      [](In in) {
+        return Outputs{transpose(in[0], {0, 2, 1}) + in[1], transpose(in[0], {2, 0, 1}),
+                       transpose(in[2], {1, 0}), pad(transpose(in[0], {0, 2, 1}), 1, 2, 1, 7)};
+      },
+      {normal({3, 35, 50}), normal({50, 35}), whole({17, 33}, -99, 99, DType::i8)});
+  row("long rows and columns", [](In in) { return Outputs{softmax(in[0], -1), sum(in[0], {0})}; },
+      {normal({kN, 301})});
   row("rms norm of large f16", [](In in) { return rms_norm(in[0], in[1], 1e-6); },
       {normal({3, 77}, f16, 300), normal({77}, f16)});
   row("masked mean pooling",
