@@ -7,10 +7,16 @@ target_link_libraries(core_tests PRIVATE
 # The rows only build graphs, and optimising them would take longer than running them.
 set_source_files_properties(random_graph.cpp table.cpp table_products.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+if(TREADLE_SANITIZE)
+  # A back end has its own operator new, which ASan sees as malloc.
+  set(sanitized ASAN_OPTIONS=alloc_dealloc_mismatch=0 TREADLE_RANDOM_GRAPHS=40)
+endif()
+
 # Runs the tests that match `filter`, with the environment variables that follow.
 function(add_core_test name filter)
   add_test(NAME ${name} COMMAND core_tests --gtest_brief=1 --gtest_filter=${filter})
-  set_property(TEST ${name} PROPERTY ENVIRONMENT TREADLE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache ${ARGN})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT
+    TREADLE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache ${sanitized} ${ARGN})
 endfunction()
 
 add_core_test(core "*-*/cpu*:*/cuda*")
