@@ -13,7 +13,7 @@ struct EmittedKernel {
 };
 
 /// Writes the kernel of a group whose anchor is a Dot.
-EmittedKernel emit_product(const Emission& emission, int group, DType index_type);
+EmittedKernel emit_product(const Emission& emission, int number, DType index_type);
 
 /// Writes the kernels of any other group: one, or for a Scatter two.
 std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type);

@@ -91,8 +91,8 @@ class Grouper {
 
     // A result goes back to the terms that it came from, and those are reduced again.
     const Shape& space = graph_[anchor.operands[0]].type.shape;
-    const Membership term{group, generic_index(space), false};
-    const Membership result{group, generic_index(anchor.type.shape), true};
+    Membership term{group, generic_index(space), false};
+    Membership result{group, generic_index(anchor.type.shape), true};
     if (node.is<prim::Broadcast>() && node.type.shape == space && from == anchor.type.shape &&
         place->position == result.position) {
       return term;

@@ -69,8 +69,9 @@ int choose_tile(const Ints& result, double inputs, const Target& target) {
   const double weights = inputs * outputs;
   const double per_cycle = target.vector_bytes / 2.0;  // Multiply-adds.
   const auto cycles = [&](int tile) {
-    const auto tiles = static_cast<double>(result[0] * ((result[2] + tile - 1) / tile) *
-                                           ((result[3] + tile - 1) / tile));
+    const std::int64_t down = (result[2] + tile - 1) / tile;
+    const std::int64_t across = (result[3] + tile - 1) / tile;
+    const auto tiles = static_cast<double>(result[0] * down * across);
     const int points = (tile + kTaps - 1) * (tile + kTaps - 1);
     // A weight takes about a cycle to come from main memory, and as long to pass through a
     // transform.
