@@ -17,7 +17,14 @@ using kernel::Value;
 class Elements::Walk {
  public:
   Walk(Elements& owner, const Known& known)
-      : owner_(owner), graph_(owner.graph_), builder_(owner.builder_), known_(known) {}
+      : owner_(owner),
+        graph_(owner.graph_),
+        builder_(owner.builder_),
+        known_(known),
+        unpadded_(builder_.always()) {}
+
+  /// Whether no padding was met so far.
+  Value unpadded() const { return unpadded_; }
 
   Value get(ValueId value, Index index, Value mask) {
     if (const auto found = known_.find(value); found != known_.end()) {
@@ -117,6 +124,10 @@ class Elements::Walk {
     Value inside = builder_.always();
     if (start != 0) inside = builder_.less(start - 1, at.index[axis]);
     if (end != at.node.type.shape[axis]) inside = inside & builder_.less(at.index[axis], end);
+    if (at.node.is<prim::Pad>()) {
+      if (owner_.unpadded_) inside = builder_.always();
+      unpadded_ = unpadded_ & ~any(~inside);
+    }
     if (inside.is_false()) {
       return rest.value_or(builder_.constant(compute_type(at.node.type.dtype), 0));
     }
@@ -151,11 +162,25 @@ class Elements::Walk {
   const Graph& graph_;
   kernel::Builder& builder_;
   const Known& known_;
+  Value unpadded_;
   std::multimap<ValueId, Result> results_;
 };
 
 Value Elements::get(ValueId value, const Index& index, Value mask, const Known& known) {
   return Walk(*this, known).get(value, index, mask);
+}
+
+Value Elements::avoids_padding(ValueId value, const Index& index) {
+  const Known none;
+  Walk walk(*this, none);
+  walk.get(value, index, ~builder_.always());
+  return walk.unpadded();
+}
+
+void Elements::without_padding(const std::function<void()>& body) {
+  unpadded_ = true;
+  body();
+  unpadded_ = false;
 }
 
 Index Elements::locate(ValueId node, const Index& index, Value& mask) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -56,6 +57,11 @@ class Elements {
   /// indices out of range, and reports them.
   Index locate(ValueId node, const Index& index, kernel::Value& mask);
 
+  /// Whether computing `value` at `index` meets no padding, in any lane.
+  kernel::Value avoids_padding(ValueId value, const Index& index);
+  /// Runs `body` on the promise that nothing in it does.
+  void without_padding(const std::function<void()>& body);
+
   /// The offsets of the loads so far whose lanes lay far apart.
   const std::vector<Dim>& gathers() const { return gathers_; }
   /// Promises that from now on such loads are for number `neighbour` of a square of consecutive
@@ -79,6 +85,7 @@ class Elements {
   std::vector<Check> checks_;
   std::vector<Dim> gathers_;
   std::optional<int> neighbour_;
+  bool unpadded_ = false;
   std::set<ValueId> computed_;
 };
 

@@ -101,6 +101,25 @@ struct Body {
     }
   }
 
+  /// Most windows touch no padding, and those go without masks. Indices only grow along the sweep's
+  /// axes, so the first and the last term decide.
+  void reduce_windows() const {
+    Point corner{Index(space.inner.size())};
+    const ValueId term = anchor().operands[0];
+    const Value first = elements.avoids_padding(term, space.index(team.points.front(), &corner));
+    for (std::size_t i = 0; i < space.inner.size(); ++i)
+      corner.index[i] = space.shape[space.inner[i]] - 1;
+    const Value last = elements.avoids_padding(term, space.index(team.points.back(), &corner));
+    const auto interior = [&] {
+      Team whole = team;
+      for (Point& point : whole.points) point.mask = team.points.front().mask;
+      elements.without_padding(
+          [&] { Body{emission, group, space, builder, elements, whole}.reduce(); });
+    };
+    const Value exist = ~any(team.points.front().mask & ~team.points.back().mask);
+    builder.branch(first & last & exist, interior, [&] { reduce(); });
+  }
+
   void reduction_pass(ValueId value, std::vector<Elements::Known>& known) const {
     const Node& node = emission.graph[value];
     const Fn fn = node.as<prim::Reduce>()->fn;
@@ -216,7 +235,9 @@ class SweepEmitter {
       space.sweep.overlapping = reads_windows(anchor.operands[0]);
       // Neighbours share loads only if the last axis of the window is the one that is unrolled.
       if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
-      return {emit(space, &Body::reduce)};
+      const bool splits = space.sweep.overlapping && !space.sweep.lanes_inner &&
+                          !emission_.context.target.is_gpu() && pads_only_windows();
+      return {emit(space, splits ? &Body::reduce_windows : &Body::reduce)};
     }
     if (const auto* cumulative = anchor.as<prim::Cumulative>()) {
       return {emit(ordered(space_of(group_.anchor, {cumulative->axis})), &Body::cumulative)};
@@ -278,6 +299,27 @@ class SweepEmitter {
     space.sweep.square = partner != space.outer.end() - 1;
     if (space.sweep.square) std::rotate(partner, partner + 1, space.outer.end() - 1);
     return space;
+  }
+
+  /// Whether the group is one reduction, and all its padding lies beneath that and beneath nothing
+  /// that reorders positions within an axis.
+  bool pads_only_windows() const {
+    std::set<std::pair<ValueId, bool>> seen;
+    const std::function<bool(ValueId, bool)> fits = [&](ValueId value, bool may_pad) {
+      const Node& node = graph_[value];
+      const bool member = emission_.fusion.membership[value].group == number_;
+      if ((!member && emission_.fusion.storage[value]) || !seen.emplace(value, may_pad).second)
+        return true;
+      if (node.is<prim::Pad>() && !may_pad) return false;
+      if (member && value != group_.anchor && node.is<prim::Reduce, prim::Broadcast>())
+        return false;
+      may_pad =
+          value == group_.anchor ||
+          (may_pad && node.is<prim::Map, prim::Cast, prim::Transpose, prim::Windows, prim::Pad>());
+      return std::ranges::all_of(node.operands,
+                                 [&](ValueId operand) { return fits(operand, may_pad); });
+    };
+    return std::ranges::all_of(group_.outputs, [&](ValueId output) { return fits(output, false); });
   }
 
   bool reads_windows(ValueId value, int depth = 8) const {
