@@ -35,14 +35,20 @@ std::int64_t modified_at(const struct stat& status) {
 
 }  // namespace
 
+struct File::Descriptor {
+  explicit Descriptor(int number) : number(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(number); }
+
+  int number;
+};
+
 File::File(const std::string& path) : name_(cat('"', path, '"')) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int opened = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (opened < 0) cannot_read(name_);
-  descriptor_.reset(new int(opened), [](const int* descriptor) {
-    close(*descriptor);
-    delete descriptor;
-  });
+  descriptor_ = std::make_shared<Descriptor>(opened);
   const struct stat status = status_of(opened, name_);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::model, name_, " is not a regular file");
   modified_ = modified_at(status);
@@ -80,7 +86,7 @@ void File::release(std::span<const std::byte> part) const {
 
 void File::check_unchanged() const {
   if (!descriptor_) return;
-  const struct stat status = status_of(*descriptor_, name_);
+  const struct stat status = status_of(descriptor_->number, name_);
   if (modified_at(status) != modified_ || status.st_size != std::ssize(bytes_)) {
     fail(ErrorKind::model, name_, " was overwritten after it was loaded; load the model again");
   }

@@ -27,12 +27,14 @@ class File {
   void release(std::span<const std::byte> part) const;
 
  private:
+  struct Descriptor;
+
   void check_not_a_pointer() const;
 
   std::string name_;
   std::span<const std::byte> bytes_;
   std::shared_ptr<void> owner_;
-  std::shared_ptr<const int> descriptor_;  ///< Kept open while mapped.
+  std::shared_ptr<const Descriptor> descriptor_;  ///< Kept open while mapped.
   std::int64_t modified_ = 0;
 };
 

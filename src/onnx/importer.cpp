@@ -1,6 +1,7 @@
 #include "onnx/importer.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -21,13 +22,11 @@ bool is_setting(const TensorType& type, const Guards& guards) {
 std::vector<const Statement*> needed_for(const Body& body, std::span<const std::string> outputs) {
   std::unordered_set<std::string_view> needed(outputs.begin(), outputs.end());
   std::vector<const Statement*> statements;
-  for (auto it = body.statements.rbegin(); it != body.statements.rend(); ++it) {
-    if (std::ranges::none_of(it->outputs,
-                             [&](const auto& name) { return needed.contains(name); })) {
-      continue;
-    }
-    needed.insert(it->reads.begin(), it->reads.end());
-    statements.push_back(&*it);
+  const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+  for (const Statement& statement : std::views::reverse(body.statements)) {
+    if (std::ranges::none_of(statement.outputs, is_needed)) continue;
+    needed.insert(statement.reads.begin(), statement.reads.end());
+    statements.push_back(&statement);
   }
   std::ranges::reverse(statements);
   return statements;
