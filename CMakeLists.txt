@@ -33,6 +33,14 @@ function(treadle_layer name)
   target_link_libraries(treadle_${name} PUBLIC ${ARGN})
 endfunction()
 
+# Links a shared library that carries its own libstdc++, and exports only what `exports` lists.
+add_library(treadle_linkage OBJECT src/linkage/operator_new.cpp)
+function(treadle_self_contained target exports)
+  target_link_libraries(${target} PRIVATE treadle_linkage ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE -static-libstdc++
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/${exports},--gc-sections,--as-needed,-z,nodelete)
+endfunction()
+
 treadle_layer(base)
 treadle_layer(graph base)
 treadle_layer(ops graph)

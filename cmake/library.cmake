@@ -10,6 +10,5 @@ set_source_files_properties(src/api/library.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(treadle PRIVATE treadle_api)
 add_dependencies(treadle treadle_cpu treadle_cuda)
-target_link_options(treadle PRIVATE -static-libstdc++
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map,--gc-sections,--as-needed
-  LINKER:--no-undefined,-z,nodelete)
+treadle_self_contained(treadle cmake/exports.map)
+target_link_options(treadle PRIVATE LINKER:--no-undefined)

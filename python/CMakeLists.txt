@@ -19,5 +19,4 @@ set_target_properties(treadle_python PROPERTIES
 target_include_directories(treadle_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(treadle_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_link_libraries(treadle_python PRIVATE treadle dlpack::dlpack)
-target_link_options(treadle_python PRIVATE -static-libstdc++
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--gc-sections,--as-needed)
+treadle_self_contained(treadle_python python/exports.map)

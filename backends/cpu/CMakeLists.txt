@@ -10,5 +10,4 @@ llvm_map_components_to_libnames(llvm_libraries irreader passes orcjit nativecode
 add_library(treadle_cpu MODULE allocator.cpp compiler.cpp device.cpp host.cpp linker.cpp thread_pool.cpp)
 target_include_directories(treadle_cpu SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(treadle_cpu PRIVATE treadle_base ${llvm_libraries} Threads::Threads)
-target_link_options(treadle_cpu PRIVATE -static-libstdc++
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/../exports.map,--gc-sections,--as-needed,-z,nodelete)
+treadle_self_contained(treadle_cpu backends/exports.map)

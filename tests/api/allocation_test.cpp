@@ -22,6 +22,19 @@ void* aligned_alloc(std::size_t alignment, std::size_t size) {
   return ++allocations, __libc_memalign(alignment, size);
 }
 }
+
+// A program may have operators whose blocks `free` cannot take. With these, every test crashes if
+// one side of the API frees a vector or a string in another way than the other allocated it.
+constexpr std::size_t kHeader = 16;
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  void* block = malloc(size + kHeader);
+  if (block == nullptr) throw std::bad_alloc();
+  return static_cast<char*>(block) + kHeader;
+}
+[[gnu::noinline]] void operator delete(void* block) noexcept {
+  if (block != nullptr) free(static_cast<char*>(block) - kHeader);
+}
+void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }
 #pragma GCC visibility pop
 // NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 

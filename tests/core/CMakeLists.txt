@@ -8,8 +8,7 @@ target_link_libraries(core_tests PRIVATE
 set_source_files_properties(random_graph.cpp table.cpp table_products.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TREADLE_SANITIZE)
-  # A back end has its own operator new, which ASan sees as malloc.
-  set(sanitized ASAN_OPTIONS=alloc_dealloc_mismatch=0 TREADLE_RANDOM_GRAPHS=40)
+  set(sanitized TREADLE_RANDOM_GRAPHS=40)
 endif()
 
 # Runs the tests that match `filter`, with the environment variables that follow.
