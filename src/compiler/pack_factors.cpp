@@ -44,9 +44,8 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
 /// A CPU loops over the last summed axis innermost. If that is tiny, as the colours of an image
 /// are, it goes first instead.
 void lengthen_inner_loop(Graph& graph, const prim::Dot& dot, std::vector<ValueId>& factors) {
-  const Shape& left = graph[factors[0]].type.shape;
-  if (dot.depth == 1 || left.back().value() > std::min<std::int64_t>(left.end()[-2].value(), 4))
-    return;
+  const std::vector<std::int64_t> left = graph.guards().example(graph[factors[0]].type.shape);
+  if (dot.depth == 1 || left.back() > std::min<std::int64_t>(left.end()[-2], 4)) return;
   const std::array firsts{static_cast<int>(left.size()) - dot.depth, dot.batch};
   for (const int side : {0, 1}) {
     Axes order(graph[factors[side]].type.rank());
