@@ -1,6 +1,7 @@
 #include "kernel/thread_builder.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -163,26 +164,26 @@ void ThreadBuilder::append(Block& block, const std::function<void()>& more) {
 bool ThreadBuilder::guard_rest(Block& block, Variable flag) {
   Block rest;  // Backwards.
   bool escapes = false;
-  for (auto id = block.rbegin(); id != block.rend(); ++id) {
-    Block body = std::move(kernel_.instructions[*id].body);
-    Block otherwise = std::move(kernel_.instructions[*id].otherwise);
+  for (const Id id : std::views::reverse(block)) {
+    Block body = std::move(kernel_.instructions[id].body);
+    Block otherwise = std::move(kernel_.instructions[id].otherwise);
     const bool in_body = guard_rest(body, flag);
     const bool in_otherwise = guard_rest(otherwise, flag);
-    Instruction& instruction = kernel_.instructions[*id];
+    Instruction& instruction = kernel_.instructions[id];
     instruction.body = std::move(body);
     instruction.otherwise = std::move(otherwise);
     const Op op = instruction.op;
     if (!in_body && !in_otherwise &&
         (op != Op::write || instruction.operands[0] != flag.declaration.id)) {
-      rest.push_back(*id);
+      rest.push_back(id);
       continue;
     }
     escapes = true;
     Block here;
     if (op == Op::loop || op == Op::repeat) {
-      end_early(*id, flag, here);
+      end_early(id, flag, here);
     } else {
-      here.push_back(*id);
+      here.push_back(id);
     }
     if (!rest.empty()) {
       append(here, [&] {

@@ -103,14 +103,15 @@ class Access {
       update_one(offset, reduce_lanes(fn, splat(select(mask, value, nothing), lanes_)), value);
       return;
     }
-    const Spilled offsets(out_, offset);
+    const bool rereads = can_reread(offset_);
+    const Spilled offsets(out_, rereads ? offset.like(0) : offset);
     const Spilled masks(out_, mask);
     const Spilled values(out_, value);
     const Spilled expected(out_,
                            in_.operands.size() > 3 ? forms_.lanes(in_.operands[3]) : value.like(0));
     const auto each = [&](Value lane) {
-      out_.branch(masks[lane], [&] {
-        const Value place = offsets[lane];
+      forms_.branch(masks[lane], [&] {
+        const Value place = rereads ? reread(offset_, lane) : offsets[lane];
         const Value operand = values[lane];
         const Value old = update_one(place, operand, expected[lane]);
         if (result_)
@@ -120,6 +121,25 @@ class Access {
     };
     out_.count_to(out_.constant(DType::i32, lanes_), each,
                   mask.is_true() && is_private() ? lanes_ : 1);
+  }
+
+  /// Whether a value comes straight from consecutive elements of an input, as a histogram's bin
+  /// does. A lane is then quicker to read again than to take out of its vector.
+  bool can_reread(Id id) const {
+    const Plan& plan = forms_.plan();
+    const Instruction& in = plan.kernel[id];
+    if (in.op == Op::cast) return plan[id].lazy && can_reread(in.operands[0]);
+    if (in.op != Op::load || plan[id].crosses) return false;
+    return out_[MemoryRef{in.memory}].kind == Memory::Kind::input &&
+           plan[in.operands[0]].variance == Variance{Variance::Level::affine, 1} &&
+           plan.kernel[in.operands[1]].op == Op::constant;
+  }
+
+  Value reread(Id id, Value lane) {
+    const Instruction& in = forms_.plan().kernel[id];
+    if (in.op == Op::cast) return cast(reread(in.operands[0], lane), in.type.dtype);
+    const Value start = cast(forms_.first(in.operands[0]), DType::i64);
+    return out_.load_at({in.memory}, start + cast(lane, DType::i64), forms_.first(in.operands[1]));
   }
 
   /// One core runs a whole workgroup, so its memory needs no lock.

@@ -7,6 +7,8 @@
 #include <set>
 
 #include "lockstep/accesses.h"
+#include "lockstep/interior.h"
+#include "lockstep/ranges.h"
 
 namespace treadle::lockstep {
 namespace {
@@ -17,11 +19,15 @@ using Run = std::span<const Id>;
 
 /// Divergent code nested no deeper than this gets a second copy, for when all lanes agree.
 constexpr int kMostCopies = 6;
+/// Loops are unrolled up to this many of the thread kernel's instructions.
+constexpr int kMostUnrolled = 512;
 
 class Lowering {
  public:
-  Lowering(const Plan& plan, ThreadBuilder& out)
-      : plan_(plan),
+  /// Code that few workgroups run is not worth unrolling.
+  Lowering(const Plan& plan, ThreadBuilder& out, bool unrolls)
+      : unrolls_(unrolls),
+        plan_(plan),
         kernel_(plan.kernel),
         out_(out),
         forms_(plan, out),
@@ -83,12 +89,14 @@ class Lowering {
     std::set<Id> touched;
     std::set<Id> written;
     bool same_for_all = true;
+    bool loops = false;
   };
 
   Usage usage_of(Run run) const {
     Usage usage;
     for (Id id = run.front(), end = end_of(kernel_, run.back()); id < end; ++id) {
       const Instruction& in = kernel_[id];
+      usage.loops = usage.loops || in.op == Op::loop || in.op == Op::repeat;
       const Id telling = in.op == Op::loop ? in.operands[0] : id;
       if (!plan_[id].lazy && plan_[telling].variance.level != Level::workgroup)
         usage.same_for_all = false;
@@ -121,15 +129,17 @@ class Lowering {
     const Seating& seating = plan_.seating;
     const int whole = seating.row_length / seating.lanes;
     const int rest = seating.row_length % seating.lanes;
-    times(seating.rows, [&](Value row) {
-      times(whole, [&](Value vector) { one_vector({row, vector}, out_.always()); });
+    const int size = end_of(kernel_, run.back()) - run.front();
+    const int unroll = unrolls_ && !usage.loops && whole <= kMostUnrolled / size ? whole : 1;
+    times(seating.rows, 1, [&](Value row) {
+      times(whole, unroll, [&](Value vector) { one_vector({row, vector}, out_.always()); });
       if (rest > 0) one_vector({row, number(whole)}, forms_.numbers(DType::i32) < number(rest));
     });
   }
 
-  void times(int count, const std::function<void(Value)>& body) {
+  void times(int count, int unroll, const std::function<void(Value)>& body) {
     if (count == 1) body(number(0));
-    if (count > 1) out_.count_to(number(count), body);
+    if (count > 1) out_.count_to(number(count), body, unroll);
   }
 
   void masked(Run run, Value mask) {
@@ -209,6 +219,13 @@ class Lowering {
     --depth_;
   }
 
+  int unrolling(Id loop) const {
+    const std::int64_t asked = kernel_[loop].immediate;
+    return unrolls_ && asked * (end_of(kernel_, loop) - loop) <= kMostUnrolled
+               ? static_cast<int>(asked)
+               : 1;
+  }
+
   void loop(Id id, const Instruction& in, Value mask) {
     const Value count = forms_.lanes(in.operands[0]);
     const auto step = [&](Value counter, Value on) {
@@ -218,8 +235,7 @@ class Lowering {
       })();
     };
     if (count.lanes() == 1) {
-      return out_.count_to(
-          count, [&](Value counter) { step(counter, mask); }, static_cast<int>(in.immediate));
+      return out_.count_to(count, [&](Value counter) { step(counter, mask); }, unrolling(id));
     }
     const Variable counter = out_.variable(count.like(0));
     diverging_loop(
@@ -253,6 +269,7 @@ class Lowering {
     --depth_;
   }
 
+  bool unrolls_;
   const Plan& plan_;
   const Kernel& kernel_;
   ThreadBuilder& out_;
@@ -274,8 +291,17 @@ Kernel lower(const Kernel& kernel, int subgroup_width) {
       out.static_array(memory.dtype, memory.count);
     }
   }
-  const Plan plan(kernel, subgroup_width);
-  Lowering(plan, out).together(kernel.body);
+  const auto write = [&](const Kernel& version, bool usual) {
+    const Plan plan(version, subgroup_width);
+    Lowering(plan, out, usual).together(version.body);
+  };
+  if (std::optional<Interior> interior = find_interior(kernel, out)) {
+    drop_decided_tests(interior->kernel, subgroup_width);
+    out.branch(
+        interior->applies, [&] { write(interior->kernel, true); }, [&] { write(kernel, false); });
+  } else {
+    write(kernel, true);
+  }
   Kernel lowered = out.finish_threads();
   lowered.scalar_count = kernel.scalar_count;
   return lowered;

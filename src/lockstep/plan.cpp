@@ -10,6 +10,8 @@ using namespace kernel;
 
 /// Rows shorter than this share vectors.
 constexpr int kFewestLanes = 4;
+/// The most writes to outer variables in a loop that streams.
+constexpr int kMostCarried = 3;
 
 /// A vector that stays in a row has consecutive x and one y, so that its accesses are seldom
 /// gathers. But a kernel that can tell needs its subgroups whole.
@@ -36,6 +38,35 @@ bool mark_waits(Plan& plan, const Block& block) {
     any = any || plan[id].waits;
   }
   return any;
+}
+
+/// Whether the workgroup walks a buffer in step, as in a grid-stride loop. A vector that ran all
+/// the rounds alone would jump through memory, which costs more than keeping a few variables there.
+bool streams(const Plan& plan, Id loop) {
+  const Kernel& kernel = plan.kernel;
+  if (kernel[loop].op != Op::loop || plan.seating.vectors() == 1 ||
+      plan[kernel[loop].operands[0]].variance.level != Variance::Level::workgroup) {
+    return false;
+  }
+  bool along_lanes = false;
+  int carried = 0;
+  for (Id id = loop + 1, end = end_of(kernel, loop); id < end; ++id) {
+    const Instruction& in = kernel[id];
+    if (in.op == Op::write && in.operands[0] < loop && !plan[in.operands[0]].variance.is_uniform())
+      ++carried;
+    if (in.memory < 0 || kernel.memories[in.memory].kind == Memory::Kind::workgroup) continue;
+    along_lanes = along_lanes || plan[in.operands[0]].variance.stride == 1;
+  }
+  return along_lanes && carried <= kMostCarried;
+}
+
+void mark_streams(Plan& plan, const Block& block) {
+  for (const Id id : block) {
+    if (!plan[id].waits) plan.traits[id].waits = streams(plan, id);
+    if (!plan[id].waits) continue;
+    mark_streams(plan, plan.kernel[id].body);
+    mark_streams(plan, plan.kernel[id].otherwise);
+  }
 }
 
 void mark_crossings(Plan& plan) {
@@ -73,6 +104,7 @@ Plan::Plan(const Kernel& kernel, int subgroup_width)
     : kernel(kernel), seating(seat(kernel, subgroup_width)), traits(kernel.instructions.size()) {
   mark_waits(*this, kernel.body);
   find_variance(*this);
+  mark_streams(*this, kernel.body);
   mark_crossings(*this);
 }
 

@@ -48,7 +48,7 @@ struct Traits {
   /// It is cheap, so it is computed where it is needed, and only in the form that is needed there.
   bool lazy = false;
   bool used = false;
-  /// It is a barrier or has one inside, and so is run by the workgroup as a whole.
+  /// The workgroup runs it as a whole: a barrier, what has one inside, or a loop that streams.
   bool waits = false;
   /// It is needed beyond its own phase: the run of instructions around it that do not wait.
   bool crosses = false;

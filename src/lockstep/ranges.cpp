@@ -127,7 +127,7 @@ class Ranges {
     for (const Id id : block) {
       const Instruction& in = kernel_[id];
       const Interval any = range_of(in.type.dtype);
-      const Interval found = define(in).value_or(any);
+      const Interval found = define(id, in).value_or(any);
       ranges_[id] = within(found, any) ? found : any;
       visit(id, in);
     }
@@ -160,8 +160,12 @@ class Ranges {
     facts_.resize(known);
   }
 
-  std::optional<Interval> define(const Instruction& in) const {
+  std::optional<Interval> define(Id id, const Instruction& in) const {
     if (is_float(in.type.dtype)) return std::nullopt;
+    if (width_ && in.op == Op::map && in.type.dtype == DType::boolean) {
+      const std::optional<bool> truth = reason(id, 1).truth;
+      return Interval{truth.value_or(false) ? 1 : 0, truth.value_or(true) ? 1 : 0};
+    }
     switch (in.op) {
       case Op::constant: return Interval{number(in.scalar()), number(in.scalar())};
       case Op::workgroup:
@@ -194,7 +198,11 @@ class Ranges {
     if (in.op == Op::map) {
       const bool selects = in.fn() == Fn::select;
       const Interval other = range(in.operands[selects ? 1 : 0], reach - 1);
-      result = selects ? hull(other, *result) : exact(in.fn(), other, *result);
+      if (!selects) {
+        result = exact(in.fn(), other, *result);
+      } else if (const Interval choice = stored(in.operands[0]); choice.max == 1) {
+        result = choice.min == 1 ? other : hull(other, *result);
+      }
     }
     return result && within(*result, range_of(in.type.dtype)) ? result : std::nullopt;
   }
@@ -291,6 +299,11 @@ class Ranges {
   };
 
   Verdict judge(Id condition, int reach) const {
+    const Interval known = stored(condition);
+    return known.min == known.max ? Verdict{known.min != 0, condition} : reason(condition, reach);
+  }
+
+  Verdict reason(Id condition, int reach) const {
     const Instruction& in = kernel_[condition];
     const Verdict open{std::nullopt, condition};
     if (in.op != Op::map || reach < 0) return open;
@@ -329,29 +342,71 @@ class Ranges {
   bool grew_ = false;
 };
 
-/// Copies what can still run of `block` to the end of `to`, numbered in order among the `kept`.
-void prune(const Kernel& kernel, const Block& block, std::vector<Id>& renamed,
-           std::vector<Instruction>& kept, Block& to) {
-  for (const Id id : block) {
-    Instruction in = kernel[id];
-    if (in.op == Op::assume) continue;
-    const bool chooses = in.op == Op::branch || (in.op == Op::map && in.fn() == Fn::select);
-    if (chooses && kept[renamed[in.operands[0]]].op == Op::constant) {
-      const bool truth = kept[renamed[in.operands[0]]].immediate != 0;
-      if (in.op == Op::map) renamed[id] = renamed[in.operands[truth ? 1 : 2]];
-      prune(kernel, truth ? in.body : in.otherwise, renamed, kept, to);
-      continue;
+/// Copies what can still run and matter, numbered in the order of the text.
+class Pruner {
+ public:
+  Pruner(const Kernel& kernel, std::vector<Interval> ranges)
+      : kernel_(kernel),
+        ranges_(std::move(ranges)),
+        renamed_(kernel.instructions.size()),
+        read_(renamed_.size()) {
+    for (Id id = 0; id < std::ssize(ranges_); ++id) {
+      const Instruction& in = kernel[id];
+      if (in.op == Op::repeat || (in.op == Op::read && !is_known(id))) read_[in.operands[0]] = true;
     }
-    renamed[id] = static_cast<Id>(kept.size());
-    kept.emplace_back();
-    for (Id& operand : in.operands) operand = renamed[operand];
-    for (Block* inner : {&in.body, &in.otherwise}) {
-      prune(kernel, std::exchange(*inner, {}), renamed, kept, *inner);
-    }
-    kept[renamed[id]] = std::move(in);
-    to.push_back(renamed[id]);
   }
-}
+
+  void copy(const Block& block, Block& to) {
+    for (const Id id : block) {
+      Instruction in = kernel_[id];
+      if (in.op == Op::assume || (in.op == Op::write && !read_[in.operands[0]])) continue;
+      if (is_known(id)) {
+        const Scalar value = Scalar::of(in.type.dtype, static_cast<std::int64_t>(ranges_[id].min));
+        in = {Op::constant, in.type, {}, static_cast<std::int64_t>(value.bits)};
+      }
+      for (Id& operand : in.operands) operand = renamed_[operand];
+      const bool chooses = in.op == Op::branch || (in.op == Op::map && in.fn() == Fn::select);
+      if (chooses && kept_[in.operands[0]].op == Op::constant) {
+        const bool truth = kept_[in.operands[0]].immediate != 0;
+        if (in.op == Op::map) renamed_[id] = in.operands[truth ? 1 : 2];
+        copy(truth ? in.body : in.otherwise, to);
+      } else if (!writes_back(in)) {
+        to.push_back(keep(id, std::move(in)));
+      }
+    }
+  }
+
+  std::vector<Instruction> take() && { return std::move(kept_); }
+
+ private:
+  bool is_known(Id id) const {
+    const Instruction& in = kernel_[id];
+    return (in.op == Op::read || in.op == Op::map) && !is_float(in.type.dtype) &&
+           ranges_[id].min == ranges_[id].max;
+  }
+
+  bool writes_back(const Instruction& in) const {
+    if (in.op != Op::write || in.operands[1] < last_effect_) return false;
+    const Instruction& value = kept_[in.operands[1]];
+    return value.op == Op::read && value.operands[0] == in.operands[0];
+  }
+
+  Id keep(Id id, Instruction in) {
+    renamed_[id] = static_cast<Id>(kept_.size());
+    if (has_effect(in.op)) last_effect_ = renamed_[id];
+    kept_.emplace_back();
+    for (Block* inner : {&in.body, &in.otherwise}) copy(std::exchange(*inner, {}), *inner);
+    kept_[renamed_[id]] = std::move(in);
+    return renamed_[id];
+  }
+
+  const Kernel& kernel_;
+  std::vector<Interval> ranges_;
+  std::vector<Id> renamed_;
+  std::vector<bool> read_;
+  std::vector<Instruction> kept_;
+  Id last_effect_ = -1;
+};
 
 }  // namespace
 
@@ -360,7 +415,7 @@ std::vector<Interval> unconditional_ranges(const Kernel& kernel) {
 }
 
 void drop_decided_tests(Kernel& kernel, int subgroup_width) {
-  const Ranges ranges(kernel, subgroup_width);
+  Ranges ranges(kernel, subgroup_width);
   const auto no = static_cast<Id>(kernel.instructions.size());
   for (const int truth : {0, 1}) {
     kernel.instructions.push_back({Op::constant, {}, {}, truth});
@@ -369,11 +424,10 @@ void drop_decided_tests(Kernel& kernel, int subgroup_width) {
   for (const auto& [user, operand, truth, rest] : ranges.decisions()) {
     kernel.instructions[user].operands[operand] = truth ? no + (*truth ? 1 : 0) : rest;
   }
-  std::vector<Id> renamed(kernel.instructions.size());
-  std::vector<Instruction> kept;
+  Pruner pruner(kernel, std::move(ranges).take());
   Block body;
-  prune(kernel, kernel.body, renamed, kept, body);
-  kernel.instructions = std::move(kept);
+  pruner.copy(kernel.body, body);
+  kernel.instructions = std::move(pruner).take();
   kernel.body = std::move(body);
   drop_unused(kernel);
 }

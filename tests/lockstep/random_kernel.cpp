@@ -93,6 +93,8 @@ class Generator {
     results_ = buffer(Memory::Kind::output, DType::i32, std::int64_t{population_} * kResults);
     totals_ = buffer(Memory::Kind::output, bin, kBins);
     cells_ = buffer(Memory::Kind::output, bin, population_);
+    choices_ = buffer(Memory::Kind::input, DType::u8, population_);
+    for (std::byte& choice : trial_.buffers.back()) choice &= std::byte{kBins - 1};
     length_ = out_.next_size();
     bins_ = out_.static_array(bin, kBins);
     board_ = random_.one_in(2) ? out_.dynamic_array(DType::i32)
@@ -152,6 +154,7 @@ class Generator {
 
   /// Reads the input as a checked argument is read.
   Value read(Value index) {
+    if (random_.one_in(6)) return cast(out_.load_at(input_, flat_, out_.always()), DType::i32);
     const Value wide = cast(index, DType::i64);
     const Value limit = random_.one_in(2) ? length_ : wide.like(kInputLength);
     const Value inside = bitcast(wide, DType::u64) < bitcast(limit, DType::u64);
@@ -168,6 +171,12 @@ class Generator {
       const Value a = condition(depth - 1);
       const Value b = condition(depth - 1);
       return random_.pick(std::array{a & b, a | b, ~a});
+    }
+    if (random_.one_in(3)) {  // The test of an edge, which some workgroups pass whole.
+      const Value index = global_ + number(random_.between(-2, 2));
+      const Value limit =
+          random_.one_in(2) ? cast(length_, DType::i32) : number(random_.between(0, 2));
+      return random_.pick(std::array{index < limit, limit < index, index <= limit, limit <= index});
     }
     const Fn fn =
         random_.pick(std::array{Fn::less, Fn::less, Fn::less_equal, Fn::equal, Fn::not_equal});
@@ -242,7 +251,10 @@ class Generator {
       return emit(cast(out_.atomic(kind, cells_, global_, mask, value, expected), DType::i32));
     }
     const MemoryRef memory = random_.one_in(2) ? bins_ : totals_;
-    out_.atomic(update_, memory, below(integer(1), kBins), mask, value);
+    const Value bin = random_.one_in(4)
+                          ? cast(out_.load_at(choices_, global_, out_.always()), DType::i32)
+                          : below(integer(1), kBins);
+    out_.atomic(update_, memory, bin, mask, value);
   }
 
   void cooperate(Company company) {
@@ -323,7 +335,7 @@ class Generator {
   bool subgroups_;
   int population_ = 0;
   Atomic update_ = Atomic::add;
-  MemoryRef input_, results_, totals_, cells_, bins_, board_;
+  MemoryRef input_, choices_, results_, totals_, cells_, bins_, board_;
   Value length_, flat_, global_;
   std::vector<Value> values_;
   std::vector<Value> shared_;  ///< Those that are the same in the whole workgroup.
