@@ -36,13 +36,20 @@ class Assembler {
     for (int number = 0; number < std::ssize(graph_.outputs()); ++number) {
       declare(graph_.outputs()[number], Pool::output, number);
     }
+    for (const Group& group : emission_.fusion.groups) {
+      if (const auto* custom = graph_[group.anchor].as<prim::Custom>()) {
+        custom_outputs_[custom->program.get()][custom->number] = group.anchor;
+      }
+    }
   }
 
   Program run() && {
     const DType index_type = choose_index_type(graph_, emission_.context.target);
     for (int number = 0; number < std::ssize(emission_.fusion.groups); ++number) {
       const Group& group = emission_.fusion.groups[number];
-      if (graph_[group.anchor].is<prim::Dot>()) {
+      if (graph_[group.anchor].is<prim::Custom>()) {
+        splice(graph_[group.anchor]);
+      } else if (graph_[group.anchor].is<prim::Dot>()) {
         add_step(group, emit_product(emission_, number, index_type));
       } else if (product(graph_[group.anchor].type.shape) != 0) {
         for (EmittedKernel& kernel : emit_sweeps(emission_, number, index_type)) {
@@ -66,12 +73,15 @@ class Assembler {
                     pick(node.type.shape, emission_.layouts.order(value)), node.origin});
   }
 
+  int add_check(Program::Check check) {
+    const int number = static_cast<int>(program_.checks.size());
+    program_.checks.push_back(std::move(check));
+    return add_buffer({Pool::status, number, DType::i64, {2}});
+  }
+
   int add_check(const Elements::Check& check) {
     const Node& node = graph_[check.node];
-    const int number = static_cast<int>(program_.checks.size());
-    program_.checks.push_back(
-        {node.origin, check.axis, graph_[node.operands[0]].type.shape[check.axis]});
-    return add_buffer({Pool::status, number, DType::i64, {2}});
+    return add_check({node.origin, check.axis, graph_[node.operands[0]].type.shape[check.axis]});
   }
 
   int intern(kernel::Kernel kernel) {
@@ -109,6 +119,39 @@ class Assembler {
     program_.steps.push_back(std::move(step));
   }
 
+  /// Adds the steps of a Custom's program, unless those of another of its outputs are there.
+  void splice(const Node& node) {
+    const Program& inner = *node.as<prim::Custom>()->program;
+    const auto outputs = custom_outputs_.extract(&inner);
+    if (outputs.empty()) return;
+    const auto adopt = [&](const Program::Buffer& buffer) {
+      if (buffer.pool == Pool::status) {
+        return add_check({.origin = node.origin, .sites = inner.checks[buffer.number].sites});
+      }
+      std::optional<ValueId> value;
+      if (buffer.pool == Pool::input) value = node.operands[buffer.number];
+      if (buffer.pool == Pool::output && outputs.mapped().contains(buffer.number)) {
+        value = outputs.mapped().at(buffer.number);
+      }
+      // What is empty, or read by nothing else, has no place in the graph.
+      if (!value || !emission_.fusion.storage[*value]) {
+        return add_buffer({Pool::scratch, 0, buffer.dtype, buffer.shape});
+      }
+      if (buffers_[*value] < 0) declare(*value, Pool::scratch, 0);
+      return buffers_[*value];
+    };
+    std::vector<int> renamed(inner.buffers.size(), -1);
+    for (Program::Step step : inner.steps) {
+      step.kernel = intern(inner.kernels[step.kernel]);
+      for (int& buffer : step.buffers) {
+        if (renamed[buffer] < 0) renamed[buffer] = adopt(inner.buffers[buffer]);
+        buffer = renamed[buffer];
+      }
+      step.origins = {node.origin};
+      program_.steps.push_back(std::move(step));
+    }
+  }
+
   void describe(Program::Step& step, const Group& group, const std::set<ValueId>& computed) const {
     const auto add_once = [](std::vector<std::string>& names, const std::string& name) {
       if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
@@ -127,6 +170,7 @@ class Assembler {
   const Graph& graph_;
   std::vector<int> buffers_;
   std::unordered_multimap<std::size_t, int> kernels_by_size_;
+  std::map<const Program*, std::map<int, ValueId>> custom_outputs_;
   Program program_;
 };
 

@@ -148,6 +148,7 @@ class Chooser {
   bool must_store(ValueId value) const {
     const Node& node = graph_[value];
     const Demand& demand = demands_[value];
+    if (node.is<prim::Custom>()) return true;
     if (node.operands.empty() || facts_[value].packed) return false;
     if (is_anchor(node) || node.is<prim::Stored>() || demand.depth >= kDeepest ||
         demand.quotients + quotients_in(node) > kDeepestQuotient) {
@@ -183,6 +184,8 @@ class Chooser {
   /// computes in f32, and only gains from narrow weights.
   bool may_narrow(ValueId value) const {
     if (facts_[value].output || !context_.target.is_gpu()) return false;
+    const auto is_custom = [&](ValueId node) { return graph_[node].is<prim::Custom>(); };
+    if (is_custom(value) || std::ranges::any_of(users_[value], is_custom)) return false;
     if (demands_[value].factor) return true;
     const ValueId anchor = fusion_.groups[group_of(value)].anchor;
     const bool statistic = fusion_.membership[value].reduced && !facts_[anchor].windowed;

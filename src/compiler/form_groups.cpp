@@ -67,7 +67,8 @@ class Grouper {
   std::optional<Membership> place_in(int group, const Node& node) const {
     if (group == Membership::kNone) return std::nullopt;
     const Node& anchor = graph_[fusion_.groups[group].anchor];
-    if (anchor.is<prim::Scatter>() || fusion_.groups[group].members.size() >= kMostMembers) {
+    if (anchor.is<prim::Scatter, prim::Custom>() ||
+        fusion_.groups[group].members.size() >= kMostMembers) {
       return std::nullopt;
     }
     std::optional<Membership> place;

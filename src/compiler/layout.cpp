@@ -35,8 +35,8 @@ Layouts::Layouts(const Graph& graph) : graph_(graph) {
   for (const ValueId output : graph.outputs()) is_output[output] = true;
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
-    const bool pinned =
-        is_output[value] || node.operands.empty() || node.is<prim::Dot, prim::Mix, prim::Stored>();
+    const bool pinned = is_output[value] || node.operands.empty() ||
+                        node.is<prim::Dot, prim::Mix, prim::Stored, prim::Custom>();
     orders_.push_back(pinned ? row_major(node.type.rank()) : choose(node));
     // The latest product or reduction leads, as the kernel that computes the value is likely its.
     int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];

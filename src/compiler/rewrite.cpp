@@ -57,7 +57,7 @@ std::vector<bool> find_fixed(const Graph& graph) {
   std::vector<bool> fixed(graph.size());
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
-    fixed[value] = !node.is<prim::Input>() && !has_symbols(node) &&
+    fixed[value] = !node.is<prim::Input, prim::Custom>() && !has_symbols(node) &&
                    std::ranges::all_of(node.operands, [&](ValueId v) -> bool { return fixed[v]; });
   }
   return fixed;
@@ -68,7 +68,8 @@ bool is_view(const Node& node) {
 }
 
 bool is_anchor(const Node& node) {
-  return node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Mix>();
+  return node
+      .is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Mix, prim::Custom>();
 }
 
 bool is_widening(const Graph& graph, const Node& node) {

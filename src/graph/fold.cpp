@@ -172,6 +172,9 @@ struct Evaluation {
   void operator()(const prim::Dot& /*unused*/) const {
     fail(ErrorKind::unsupported, "a matrix product cannot decide a shape");
   }
+  void operator()(const prim::Custom& /*unused*/) const {
+    fail(ErrorKind::unsupported, "a custom operator cannot decide a shape");
+  }
   void operator()(const prim::Composite& composite) const {
     const Graph& body = *composite.body;
     Values values;
@@ -205,7 +208,7 @@ bool is_small(const Shape& shape) {
 
 std::optional<Folded> evaluate_for_free(const Node& node, const Values& values,
                                         const Guards& guards) {
-  if (node.is<prim::Input, prim::Dot, prim::Mix>() ||
+  if (node.is<prim::Input, prim::Dot, prim::Mix, prim::Custom>() ||
       !std::ranges::all_of(node.operands, [&](ValueId v) { return values[v].has_value(); }) ||
       !is_small(node.type.shape) || !std::ranges::all_of(node.operands, [&](ValueId v) {
         return std::ssize(values[v].value().elements) <= kSmall;

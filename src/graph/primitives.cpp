@@ -11,9 +11,9 @@ std::string to_string(const TensorType& type) { return cat(type.dtype, type.shap
 
 std::string name_of(const Primitive& primitive) {
   static constexpr std::array kNames{
-      "input",     "constant",  "size",       "iota", "map",    "cast",    "reshape",
-      "transpose", "broadcast", "slice",      "pad",  "concat", "windows", "gather",
-      "scatter",   "reduce",    "cumulative", "dot",  "mix",    "stored",  "composite"};
+      "input",      "constant", "size", "iota",   "map",     "cast",     "reshape", "transpose",
+      "broadcast",  "slice",    "pad",  "concat", "windows", "gather",   "scatter", "reduce",
+      "cumulative", "dot",      "mix",  "stored", "custom",  "composite"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return cat(map->fn);
   if (const auto* composite = std::get_if<prim::Composite>(&primitive)) return composite->name;

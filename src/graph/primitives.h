@@ -12,6 +12,7 @@
 namespace treadle {
 
 class Graph;
+struct Program;
 using Axes = std::vector<int>;
 
 struct TensorType {
@@ -166,6 +167,15 @@ struct Stored {
   bool operator==(const Stored&) const = default;
 };
 
+/// Output `number` of a program of users' kernels, which has no symbols and no weights. Nodes that
+/// share a program share its run. Each operand is an Input, a Stored or a Custom.
+struct Custom {
+  std::shared_ptr<const Program> program;
+  int number;
+  TensorType type;
+  bool operator==(const Custom&) const = default;
+};
+
 struct Attribute {
   std::string name;
   std::variant<std::int64_t, double, std::vector<std::int64_t>> value;
@@ -182,16 +192,16 @@ struct Composite {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::Constant, prim::Size, prim::Iota, prim::Map, prim::Cast,
-                 prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Pad,
-                 prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
-                 prim::Cumulative, prim::Dot, prim::Mix, prim::Stored, prim::Composite>;
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Size, prim::Iota, prim::Map,
+                               prim::Cast, prim::Reshape, prim::Transpose, prim::Broadcast,
+                               prim::Slice, prim::Pad, prim::Concat, prim::Windows, prim::Gather,
+                               prim::Scatter, prim::Reduce, prim::Cumulative, prim::Dot, prim::Mix,
+                               prim::Stored, prim::Custom, prim::Composite>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);
 /// The name and every attribute that the result's type does not give. Two primitives other than
-/// constants and composites are equal if their texts and result types are.
+/// constants, customs and composites are equal if their texts and result types are.
 std::string to_string(const Primitive& primitive);
 
 }  // namespace treadle

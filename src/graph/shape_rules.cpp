@@ -223,6 +223,8 @@ struct ShapeRules {
     return in[0];
   }
 
+  TensorType operator()(const prim::Custom& p) const { return p.type; }
+
   TensorType operator()(const prim::Composite& p) const {
     const Graph& body = *p.body;
     expect_operands(body.inputs().size());

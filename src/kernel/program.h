@@ -62,6 +62,9 @@ struct Program {
     std::string origin;
     int axis = 0;
     Dim size;
+    /// If there are any, it stands instead for these checked accesses of a user's kernel, which
+    /// writes what `describe_fault` reads.
+    std::vector<std::string> sites;
   };
 
   std::vector<kernel::Kernel> kernels;  ///< No two are equal.

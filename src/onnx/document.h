@@ -70,6 +70,7 @@ struct Document {
   Body main;
   /// By the `Statement::type` that calls them.
   std::map<std::string, Function, std::less<>> functions;
+  CustomOperators custom;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<std::string> weight_names;

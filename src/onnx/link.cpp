@@ -102,6 +102,10 @@ class Linker {
   }
 
   void resolve(Statement& statement) {
+    if (const auto own = document_->custom.find(statement.type); own != document_->custom.end()) {
+      statement.builtin = own->second.get();
+      return;
+    }
     statement.builtin = find_operator(statement.type);
     if (statement.builtin != nullptr) {
       check_attributes(statement);

@@ -10,8 +10,10 @@ namespace treadle::onnx {
 namespace {
 
 std::shared_ptr<const Document> read(const std::shared_ptr<const File>& file,
-                                     const std::optional<std::string>& folder) {
+                                     const std::optional<std::string>& folder,
+                                     CustomOperators custom) {
   const auto document = std::make_shared<Document>(parse(file, folder));
+  document->custom = std::move(custom);
   link(*document);
   return document;
 }
@@ -22,12 +24,13 @@ void check_unchanged(const Document& document) {
 
 }  // namespace
 
-Model Model::load(const std::string& path) {
-  return Model(read(std::make_shared<File>(path), std::filesystem::path(path).parent_path()));
+Model Model::load(const std::string& path, CustomOperators custom) {
+  return Model(read(std::make_shared<File>(path), std::filesystem::path(path).parent_path(),
+                    std::move(custom)));
 }
 
-Model Model::parse(std::vector<std::byte> bytes) {
-  return Model(read(std::make_shared<File>(std::move(bytes)), std::nullopt));
+Model Model::parse(std::vector<std::byte> bytes, CustomOperators custom) {
+  return Model(read(std::make_shared<File>(std::move(bytes)), std::nullopt, std::move(custom)));
 }
 
 const std::vector<Port>& Model::inputs() const { return document_->inputs; }

@@ -27,14 +27,19 @@ class NeedsValue : public Error {
 };
 
 struct Document;
+struct Operator;
+
+/// Operators that a model may use besides the built-in ones, or in their place. The key is the
+/// type, after its domain and a dot if that is not the default.
+using CustomOperators = std::map<std::string, std::shared_ptr<const Operator>, std::less<>>;
 
 /// A parsed and checked ONNX file. Copies share the file, and each has its own set of weights.
 class Model {
  public:
   /// Maps the file, and the files of external weights beside it. No weight is copied.
-  static Model load(const std::string& path);
+  static Model load(const std::string& path, CustomOperators custom = {});
   /// Keeps the bytes. With no folder to look in, external weights are an error.
-  static Model parse(std::vector<std::byte> bytes);
+  static Model parse(std::vector<std::byte> bytes, CustomOperators custom = {});
 
   /// What a run must be fed. An input that has an initializer counts as a weight instead.
   const std::vector<Port>& inputs() const;

@@ -257,6 +257,10 @@ struct Evaluator {
                                    [](Scalar s) { return static_cast<std::uint64_t>(s.to_int()); });
   }
 
+  Tensor operator()(const prim::Custom& /*unused*/) const {
+    fail(ErrorKind::unsupported, "only a device can run a custom operator");
+  }
+
   Tensor operator()(const prim::Composite& p) const { return run(*p.body, operands, bindings)[0]; }
 };
 

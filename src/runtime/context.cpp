@@ -37,6 +37,11 @@ std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_v
   }
 }
 
+std::string describe_fault(std::int64_t report, std::span<const std::string> sites) {
+  return cat("index ", static_cast<std::int32_t>(report), " is out of range for ",
+             sites[(report >> 32) - 1]);
+}
+
 Instance::Instance(std::shared_ptr<const Executable> executable, Bindings sizes)
     : executable_(std::move(executable)), sizes_(std::move(sizes)) {
   const Program& program = executable_->program;
@@ -156,6 +161,10 @@ void Context::begin(Instance& instance) {
 void Context::check(const Instance& instance) const {
   const auto* fault = static_cast<const Fault*>(status_.data.get());
   for (const Program::Check& check : instance.executable().program.checks) {
+    if (fault->found != 0 && !check.sites.empty()) {
+      fail(ErrorKind::argument, describe_fault(fault->found, check.sites),
+           ", in the computation of \"", check.origin, '"');
+    }
     if (fault->found != 0) {
       const std::int64_t size = check.size.evaluate(instance.sizes_);
       fail(ErrorKind::argument, "index ", fault->value, " is out of range for axis ", check.axis,

@@ -13,6 +13,10 @@ namespace treadle {
 std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_view purpose,
                                Placement placement = Placement::device);
 
+/// What a user's kernel has reported: an index in the low half of the word, and in the high half
+/// the place in `sites`, counted from 1, of the access that refused it.
+std::string describe_fault(std::int64_t report, std::span<const std::string> sites);
+
 /// An executable for one binding of its sizes: planned and recorded. The arena, inputs and outputs
 /// are slots of the recording, so none of them is fixed. One thread uses it at a time.
 class Instance {
