@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "treadle/custom_operator.h"
 #include "treadle/export.h"
 #include "treadle/memory.h"
 #include "treadle/plan.h"
@@ -26,6 +27,7 @@ struct SessionOptions {
   /// stored in that type. Inputs, outputs, sums and element-wise arithmetic stay in f32.
   DType precision = DType::f32;
   Progress progress;
+  std::vector<CustomOperator> operators = {};
 };
 
 /// The precision called "f32", "f16" or "bf16", or by NumPy's name for it.

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "api/bound_run.h"
+#include "api/custom_operators.h"
 #include "api/worker.h"
 #include "base/error.h"
 
@@ -47,7 +48,8 @@ class Session::State {
     parse_precision(to_string(options.precision));
     return guarded([&] {
       NamedDevice device = open_device(options.device);
-      return std::make_unique<State>(std::move(device), options, open_model());
+      onnx::Model model = open_model(custom_operators(options.operators, device.device->target()));
+      return std::make_unique<State>(std::move(device), options, std::move(model));
     });
   }
 
@@ -119,10 +121,13 @@ class Session::State {
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::string& path, const SessionOptions& options)
-    : Session(State::make(options, [&] { return onnx::Model::load(path); })) {}
+    : Session(State::make(
+          options, [&](auto custom) { return onnx::Model::load(path, std::move(custom)); })) {}
 
 Session Session::from_bytes(std::vector<std::byte> model, const SessionOptions& options) {
-  return Session(State::make(options, [&] { return onnx::Model::parse(std::move(model)); }));
+  return Session(State::make(options, [&](auto custom) {
+    return onnx::Model::parse(std::move(model), std::move(custom));
+  }));
 }
 
 Session::Session(Session&&) noexcept = default;

@@ -1,0 +1,36 @@
+# Compiles must_not_compile.cc once. The first error that follows the mention of each marked line
+# must match that line's pattern, and no other line may be mentioned in an error.
+cmake_minimum_required(VERSION 3.28)
+
+set(source ${CMAKE_CURRENT_LIST_DIR}/must_not_compile.cc)
+set(ENV{LC_ALL} C)
+execute_process(ERROR_VARIABLE output
+  COMMAND ${COMPILER} -std=c++20 -fsyntax-only -fdiagnostics-plain-output -I${INCLUDE} ${source})
+
+file(READ ${source} text)
+string(REGEX REPLACE "[][;]" "" text "${text}") # These mean something in a list.
+string(REPLACE "\n" ";" lines "${text}")
+set(number 0)
+set(cases 0)
+foreach(line IN LISTS lines)
+  math(EXPR number "${number} + 1")
+  if(line MATCHES "// error: (.*)")
+    set(pattern "${CMAKE_MATCH_1}")
+    math(EXPR cases "${cases} + 1")
+    string(FIND "${output}" "must_not_compile.cc:${number}:" start)
+    if(start EQUAL -1)
+      message(SEND_ERROR "line ${number} compiles")
+      continue()
+    endif()
+    string(SUBSTRING "${output}" ${start} -1 rest)
+    string(REGEX MATCH "error: [^\n]*" error "${rest}")
+    if(NOT error MATCHES "${pattern}")
+      message(SEND_ERROR "line ${number} fails for another reason: ${error}")
+    endif()
+  elseif(output MATCHES "must_not_compile.cc:${number}:[0-9]+:( error|   required from here)")
+    message(SEND_ERROR "line ${number} should compile:\n${output}")
+  endif()
+endforeach()
+if(cases EQUAL 0)
+  message(SEND_ERROR "there are no cases")
+endif()
