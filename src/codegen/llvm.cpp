@@ -81,6 +81,9 @@ class Printer {
       case Op::argument:
         return out_.cast({{DType::i64}, cat("%scalar", instruction.immediate)}, type.dtype);
       case Op::workgroup: return workgroup_;
+      case Op::batch:
+        return instruction.immediate == 0 ? Operand{type, "%first"}
+                                          : out_.emit(type, "sub i64 %end, 1");
       case Op::thread: return constant({type.dtype});
       case Op::lanes: {
         std::vector<int> numbers(type.lanes);

@@ -65,6 +65,10 @@ enum class Op : std::uint8_t {
   shuffle_xor,  ///< (value) The value of the subgroup's thread whose number differs by `immediate`.
   shuffle,  ///< (value, i32) The value of the subgroup's thread with that number, modulo its width.
 
+  /// On a CPU, the first (`immediate` 0) or last (1) of the consecutive workgroups that one core
+  /// runs with this one. They have the same workgroup memory, one after another.
+  batch,
+
   // The rest exist only on GPUs. tiles/thread_ops.h describes their layouts.
 
   estimate,  ///< (f32) The hardware's `Estimate` number `immediate`, good to about 2 ulp.

@@ -12,6 +12,9 @@ constexpr int kArrayAlignment = 64;
 /// Loops of up to this many steps are unrolled whole.
 constexpr std::int64_t kMostUnrolled = 32;
 
+/// Each escape adds a level of blocks, through which `guard_rest` recurses.
+constexpr int kMostEscapes = 4096;
+
 DType unsigned_like(DType dtype) { return find_dtype('u', bit_width(dtype)).value_or(DType::u8); }
 
 }  // namespace
@@ -154,6 +157,14 @@ void ThreadBuilder::escapable(const std::function<void(Variable)>& body) {
   Block block = nested([&] { body(flag); });
   guard_rest(block, flag);
   std::ranges::copy(block, std::back_inserter(scopes_.back().block));
+}
+
+void ThreadBuilder::escape(Variable flag) {
+  if (++escapes_ > kMostEscapes) {
+    fail(ErrorKind::unsupported, "a kernel has more than the limit of ", kMostEscapes,
+         " breaks, continues and returns. Use a traced loop for what repeats");
+  }
+  flag.set(always());
 }
 
 void ThreadBuilder::append(Block& block, const std::function<void()>& more) {

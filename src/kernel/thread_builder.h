@@ -64,7 +64,7 @@ class ThreadBuilder : public Builder {
   /// Runs `body`, which a thread leaves, from any depth, by `escape` with the given flag. Around a
   /// loop that is `break`, within one `continue`, and around everything `return`.
   void escapable(const std::function<void(Variable flag)>& body);
-  void escape(Variable flag) { flag.set(always()); }
+  void escape(Variable flag);
 
   /// The `value` of the subgroup's thread `member`, which is taken modulo the width.
   Value shuffle(Value value, Value member);
@@ -86,6 +86,7 @@ class ThreadBuilder : public Builder {
 
   Grid grid_;
   int scalar_count_ = kLaunchScalars;
+  int escapes_ = 0;
 };
 
 }  // namespace treadle::kernel

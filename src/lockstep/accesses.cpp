@@ -30,8 +30,9 @@ class Spilled {
 
 class Access {
  public:
-  Access(Forms& forms, Id id)
-      : forms_(forms),
+  Access(Forms& forms, const Tallies& tallies, Id id)
+      : tallies_(tallies),
+        forms_(forms),
         out_(forms.out()),
         id_(id),
         in_(forms.plan().kernel[id]),
@@ -97,10 +98,8 @@ class Access {
   void update(Value offset, Value mask) {
     const Value value = forms_.lanes(in_.operands[2]);
     if (offset.lanes() == 1 && !result_ && kind() < Atomic::exchange) {
-      const Fn fn = function_of(kind());
-      Value nothing = out_.constant(Scalar::identity(fn, value.dtype()));
-      if (fn == Fn::add && is_float(value.dtype())) nothing = value.like(-0.0);
-      update_one(offset, reduce_lanes(fn, splat(select(mask, value, nothing), lanes_)), value);
+      const Value terms = select(mask, value, neutral(out_, kind(), value.dtype()));
+      update_one(offset, reduce_lanes(function_of(kind()), splat(terms, lanes_)), value);
       return;
     }
     const bool rereads = can_reread(offset_);
@@ -120,7 +119,7 @@ class Access {
       });
     };
     out_.count_to(out_.constant(DType::i32, lanes_), each,
-                  mask.is_true() && is_private() ? lanes_ : 1);
+                  mask.is_true() && (is_private() || tallies_.has({in_.memory})) ? lanes_ : 1);
   }
 
   /// Whether a value comes straight from consecutive elements of an input, as a histogram's bin
@@ -142,26 +141,19 @@ class Access {
     return out_.load_at({in.memory}, start + cast(lane, DType::i64), forms_.first(in.operands[1]));
   }
 
-  /// One core runs a whole workgroup, so its memory needs no lock.
   Value update_one(Value offset, Value value, Value expected) {
     const MemoryRef memory{in_.memory};
-    const bool compares = kind() == Atomic::compare_exchange;
-    if (!is_private()) {
-      return out_.atomic(kind(), memory, offset, out_.always(), value,
-                         compares ? std::optional(expected) : std::nullopt);
+    // One core runs a whole workgroup, so its memory needs no lock.
+    if (is_private()) return update_unshared(out_, kind(), memory, offset, value, expected);
+    if (tallies_.has(memory)) {
+      tallies_.update(memory, offset, value);
+      return {};
     }
-    const Value old = out_.load_at(memory, offset, out_.always());
-    if (compares) {
-      const DType bits = bit_width(old.dtype()) == 32 ? DType::u32 : DType::u64;
-      value =
-          select(out_.map(Fn::equal, {bitcast(old, bits), bitcast(expected, bits)}), value, old);
-    } else if (kind() != Atomic::exchange) {
-      value = out_.map(function_of(kind()), {old, value});
-    }
-    out_.store_at(memory, offset, out_.always(), value);
-    return old;
+    return out_.atomic(kind(), memory, offset, out_.always(), value,
+                       kind() == Atomic::compare_exchange ? std::optional(expected) : std::nullopt);
   }
 
+  const Tallies& tallies_;
   Forms& forms_;
   ThreadBuilder& out_;
   Id id_;
@@ -173,7 +165,9 @@ class Access {
 
 }  // namespace
 
-void lower_access(Forms& forms, Id id, Value mask) { Access(forms, id).lower(mask); }
+void lower_access(Forms& forms, const Tallies& tallies, Id id, Value mask) {
+  Access(forms, tallies, id).lower(mask);
+}
 
 void lower_shuffle(Forms& forms, Id id) {
   const Instruction& in = forms.plan().kernel[id];

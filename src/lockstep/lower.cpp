@@ -25,8 +25,9 @@ constexpr int kMostUnrolled = 512;
 class Lowering {
  public:
   /// Code that few workgroups run is not worth unrolling.
-  Lowering(const Plan& plan, ThreadBuilder& out, bool unrolls)
-      : unrolls_(unrolls),
+  Lowering(const Plan& plan, ThreadBuilder& out, const Tallies& tallies, bool unrolls)
+      : tallies_(tallies),
+        unrolls_(unrolls),
         plan_(plan),
         kernel_(plan.kernel),
         out_(out),
@@ -152,7 +153,7 @@ class Lowering {
     switch (in.op) {
       case Op::load:
       case Op::store:
-      case Op::atomic: return lower_access(forms_, id, mask);
+      case Op::atomic: return lower_access(forms_, tallies_, id, mask);
       case Op::shuffle:
       case Op::shuffle_xor: return lower_shuffle(forms_, id);
       case Op::variable:
@@ -269,6 +270,7 @@ class Lowering {
     --depth_;
   }
 
+  const Tallies& tallies_;
   bool unrolls_;
   const Plan& plan_;
   const Kernel& kernel_;
@@ -291,9 +293,11 @@ Kernel lower(const Kernel& kernel, int subgroup_width) {
       out.static_array(memory.dtype, memory.count);
     }
   }
+  const Tallies tallies(kernel, out);
+  tallies.open();
   const auto write = [&](const Kernel& version, bool usual) {
     const Plan plan(version, subgroup_width);
-    Lowering(plan, out, usual).together(version.body);
+    Lowering(plan, out, tallies, usual).together(version.body);
   };
   if (std::optional<Interior> interior = find_interior(kernel, out)) {
     drop_decided_tests(interior->kernel, subgroup_width);
@@ -302,6 +306,7 @@ Kernel lower(const Kernel& kernel, int subgroup_width) {
   } else {
     write(kernel, true);
   }
+  tallies.close();
   Kernel lowered = out.finish_threads();
   lowered.scalar_count = kernel.scalar_count;
   return lowered;

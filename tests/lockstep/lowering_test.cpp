@@ -104,6 +104,23 @@ TEST_P(ThreadKernels, ContendedAtomicsGiveEachThreadItsOwnTicket) {
   }
 }
 
+TEST_P(ThreadKernels, AtomicSumsArriveWholeInAnyPartOfABuffer) {
+  constexpr int kBins = 3000;
+  constexpr int kWorkgroups = 300;
+  ThreadBuilder out({70, 1, 1}, grid());
+  const MemoryRef sums = out.next_buffer(Memory::Kind::output, DType::f32);
+  const Value x = out.coordinate(Coordinate::x);
+  const Value bin = out.map(Fn::rem, {out.workgroup_id(0) * x.like(70) + x, x.like(kBins)});
+  out.atomic(Atomic::add, sums, bin, out.always(), out.constant(DType::f32, 0.5));
+
+  std::vector<float> result(kBins);
+  Trial trial{
+      out.finish_threads(), {kWorkgroups, 1, 1, 0}, {std::vector<std::byte>(4 * result.size())}};
+  run(trial, grid());
+  std::memcpy(result.data(), trial.buffers[0].data(), 4 * result.size());
+  EXPECT_EQ(result, std::vector(kBins, 3.5F));
+}
+
 INSTANTIATE_TEST_SUITE_P(, ThreadKernels, kDevices, name_by_device);
 
 TEST(Nvrtc, CompilesRandomThreadKernels) {
@@ -167,6 +184,23 @@ TEST(Ranges, DropOnlyTheChecksThatCannotFail) {
                           [&](Value i) { strided.copy(i + i.like(shift), strided.size); });
     EXPECT_EQ(strided.checks(), shift == 0 ? 0 : 1);
   }
+}
+
+TEST(Lockstep, TakesManyReturnsAndRefusesTooMany) {
+  const auto lower = [](int returns) {
+    Copier copier;
+    copier.out.escapable([&](Variable flag) {
+      for (int i = 0; i < returns; ++i) {
+        copier.out.branch(copier.size < copier.id + copier.id.like(i),
+                          [&] { copier.out.escape(flag); });
+        copier.copy(copier.id + copier.id.like(i), copier.size);
+      }
+    });
+    return copier.gathers();
+  };
+  EXPECT_EQ(lower(250), 0);
+  EXPECT_THROW(lower(300), Error);
+  EXPECT_THROW(lower(100'000), Error);
 }
 
 TEST(Lockstep, GathersOnlyWhereIndicesAreNotConsecutive) {
