@@ -1,9 +1,18 @@
 #include "lockstep/accesses.h"
 
+#include <algorithm>
+#include <cstdlib>
+
+#include "tiles/vector_loads.h"
+
 namespace treadle::lockstep {
 namespace {
 
 using namespace kernel;
+
+/// Up to this stride, whole vectors and a permute beat a gather.
+constexpr int kLongestStep = 4;
+constexpr std::int64_t kLongestMemory = std::int64_t{1} << 48;
 
 /// A value whose lanes can be picked at run time.
 class Spilled {
@@ -66,30 +75,62 @@ class Access {
 
  private:
   void perform(Value mask, bool consecutive) {
-    const Value offset = consecutive ? forms_.first(offset_) : forms_.lanes(offset_);
-    if (in_.op == Op::atomic) return update(offset, mask);
-    const bool single = !consecutive && offset.lanes() == 1;
+    if (mask.is_true()) mask = out_.always();
+    if (consecutive) return move(forms_.first(offset_), mask);
+    const Variance variance = forms_.plan()[offset_].variance;
+    if (in_.op == Op::atomic) return update(forms_.lanes(offset_), mask);
+    if (variance.is_uniform()) return share(forms_.first(offset_), mask);
+    if (variance.is_scalar() && in_.op == Op::load && std::abs(variance.stride) <= kLongestStep) {
+      return load_strided(variance.stride, mask);
+    }
+    const Value offsets = forms_.lanes(offset_);
+    if (variance.level == Variance::Level::affine) return move(offsets, mask);
+
+    // Indices that no analysis can follow, such as `i / width` and `i % width`, are mostly in line
+    // all the same. To look costs far less than to gather.
+    const Value first = slice(offsets, 0, 1);
+    const auto equals = [&](Value expected) {
+      return ~any(mask & out_.map(Fn::not_equal, {offsets, expected}));
+    };
+    forms_.branch(
+        equals(first + forms_.numbers(first.dtype())), [&] { move(first, mask); },
+        [&] {
+          forms_.branch(
+              in_.op == Op::load ? equals(first) : ~out_.always(), [&] { share(first, mask); },
+              [&] { move(offsets, mask); });
+        });
+  }
+
+  /// Accesses one element for all lanes.
+  void share(Value offset, Value mask) {
     if (in_.op == Op::load) {
-      if (!single) return give(move(offset, mask, {}));
       const Value value = out_.load_at({in_.memory}, offset, out_.always());
       return give(forms_.held_lanes(id_) == 1 ? value : select(mask, value, value.like(0)));
     }
     const Value value = forms_.lanes(in_.operands[2]);
-    if (single && value.lanes() == 1)
-      return out_.store_at({in_.memory}, offset, out_.always(), value);
-    move(single ? splat(offset, lanes_) : offset, mask, splat(value, lanes_));
+    if (value.lanes() > 1) return move(splat(offset, lanes_), mask);
+    out_.store_at({in_.memory}, offset, out_.always(), value);
+  }
+
+  void load_strided(std::int64_t stride, Value mask) {
+    // Lanes that are off may have wrapped, but if the lowest has, none is in the memory.
+    const std::int64_t back = std::min<std::int64_t>(stride, 0) * (lanes_ - 1);
+    const Value first = forms_.first(offset_);
+    const Dim lowest =
+        out_.name(first + out_.constant(first.dtype(), back), {-kLongestMemory, kLongestMemory});
+    give(load_nearby(out_, {in_.memory}, lowest - back + out_.lane(lanes_) * stride, mask));
   }
 
   void give(Value value) const {
     if (result_) result_->set(value);
   }
 
-  /// Loads a vector, or stores the one given.
-  Value move(Value offset, Value mask, std::optional<Value> value) {
-    if (mask.is_true()) mask = out_.always();
+  /// Loads or stores a vector.
+  void move(Value offset, Value mask) {
     Instruction access{in_.op, {in_.type.dtype, lanes_}, {offset.id, mask.id}, 1, in_.memory};
-    if (value) access.operands.push_back(value->id);
-    return out_.emit(std::move(access), false);
+    if (in_.op == Op::store)
+      access.operands.push_back(splat(forms_.lanes(in_.operands[2]), lanes_).id);
+    give(out_.emit(std::move(access), false));
   }
 
   Atomic kind() const { return static_cast<Atomic>(in_.immediate); }

@@ -13,6 +13,13 @@ Value integer(Value like, std::int64_t number) {
   return like.builder->constant(like.dtype(), number);
 }
 
+/// Processors divide vectors of floats but not of integers, and f64 is exact enough for 32 bits.
+Value divide(Fn fn, Value a, Value b) {
+  if (bit_width(a.dtype()) > 32) return a.builder->map(fn, {a, b});
+  const Value quotient = cast(cast(a, DType::f64) / cast(b, DType::f64), a.dtype());
+  return fn == Fn::div ? quotient : a - quotient * b;
+}
+
 }  // namespace
 
 Forms::Forms(const Plan& plan, ThreadBuilder& out)
@@ -124,7 +131,7 @@ Value Forms::compute(Id id, Value mask) {
   for (const Id operand : in.operands) operands.push_back(scalar ? first(operand) : lanes(operand));
   if (in.op == Op::map && (in.fn() == Fn::div || in.fn() == Fn::rem) && is_integer(in.type.dtype) &&
       !scalar && !operands[1].constant()) {
-    operands[1] = select(mask, operands[1], operands[1].like(1));
+    return divide(in.fn(), operands[0], select(mask, operands[1], operands[1].like(1)));
   }
   return splat(apply(in, std::move(operands)), held_lanes(id));
 }

@@ -203,7 +203,7 @@ TEST(Lockstep, TakesManyReturnsAndRefusesTooMany) {
   EXPECT_THROW(lower(100'000), Error);
 }
 
-TEST(Lockstep, GathersOnlyWhereIndicesAreNotConsecutive) {
+TEST(Lockstep, GathersOnlyWhereIndicesLieFarApart) {
   Copier rows;
   rows.copy(cast(rows.out.coordinate(Coordinate::y), DType::i64) * rows.size + rows.id, rows.size);
   EXPECT_EQ(rows.gathers(), 0);
@@ -212,6 +212,10 @@ TEST(Lockstep, GathersOnlyWhereIndicesAreNotConsecutive) {
   strided.out.loop_over(strided.id, strided.size, strided.out.next_size(),
                         [&](Value i) { strided.copy(i, strided.size); });
   EXPECT_EQ(strided.gathers(), 0);
+
+  Copier pairs;
+  pairs.copy(pairs.size - pairs.id * pairs.id.like(2), pairs.size);
+  EXPECT_EQ(pairs.gathers(), 0);
 
   Copier columns;
   columns.copy(columns.id * columns.size, columns.size);

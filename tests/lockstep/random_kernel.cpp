@@ -133,7 +133,10 @@ class Generator {
     const Value a = integer(depth - 1);
     switch (random_.between(0, 9)) {
       case 0: return cast(a, random_.pick(kIntegers));
-      case 1: return read(a);
+      case 1: {
+        const Value scale = number(random_.between(-4, 4));
+        return read(random_.one_in(3) ? call(Fn::add, flat_ * scale, leaf()) : a);
+      }
       case 2: {
         const Value test = condition(depth - 1);
         return select(test, a, cast(leaf(), a.dtype()));
