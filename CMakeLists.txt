@@ -72,6 +72,7 @@ if(BUILD_TESTING)
   add_subdirectory(tests/api)
   add_subdirectory(tests/lockstep)
   add_subdirectory(tests/offload)
+  add_subdirectory(tests/memory)
 endif()
 
 include(cmake/library.cmake)

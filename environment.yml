@@ -38,6 +38,7 @@ dependencies:
   - patchelf=0.17
   # Tests and lint
   - gtest=1.17
+  - onednn=3.13
   - pytest=9.1
   - clang-tools=22.1.0
   - clang-22=22.1.0

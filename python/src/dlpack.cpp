@@ -1,4 +1,5 @@
-#include <dlpack/dlpack.h>
+#include "treadle/dlpack.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -16,28 +17,6 @@ using Pair = std::pair<int, int>;
 
 /// DLPack's number for CUDA's legacy default stream, after whose work Treadle's runs.
 constexpr int kDefaultStream = 1;
-constexpr std::string_view kCuda = "cuda:";
-
-DLDataType dlpack_type(DType dtype) {
-  DLDataTypeCode code = is_signed(dtype) ? kDLInt : kDLUInt;
-  if (is_float(dtype)) code = dtype == DType::bf16 ? kDLBfloat : kDLFloat;
-  if (dtype == DType::boolean) code = kDLBool;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(bit_width(dtype)), 1};
-}
-
-DType dtype_of(std::string_view name, DLDataType type) {
-  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
-    const DLDataType known = dlpack_type(DType(i));
-    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return DType(i);
-  }
-  fail(ErrorKind::argument, '"', name, "\" has elements of DLPack's type ", type.code, " with ",
-       type.bits, " bits, but a tensor must hold booleans, integers or real floats");
-}
-
-DLDevice dlpack_device(std::string_view name) {
-  if (!name.starts_with(kCuda)) return {kDLCPU, 0};
-  return {kDLCUDA, std::stoi(std::string(name.substr(kCuda.size())))};
-}
 
 bool is_row_major(const DLTensor& tensor) {
   std::int64_t stride = 1;
@@ -91,33 +70,19 @@ template <class Managed>
 nb::object export_as(const Tensor& tensor) {
   static constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
   static constexpr const char* kName = kVersioned ? "dltensor_versioned" : "dltensor";
-  struct Export {
-    Tensor tensor;
-    std::vector<std::int64_t> strides;
-    Managed managed{};
-  };
-  auto owner =
-      std::make_unique<Export>(tensor, std::vector<std::int64_t>(tensor.shape().size(), 1));
-  const std::vector<std::int64_t>& shape = owner->tensor.shape();
-  for (std::size_t axis = shape.size(); axis-- > 1;) {
-    owner->strides[axis - 1] = owner->strides[axis] * shape[axis];
-  }
-  Managed& managed = owner->managed;
-  if constexpr (kVersioned) managed.version = {DLPACK_MAJOR_VERSION, 0};
-  managed.dl_tensor = {tensor.data(),
-                       dlpack_device(tensor.device()),
-                       static_cast<int>(shape.size()),
-                       dlpack_type(tensor.dtype()),
-                       const_cast<std::int64_t*>(shape.data()),
-                       owner->strides.data(),
-                       0};
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
-  nb::object capsule = checked(PyCapsule_New(&managed, kName, [](PyObject* self) {
+  const std::vector<std::int64_t>& shape = tensor.shape();
+  std::vector<std::int64_t> strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis-- > 1;)
+    strides[axis - 1] = strides[axis] * shape[axis];
+  const auto release = [](Managed* self) { self->deleter(self); };
+  std::unique_ptr<Managed, decltype(release)> managed(
+      dlpack::manage<Managed>(tensor.memory(), tensor.device(), tensor.dtype(), shape, strides));
+  nb::object capsule = checked(PyCapsule_New(managed.get(), kName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kName) == 0) return;  // A consumer has renamed it, and owns it.
     auto* unconsumed = static_cast<Managed*>(PyCapsule_GetPointer(self, kName));
     unconsumed->deleter(unconsumed);
   }));
-  managed.manager_ctx = owner.release();
+  std::ignore = managed.release();
   return capsule;
 }
 
@@ -125,9 +90,10 @@ nb::object export_as(const Tensor& tensor) {
 nb::object export_dlpack(Tensor tensor, nb::handle /*stream*/, std::optional<Pair> max_version,
                          std::optional<Pair> device, std::optional<bool> copy) {
   std::string target = tensor.device();
-  if (device) target = device->first == kDLCPU ? "cpu" : cat(kCuda, device->second);
+  if (device) target = device->first == kDLCPU ? "cpu" : cat(dlpack::kCuda, device->second);
   const bool moves = target != tensor.device();
-  if ((moves && copy == false) || (device && device->first != dlpack_device(target).device_type)) {
+  if ((moves && copy == false) ||
+      (device && device->first != dlpack::device_of(target).device_type)) {
     throw nb::buffer_error("the tensor cannot be shared with that device");
   }
   if (moves || copy == true) tensor = Tensor::copy(tensor, target);
@@ -144,27 +110,22 @@ nb::object host_array(const Tensor& tensor) {
 
 TensorView view_dlpack(std::string_view name, nb::handle value, Borrowed& borrowed) {
   const DLTensor& tensor = exchange(value, borrowed);
-  TensorView view{dtype_of(name, tensor.dtype),
+  TensorView view{dlpack::dtype_of(tensor.dtype, name),
                   borrowed.keep(std::span<const std::int64_t>(tensor.shape, tensor.ndim)),
                   static_cast<const std::byte*>(tensor.data) + tensor.byte_offset};
   const bool dense = view.bytes() == 0 || is_row_major(tensor);
-  const auto [type, ordinal] = tensor.device;
-  if (type == kDLCPU || type == kDLCUDAHost) {
+  const std::string device = dlpack::name_of(tensor.device, name);
+  if (device == "cpu") {
     if (dense) return view;
     std::vector<std::int64_t> strides(tensor.strides, tensor.strides + tensor.ndim);
     for (std::int64_t& stride : strides) stride *= byte_width(view.dtype);
     return view_numpy(name, wrap_numpy(view, strides), borrowed);
-  }
-  if (type != kDLCUDA) {
-    fail(ErrorKind::argument, '"', name, "\" lies on DLPack's device type ", +type,
-         ", but Treadle reads only the memory of the host and of CUDA devices");
   }
   if (!dense) {
     fail(ErrorKind::argument, '"', name, "\" has shape ", view.shape, " and strides ",
          std::span(tensor.strides, tensor.ndim),
          ", but a tensor on a GPU must be contiguous. Call contiguous() on it first");
   }
-  const std::string device = cat(kCuda, ordinal);
   view.device = {borrowed.keep(std::span(device)).data(), device.size()};
   return view;
 }
@@ -198,7 +159,7 @@ void bind_tensor(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__",
            [](const Tensor& self) {
-             const DLDevice device = dlpack_device(self.device());
+             const DLDevice device = dlpack::device_of(self.device());
              return Pair(device.device_type, device.device_id);
            })
       .def("__repr__", [](const Tensor& self) {

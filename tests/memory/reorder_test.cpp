@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <random>
+
+#include "fixture.h"
+
+namespace treadle::test {
+namespace {
+
+using Bytes = std::vector<std::uint8_t>;
+constexpr std::uint8_t kUntouched = 0xa5;
+
+/// The bits of a whole number from 0 to 127, which every type but bool holds exactly.
+std::uint64_t encode(DType dtype, int number) {
+  const auto single = std::bit_cast<std::uint32_t>(static_cast<float>(number));
+  switch (dtype) {
+    case boolean: return number != 0 ? 1 : 0;
+    case f16: return number == 0 ? 0 : (single >> 13) - (112 << 10);
+    case bf16: return single >> 16;
+    case f32: return single;
+    case f64: return std::bit_cast<std::uint64_t>(static_cast<double>(number));
+    default: return number;
+  }
+}
+
+/// The bytes of `layout` with these numbers in it. Its padding is `padding`, and its gaps and 64
+/// bytes after it are `kUntouched`.
+Bytes lay_out(const Descriptor& layout, const std::vector<int>& numbers, int padding) {
+  Bytes bytes(layout.bytes() + 64, kUntouched);
+  const Descriptor padded =
+      Descriptor::strided(layout.padded_dims(), layout.dtype(), layout.strides(), layout.blocks());
+  Dims position(layout.rank());
+  auto next = numbers.begin();
+  do {
+    const bool real = std::ranges::equal(position, layout.dims(), std::less());
+    const std::uint64_t bits = encode(layout.dtype(), real ? *next++ : padding);
+    std::memcpy(&bytes[padded.offset(position) * layout.element_bytes()], &bits,
+                layout.element_bytes());
+  } while (advance(position, padded.dims()));
+  return bytes;
+}
+
+class RandomLayouts {
+ public:
+  int below(int limit) { return static_cast<int>(random_() % limit); }
+
+  Dims dims() {
+    Dims sizes(1 + below(4));
+    constexpr std::array kSizes{1, 2, 3, 4, 5, 7, 8, 16, 17, 24, 32, 37, 64, 100};
+    do {
+      for (std::int64_t& size : sizes) size = kSizes.at(below(kSizes.size()));
+    } while (Descriptor(sizes, u8).count() > 20'000);
+    return sizes;
+  }
+
+  /// Any order of the axes, sometimes with blocks and sometimes with gaps.
+  Descriptor layout(const Dims& dims, DType dtype) {
+    const int rank = static_cast<int>(dims.size());
+    std::vector<Descriptor::Block> blocks(std::max(below(5) - 2, 0));
+    std::int64_t stride = 1;
+    Dims tile(rank, 1);
+    for (auto& [axis, size] : blocks) {
+      axis = below(rank);
+      size = std::array{2, 3, 4, 8, 16}.at(below(blocks.size() == 1 ? 5 : 3));
+      stride *= size;
+      tile[axis] *= size;
+    }
+    std::vector<int> order = counting<int>(rank);
+    std::ranges::shuffle(order, random_);
+    Dims strides(rank);
+    const bool gaps = below(4) == 0;
+    for (const int number : order) {
+      const int axis = number - 1;
+      strides[axis] = stride + (gaps ? below(3) : 0);
+      stride = strides[axis] * ((dims[axis] - 1) / tile[axis] + 1);
+    }
+    return Descriptor::strided(dims, dtype, strides, blocks);
+  }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+class Reorder : public OnDevice {
+ protected:
+  /// Compares every byte, those of padding, gaps and a margin included.
+  void check(const Descriptor& from, const Descriptor& to, const std::string& from_device) {
+    std::vector<int> numbers(from.count());
+    std::minstd_rand random(1);
+    for (int& number : numbers)
+      number = static_cast<int>(random() % (from.dtype() == boolean ? 2 : 128));
+    const Memory source = Memory::of(lay_out(from, numbers, 1), from_device);
+    const Memory destination = Memory::of(Bytes(to.bytes() + 64, kUntouched), device_);
+    reorder(Memory(from, from_device, {source.data(), from.bytes()}),
+            Memory(to, device_, {destination.data(), to.bytes()}));
+    EXPECT_TRUE(destination.to_vector<std::uint8_t>() == lay_out(to, numbers, 0))
+        << to_string(from) << " to " << to_string(to);
+  }
+
+  template <class To, class From>
+  std::vector<To> converted(const std::vector<From>& values) {
+    const Memory source = Memory::of(values, device_);
+    return source.reordered({source.descriptor().dims(), dtype_of<To>()}).template to_vector<To>();
+  }
+};
+TREADLE_ON_EVERY_DEVICE(Reorder);
+
+TEST_P(Reorder, MovesBetweenRandomLayoutsAndTypes) {
+  RandomLayouts random;
+  // NVRTC takes several times as long for a kernel as LLVM does.
+  for (int i = 0; i < (device_ == "cpu" ? 200 : 52); ++i) {
+    const Dims dims = random.dims();
+    const auto from = DType(i % kDTypes.size());
+    const DType to = random.below(3) == 0 ? from : DType(random.below(kDTypes.size()));
+    const Descriptor source = random.layout(dims, from);
+    check(source, random.layout(dims, to), i % 4 == 0 ? "cpu" : device_);
+  }
+}
+
+TEST_P(Reorder, MovesBetweenUsualLayouts) {
+  for (const Dims& dims : {Dims{2, 3, 30, 30}, Dims{1, 40, 24, 24}}) {
+    for (const auto& [from, to] :
+         {std::pair{"nchw", "nhwc"}, {"nhwc", "nchw"}, {"nchw", "nChw16c"}, {"nChw8c", "nhwc"}}) {
+      check({dims, f32, from}, {dims, f32, to}, device_);
+    }
+  }
+  check({Dims(12, 2), i16}, {Dims(12, 2), i16, "lkjihgfedcba"}, device_);
+}
+
+TEST_P(Reorder, ReadsElementsThatOverlap) {
+  const Memory row = Memory::of(counting(3), device_);
+  const auto view = [&](const Dims& dims, const Dims& strides) {
+    const Descriptor layout = Descriptor::strided(dims, f32, strides);
+    return Memory(layout, device_, {row.data(), 12}).to_vector<float>();
+  };
+  EXPECT_EQ(view({2, 3}, {0, 1}), (std::vector<float>{1, 2, 3, 1, 2, 3}));
+  EXPECT_EQ(view({3, 2}, {1, 0}), (std::vector<float>{1, 1, 2, 2, 3, 3}));
+  EXPECT_EQ(view({2, 2}, {1, 1}), (std::vector<float>{1, 2, 2, 3}));
+}
+
+TEST_P(Reorder, WorksInPlace) {
+  const Memory rows({{50, 70}, f32}, device_);
+  rows.write(counting(3500));
+  const Memory columns({{50, 70}, i32, "ba"}, device_, {rows.data(), 14000});
+  reorder(rows, columns);
+  reorder(columns, columns);
+  EXPECT_EQ(columns.to_vector<int>(), counting<int>(3500));
+}
+
+TEST_P(Reorder, ConvertsAsCastsDo) {
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  EXPECT_EQ(converted<std::int8_t>(std::vector<float>{1.9F, -1.9F, 300, -300, nan}),
+            (std::vector<std::int8_t>{1, -1, 127, -128, 0}));
+  EXPECT_EQ(converted<std::uint8_t>(std::vector{257, -1}), (Bytes{1, 255}));
+  EXPECT_EQ(converted<bool>(std::vector<float>{0, 0.5F, nan}), (std::vector{false, true, true}));
+  EXPECT_TRUE(converted<Float16Bits>(std::vector<float>{2049, 2051, 1e6}) ==
+              (std::vector<Float16Bits>{{0x6800}, {0x6802}, {0x7c00}}));
+}
+
+}  // namespace
+}  // namespace treadle::test
