@@ -34,6 +34,12 @@ Resident on_host(const Descriptor& descriptor, const void* data) {
   return {&descriptor, &host_place(), {std::shared_ptr<void>(), const_cast<void*>(data)}};
 }
 
+/// Users read and write many sizes once each, so a plain copy is not worth a kernel.
+void exchange(const Resident& from, const Resident& to) {
+  const bool plain = from.descriptor->is_row_major() && to.descriptor->is_row_major();
+  plain && !overlap(from, to) ? copy_buffer(from, to) : transfer(from, to);
+}
+
 void fill_with_zeros(const Resident& memory) {
   constexpr std::int64_t kPiece = 1 << 20;
   const AlignedBuffer<std::byte> zeros(std::min(memory.bytes(), kPiece));
@@ -197,13 +203,13 @@ void Memory::require_elements(DType dtype, std::int64_t count) const {
 
 void Memory::read_elements(DType dtype, void* values, std::int64_t count) const {
   require_elements(dtype, count);
-  transfer(resident(*this), on_host(state_->row_major, values));
+  exchange(resident(*this), on_host(state_->row_major, values));
   raise_faults(state_->place);
 }
 
 void Memory::write_elements(DType dtype, const void* values, std::int64_t count) const {
   require_elements(dtype, count);
-  transfer(on_host(state_->row_major, values), resident(*this));
+  exchange(on_host(state_->row_major, values), resident(*this));
   raise_faults(state_->place);
 }
 

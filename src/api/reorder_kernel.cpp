@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <set>
 
 #include "api/axis_parts.h"
@@ -84,6 +85,38 @@ Nest plan_nest(const Descriptor& from, const Descriptor& to) {
     }
   }
   return nest;
+}
+
+/// The loop along which the source is contiguous, or else the innermost.
+std::size_t reading_loop(const std::vector<Loop>& loops) {
+  const auto contiguous = std::ranges::find(loops, 1, &Loop::from_stride);
+  const bool differs = loops.back().from_stride != 1 && contiguous != loops.end();
+  return differs ? contiguous - loops.begin() : loops.size() - 1;
+}
+
+/// Cuts the lowest `size` steps off a loop, and returns them as a loop of their own.
+Loop split_off(Loop& loop, std::int64_t size) {
+  Loop inner = loop;
+  inner.size = size;
+  loop = {loop.size / size, loop.from_stride * size, loop.to_stride * size, loop.axis,
+          loop.weight * size};
+  return inner;
+}
+
+/// For a transposition on a GPU, puts a patch of both directions innermost, so that neighbouring
+/// threads use whole sectors of 32 bytes on both sides.
+void interleave_directions(std::vector<Loop>& loops, DType from, DType to) {
+  if (loops.empty() || reading_loop(loops) == loops.size() - 1) return;
+  const auto patch = [](const Loop& loop, std::int64_t most) {
+    return loop.size <= most ? loop.size : std::gcd(loop.size, most);
+  };
+  Loop& reading = loops[reading_loop(loops)];
+  const std::int64_t width = patch(loops.back(), 64 / byte_width(to));
+  if (width < loops.back().size && width * byte_width(to) < 32) return;
+  const Loop read = split_off(reading, patch(reading, 32 / byte_width(from)));
+  const Loop written = split_off(loops.back(), width);
+  loops.insert(loops.end(), {read, written});
+  std::erase_if(loops, [](const Loop& loop) { return loop.size == 1; });
 }
 
 /// Reads and writes the elements at an index of the nest.
@@ -180,11 +213,8 @@ class VectorSchedule {
   VectorSchedule(Builder& builder, const Target& target, const Nest& nest, const Mover& mover)
       : builder_(builder), loops_(nest.loops), mover_(mover), extents_(loops_.size(), 1) {
     if (loops_.empty()) return;
-    written_ = read_ = loops_.size() - 1;
-    const auto contiguous = std::ranges::find(loops_, 1, &Loop::from_stride);
-    if (loops_.back().from_stride != 1 && contiguous != loops_.end()) {
-      read_ = contiguous - loops_.begin();
-    }
+    read_ = reading_loop(loops_);
+    written_ = loops_.size() - 1;
     for (const std::size_t i : {read_, written_}) {
       const std::uint64_t most = std::min<std::int64_t>(loops_[i].size, target.vector_bytes / 4);
       extents_[i] = static_cast<int>(std::bit_ceil(most));
@@ -281,7 +311,8 @@ DType index_type(const Nest& nest, const Descriptor& from, const Target& target)
 }  // namespace
 
 kernel::Launch reorder_kernel(const Descriptor& from, const Descriptor& to, const Target& target) {
-  const Nest nest = plan_nest(from, to);
+  Nest nest = plan_nest(from, to);
+  if (target.is_gpu()) interleave_directions(nest.loops, from.dtype(), to.dtype());
   Builder builder(index_type(nest, from, target));
   const Mover mover(builder, nest, from.dtype(), to.dtype());
   if (target.is_gpu()) {

@@ -128,8 +128,10 @@ void transfer(const Resident& from, const Resident& to) {
   if (to.descriptor->count() == 0) return;
   const bool apart = !overlap(from, to);
   const bool together = from.place == to.place;
-  // Within a GPU even a plain copy is a kernel, so that nobody waits for it.
-  if (apart && (!together || to.on_host()) && is_plain_copy(*from.descriptor, *to.descriptor)) {
+  // Even a plain copy is better as a kernel: nobody waits for a GPU's, and a CPU's has all cores.
+  constexpr std::int64_t kMostForOneCore = 256 << 10;
+  const bool small = to.on_host() && to.bytes() <= kMostForOneCore;
+  if (apart && (!together || small) && is_plain_copy(*from.descriptor, *to.descriptor)) {
     copy_buffer(from, to);
   } else if (apart && together) {
     launch_reorder(from, to);

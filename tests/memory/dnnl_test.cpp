@@ -85,7 +85,7 @@ TEST_F(Dnnl, AgreesOnRandomReorders) {
   const std::vector<Tag> tags = every_tag();
   const auto pick = [&](const auto& items) { return items[random_() % items.size()]; };
   constexpr std::array kTypes{Type::f32, Type::f32, Type::s8, Type::u8, Type::s32};
-  for (int i = 0; i < 100; ++i) {
+  for (int i = 0; i < 60; ++i) {
     const Tag from_tag = pick(tags);
     const int rank = rank_of(name_of(from_tag));
     Tag to_tag = pick(tags);

@@ -4,7 +4,7 @@
 #include <limits>
 #include <random>
 
-#include "fixture.h"
+#include "random_layouts.h"
 
 namespace treadle::test {
 namespace {
@@ -42,47 +42,6 @@ Bytes lay_out(const Descriptor& layout, const std::vector<int>& numbers, int pad
   return bytes;
 }
 
-class RandomLayouts {
- public:
-  int below(int limit) { return static_cast<int>(random_() % limit); }
-
-  Dims dims() {
-    Dims sizes(1 + below(4));
-    constexpr std::array kSizes{1, 2, 3, 4, 5, 7, 8, 16, 17, 24, 32, 37, 64, 100};
-    do {
-      for (std::int64_t& size : sizes) size = kSizes.at(below(kSizes.size()));
-    } while (Descriptor(sizes, u8).count() > 20'000);
-    return sizes;
-  }
-
-  /// Any order of the axes, sometimes with blocks and sometimes with gaps.
-  Descriptor layout(const Dims& dims, DType dtype) {
-    const int rank = static_cast<int>(dims.size());
-    std::vector<Descriptor::Block> blocks(std::max(below(5) - 2, 0));
-    std::int64_t stride = 1;
-    Dims tile(rank, 1);
-    for (auto& [axis, size] : blocks) {
-      axis = below(rank);
-      size = std::array{2, 3, 4, 8, 16}.at(below(blocks.size() == 1 ? 5 : 3));
-      stride *= size;
-      tile[axis] *= size;
-    }
-    std::vector<int> order = counting<int>(rank);
-    std::ranges::shuffle(order, random_);
-    Dims strides(rank);
-    const bool gaps = below(4) == 0;
-    for (const int number : order) {
-      const int axis = number - 1;
-      strides[axis] = stride + (gaps ? below(3) : 0);
-      stride = strides[axis] * ((dims[axis] - 1) / tile[axis] + 1);
-    }
-    return Descriptor::strided(dims, dtype, strides, blocks);
-  }
-
- private:
-  std::mt19937 random_{1};
-};
-
 class Reorder : public OnDevice {
  protected:
   /// Compares every byte, those of padding, gaps and a margin included.
@@ -111,11 +70,8 @@ TEST_P(Reorder, MovesBetweenRandomLayoutsAndTypes) {
   RandomLayouts random;
   // NVRTC takes several times as long for a kernel as LLVM does.
   for (int i = 0; i < (device_ == "cpu" ? 200 : 52); ++i) {
-    const Dims dims = random.dims();
-    const auto from = DType(i % kDTypes.size());
-    const DType to = random.below(3) == 0 ? from : DType(random.below(kDTypes.size()));
-    const Descriptor source = random.layout(dims, from);
-    check(source, random.layout(dims, to), i % 4 == 0 ? "cpu" : device_);
+    const auto [from, to] = random.pair(i);
+    check(from, to, i % 4 == 0 ? "cpu" : device_);
   }
 }
 
