@@ -427,8 +427,9 @@ class Printer {
       return operands.statement(
           cat("mma.sync.aligned.m16n8k16.row.col", common, ".f32", registers, sum, ";"), false);
     }
+    const auto transposed = std::span(in.picks).last(type_of(in, 0).dtype == DType::u64 ? 2 : 1);
     return operands.statement(cat("wgmma.mma_async.sync.aligned.m64n", 2 * lanes.size(), "k16",
-                                  common, registers, "1, 1, 1, ", join(in.picks, ", "), ";"));
+                                  common, registers, "1, 1, 1, ", join(transposed, ", "), ";"));
   }
 
   const Kernel& kernel_;

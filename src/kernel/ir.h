@@ -86,7 +86,7 @@ enum class Op : std::uint8_t {
   /// (left, right, variables...) The subgroup adds a 16 x 8 x 16 product of the DType `immediate`.
   subgroup_product,
   /// (left, right, variables...) Four subgroups start to add a product of 64 rows and depth 16. The
-  /// factors are u64 descriptors, and `picks` says which of them are transposed.
+  /// right factor is a u64 descriptor, and the left may be. `picks` says which are transposed.
   quad_product,
   /// Lets quad products see what this thread wrote to workgroup memory, after the next barrier.
   publish,

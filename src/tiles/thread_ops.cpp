@@ -41,9 +41,9 @@ void subgroup_product(DType factors, Value left, Value right, std::span<const Va
 }
 
 void quad_product(DType factors, QuadFactor left, QuadFactor right, std::span<const Variable> sum) {
-  emit_on(*left.descriptor.builder,
+  emit_on(*left.source.builder,
           {.op = Op::quad_product,
-           .operands = {left.descriptor.id, right.descriptor.id},
+           .operands = {left.source.id, right.source.id},
            .immediate = static_cast<int>(factors),
            .picks = {left.transposed ? 1 : 0, right.transposed ? 1 : 0}},
           sum);

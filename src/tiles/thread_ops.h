@@ -26,10 +26,10 @@ Value load_matrices(Value address, bool transposed);
 /// second. `right` has the two halves of the depth, each with the product's columns as its rows.
 void subgroup_product(DType factors, Value left, Value right, std::span<const Variable> sum);
 
-/// A factor of a quad product, in the workgroup's memory.
 struct QuadFactor {
-  Value descriptor;
-  bool transposed;  ///< Whether it is contiguous across the depth instead of along it.
+  /// A u64 that describes workgroup memory, or for a left factor what `subgroup_product` takes.
+  Value source;
+  bool transposed = false;  ///< Whether it is contiguous across the depth instead of along it.
 };
 /// Each of the four subgroups has 16 rows of the sum.
 void quad_product(DType factors, QuadFactor left, QuadFactor right, std::span<const Variable> sum);

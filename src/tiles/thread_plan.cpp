@@ -47,6 +47,8 @@ constexpr int kMostThreadRegisters = 255;
 /// The workgroup memory that the driver keeps for itself.
 constexpr int kReservedBytes = 1024;
 constexpr int kMostStages = 12;
+/// A chain waits for memory in every round, so a core should hold two at least.
+constexpr std::int64_t kChainBytes = 113 << 10;
 
 const Unit& unit_of(const ThreadPlan& plan) { return kUnits.at(static_cast<int>(plan.matrix)); }
 std::int64_t blocks_of(std::int64_t size, std::int64_t block) { return (size + block - 1) / block; }
@@ -164,25 +166,28 @@ ThreadPlan plan_product(const ProductSizes& sizes, const Target& target) {
 
 ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target) {
   const int bytes = byte_width(first.factors);
-  ThreadPlan plan{.matrix = std::min(best_matrix(first.factors, target), subgroup),
+  const Target::Matrix matrix = best_matrix(first.factors, target);
+  const int deepest = (matrix == none ? 128 : 256) / bytes;
+  ThreadPlan plan{.matrix = matrix,
                   .rows = 64,
                   .columns = 64,
-                  .depth = padded(std::clamp<std::int64_t>(first.depth, 1, 256 / bytes), 16),
-                  .row_groups = 4};
-  constexpr int kMostSecondBytes = 32 << 10;
+                  .depth = padded(std::clamp<std::int64_t>(first.depth, 1, deepest), 16),
+                  .row_groups = 4,
+                  .residents = matrix != none && second_columns <= 64 ? 4 : 0};
+  const auto fits = [&](const ThreadPlan& p) {
+    const int factors = p.stages * (p.rows + p.columns) * p.depth;
+    const int second = p.columns * (p.rows + padded(second_columns, 16 * p.column_groups));
+    return (factors + second) * bytes + 4 * kReservedBytes <=
+           std::min(target.workgroup_bytes, kChainBytes);
+  };
   // With few workgroups latency counts: subgroups share fewer rows, in fewer rounds of columns.
-  if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores &&
-      64 * padded(second_columns, 64) * bytes <= kMostSecondBytes) {
-    plan.rows = 16;
-    plan.column_groups = std::exchange(plan.row_groups, 1);
-    if (first.columns > 64 && 128 * padded(second_columns, 64) * bytes <= kMostSecondBytes)
-      plan.columns = 128;
-    return plan;
+  if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores) {
+    ThreadPlan spread{std::min(matrix, subgroup), 16, first.columns > 64 ? 128 : 64, plan.depth};
+    spread.column_groups = 4;
+    if (!fits(spread)) spread.columns = 64;
+    if (fits(spread)) return spread;
   }
-  while (plan.columns > 16 &&
-         plan.columns * padded(second_columns, 16) * bytes > kMostSecondBytes) {
-    plan.columns /= 2;
-  }
+  while (plan.columns > 16 && !fits(plan)) plan.columns /= 2;
   return plan;
 }
 

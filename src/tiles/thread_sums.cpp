@@ -75,13 +75,20 @@ std::span<const Variable> RegisterTile::band(int number) const {
 void RegisterTile::add_product(const Slabs& left, const Slabs& right, const Dim& stage) {
   const ThreadPlan& plan = seat_.plan;
   if (plan.matrix == Target::Matrix::none) return add_by_threads(left, right, stage);
-  if (plan.matrix == Target::Matrix::quad) return add_by_quads(left, right, stage);
+  if (plan.matrix == Target::Matrix::quad) {
+    const auto rows = [&](int band, int depth) {
+      return left.describe(stage, seat_.band_row(band) / 64 * 64, depth);
+    };
+    return add_by_quads(rows, right, stage);
+  }
   for (int first = 0; first < left.shape().depth; first += kMatrixDepth * plan.depth_groups) {
     const Dim depth = seat_.depth_group * kMatrixDepth + first;
-    const auto blocks = [&](int band) {
-      return load_blocks(seat_, left, stage, seat_.band_row(band), depth, seat_.member / 8 % 2,
-                         seat_.member / 16);
-    };
+    std::vector<Value> blocks;
+    blocks.reserve(seat_.bands());
+    for (int band = 0; band < seat_.bands(); ++band) {
+      blocks.push_back(load_blocks(seat_, left, stage, seat_.band_row(band), depth,
+                                   seat_.member / 8 % 2, seat_.member / 16));
+    }
     add_by_subgroups(blocks, right, stage, depth);
   }
 }
@@ -106,14 +113,23 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
     return add_product(shared, right, 0);
   }
   // A sum has the layout of a left factor, so it never leaves its registers.
+  std::vector<std::vector<Value>> steps;
   for (int slot = 0; slot < left.column_slots(); slot += 2) {
-    const auto blocks = [&](int band) {
-      const std::array pairs{pair(2 * band, slot), pair(2 * band + 1, slot),
-                             pair(2 * band, slot + 1), pair(2 * band + 1, slot + 1)};
-      return permute(pairs, {0, 1, 2, 3, 4, 5, 6, 7});
-    };
-    add_by_subgroups(blocks, right, 0, 8 * slot);
+    std::vector<Value>& bands = steps.emplace_back();
+    for (int row = 0; row < seat_.row_slots(); row += 2) {
+      const std::array pairs{pair(row, slot), pair(row + 1, slot), pair(row, slot + 1),
+                             pair(row + 1, slot + 1)};
+      bands.push_back(permute(pairs, {0, 1, 2, 3, 4, 5, 6, 7}));
+    }
   }
+  if (seat_.plan.matrix == Target::Matrix::subgroup) {
+    for (int i = 0; i < std::ssize(steps); ++i)
+      add_by_subgroups(steps[i], right, 0, i * kMatrixDepth);
+    return;
+  }
+  add_by_quads([&](int band, int first) { return QuadFactor{steps[first / kMatrixDepth][band]}; },
+               right, 0);
+  order(builder, Op::await_products, 0, slots_);
 }
 
 void RegisterTile::add_by_threads(const Slabs& left, const Slabs& right, const Dim& stage) {
@@ -140,10 +156,8 @@ void RegisterTile::add_by_threads(const Slabs& left, const Slabs& right, const D
   });
 }
 
-void RegisterTile::add_by_subgroups(const LeftBlocks& left, const Slabs& right, const Dim& stage,
-                                    const Dim& depth) {
-  std::vector<Value> lefts;
-  for (int i = 0; i < seat_.bands(); ++i) lefts.push_back(left(i));
+void RegisterTile::add_by_subgroups(std::span<const Value> lefts, const Slabs& right,
+                                    const Dim& stage, const Dim& depth) {
   for (int j = 0; j < column_slots_; j += 2) {
     const Value blocks = load_blocks(seat_, right, stage, first_column() + 8 * j, depth,
                                      seat_.member / 16, seat_.member / 8 % 2);
@@ -156,13 +170,14 @@ void RegisterTile::add_by_subgroups(const LeftBlocks& left, const Slabs& right, 
   }
 }
 
-void RegisterTile::add_by_quads(const Slabs& left, const Slabs& right, const Dim& stage) {
+void RegisterTile::add_by_quads(const QuadRows& left, const Slabs& right, const Dim& stage) {
   Builder& builder = seat_.builder;
   order(builder, Op::begin_products, 0, slots_);
-  for (int depth = 0; depth < left.shape().depth; depth += kMatrixDepth) {
+  for (int depth = 0; depth < right.shape().depth; depth += kMatrixDepth) {
     for (int i = 0; i < seat_.bands(); ++i) {
-      const QuadFactor rows = left.describe(stage, seat_.band_row(i) / 64 * 64, depth);
-      quad_product(left.shape().dtype, rows, right.describe(stage, first_column(), depth), band(i));
+      const QuadFactor rows = left(i, depth);
+      quad_product(right.shape().dtype, rows, right.describe(stage, first_column(), depth),
+                   band(i));
     }
   }
   order(builder, Op::commit_products);

@@ -54,13 +54,13 @@ class RegisterTile final : public Tile {
   void add_product(const RegisterTile& left, const Dim& depth, const Slabs& right);
 
  private:
-  using LeftBlocks = std::function<Value(int band)>;
+  using QuadRows = std::function<QuadFactor(int band, int depth)>;
 
   std::span<const Variable> band(int number) const;
   void add_by_threads(const Slabs& left, const Slabs& right, const Dim& stage);
-  void add_by_subgroups(const LeftBlocks& left, const Slabs& right, const Dim& stage,
+  void add_by_subgroups(std::span<const Value> lefts, const Slabs& right, const Dim& stage,
                         const Dim& depth);
-  void add_by_quads(const Slabs& left, const Slabs& right, const Dim& stage);
+  void add_by_quads(const QuadRows& left, const Slabs& right, const Dim& stage);
 
   const Seat& seat_;
   int column_slots_;
