@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "compiler/alternate.h"
 #include "compiler/assemble.h"
 #include "compiler/rewrite.h"
 #include "compiler/weights.h"
@@ -51,7 +52,9 @@ Program compile(const Graph& graph, const Target& target, const CompileOptions& 
   const PassContext context{target, options};
   Graph current = graph;
   for (const Pass pass : kPasses) current = pass(current, context);
-  return lower(hoist_weights(current), context);
+  Program program = lower(hoist_weights(current), context);
+  if (target.is_gpu()) alternate_directions(program);
+  return program;
 }
 
 }  // namespace treadle
