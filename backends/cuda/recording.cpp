@@ -15,8 +15,8 @@ class Launch {
   Launch(Command command, std::size_t number)
       : command_(std::move(command)), number_(number), arguments_(command_.buffers.size()) {
     if (command_.workgroups > std::numeric_limits<int>::max()) {
-      fail(ErrorKind::unsupported, "a kernel needs ", command_.workgroups,
-           " workgroups, more than CUDA can launch; use smaller inputs");
+      fail(ErrorKind::memory, "a tensor is too large for a GPU's memory: its kernel needs ",
+           command_.workgroups, " workgroups. Use smaller inputs");
     }
     arguments_.insert(arguments_.end(), command_.scalars.begin(), command_.scalars.end());
     pointers_.resize(arguments_.size());

@@ -102,6 +102,31 @@ bool fit(ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
 
 }  // namespace
 
+ProductSizes example_sizes(const ProductShape& shape, const Guards& guards) {
+  return {guards.example(shape.batch),
+          guards.example(shape.rows),
+          guards.example(shape.columns),
+          guards.example(product(shape.depth)),
+          shape.factors,
+          shape.epilogue};
+}
+
+ProductSizes typical_sizes(const ProductShape& shape, Guards& guards) {
+  ProductSizes sizes = example_sizes(shape, guards);
+  const Dim rows = shape.batch * shape.rows;
+  if (rows.is_constant()) return sizes;
+  for (const int limit : {256, 1024, 4096, 16384}) {
+    if (!guards.less(rows, limit)) continue;
+    if (shape.rows.is_constant()) {
+      sizes.batch = blocks_of(limit / 2, sizes.rows);
+    } else {
+      sizes.rows = blocks_of(limit / 2, sizes.batch);
+    }
+    break;
+  }
+  return sizes;
+}
+
 std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target) {
   const Target::Matrix best = best_matrix(sizes.factors, target);
   const int line = 128 / byte_width(sizes.factors);

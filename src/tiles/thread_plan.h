@@ -39,6 +39,11 @@ struct ProductSizes {
   int epilogue = 0;
 };
 
+ProductSizes example_sizes(const ProductShape& shape, const Guards& guards);
+/// A plan is right for any sizes, but quick only near its own. So guards sort symbolic rows into a
+/// few classes, and this gives the middle of the example's.
+ProductSizes typical_sizes(const ProductShape& shape, Guards& guards);
+
 /// The plans that are worth considering for a product, and fit the target.
 std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target);
 /// An estimate of how long the product takes.

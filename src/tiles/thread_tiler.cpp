@@ -304,17 +304,8 @@ std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& pla
 std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const Target& target, Guards& guards) {
   return std::make_unique<ThreadTiler>(
       builder, [&](const ProductShape& shape, std::optional<int> second_columns) {
-        // A plan is right for any sizes, but quick only near its own. Guards part three classes.
-        const Dim rows = shape.batch * shape.rows;
-        if (!second_columns && !guards.less(rows, 2048)) guards.less(rows, 65536);
-        const ProductSizes sizes{guards.example(shape.batch),
-                                 guards.example(shape.rows),
-                                 guards.example(shape.columns),
-                                 guards.example(product(shape.depth)),
-                                 shape.factors,
-                                 shape.epilogue};
-        return second_columns ? plan_chain(sizes, *second_columns, target)
-                              : plan_product(sizes, target);
+        return second_columns ? plan_chain(example_sizes(shape, guards), *second_columns, target)
+                              : plan_product(typical_sizes(shape, guards), target);
       });
 }
 
