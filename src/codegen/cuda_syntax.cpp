@@ -29,6 +29,8 @@ FN f32 min_nan(f32 a, f32 b) { f32 r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : 
 FN f32 max_nan(f32 a, f32 b) { f32 r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 FN f64 min_nan(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }
 FN f64 max_nan(f64 a, f64 b) { return a != a || b != b ? a + b : fmax(a, b); }
+FN u32 negate(u32 x) { asm("sub.u32 %0, 0, %0;" : "+r"(x)); return x; }
+FN u64 negate(u64 x) { asm("sub.u64 %0, 0, %0;" : "+l"(x)); return x; }
 FN f32 estimate_exp2(f32 x) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN f32 estimate_reciprocal(f32 x) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 )";
@@ -103,9 +105,11 @@ std::string integer_call(Fn fn, DType dtype, const Expressions& x) {
     return as(bit_width(dtype) == 64 ? DType::u64 : DType::u32, x[i]);
   };
   switch (fn) {
-    case Fn::neg: return infix("0", "-", bits(0));
+    // ptxas 13.0 folds comparisons of -abs(x) wrongly, so no abs may be recognised in a negation.
+    case Fn::neg: return cat("negate(", bits(0), ")");
     case Fn::abs:
-      return is_signed(dtype) ? cat("(", x[0], " < 0 ? 0 - ", bits(0), " : ", bits(0), ")") : x[0];
+      return is_signed(dtype) ? cat("(", x[0], " < 0 ? negate(", bits(0), ") : ", bits(0), ")")
+                              : x[0];
     case Fn::bit_not: return cat(dtype == DType::boolean ? "!" : "~", x[0]);
     case Fn::floor:
     case Fn::ceil:

@@ -27,6 +27,10 @@ Arrays every_cast(In in) {
 }
 
 void add_elementwise(Table& row) {
+  for (const DType type : {i32, i64}) {
+    row(cat("a negated magnitude of ", type), [](In in) { return -abs(in[0]) < -3; },
+        {whole({50}, -9, 9, type)});
+  }
   constexpr int kCount = kAwkwardCount;
   for (const DType type : kAllTypes) {
     row(cat("every function of ", type), every_function,
