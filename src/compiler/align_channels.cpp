@@ -49,7 +49,8 @@ Graph align_channels(const Graph& graph, const PassContext& context) {
 
     const TensorType image = out[patches.image].type;
     const std::int64_t channels = image.shape.back().constant().value_or(0);
-    const int chunk = context.target.vector_bytes / byte_width(context.factor_type(image.dtype));
+    const int chunk =
+        context.target.vector_bytes / byte_width(context.factor_type(*dot, out[operands[1]].type));
     const Dim spare = round_up(channels, channels <= 4 ? std::min(chunk, 4) : chunk) - channels;
     if (spare == 0 && !is_padded_input(out, patches.image)) return out.add(*dot, operands);
 

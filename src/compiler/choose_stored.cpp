@@ -21,6 +21,7 @@ struct Demand {
   /// The one node whose index every reader uses: an anchor or a view.
   int reader = kNobody;
   bool factor = false;   ///< A product reads it, and needs plain memory to go at full speed.
+  bool exact = false;    ///< A shallow product reads it.
   bool windows = false;  ///< Overlapping windows read it.
   int depth = 0;
   int quotients = 0;  ///< The most levels of them that the reshapes on the way add to an index.
@@ -28,6 +29,7 @@ struct Demand {
   void add(const Demand& other) {
     reader = reader == kNobody || reader == other.reader ? other.reader : kMany;
     factor = factor || other.factor;
+    exact = exact || other.exact;
     windows = windows || other.windows;
     depth = std::max(depth, other.depth);
     quotients = std::max(quotients, other.quotients);
@@ -88,6 +90,11 @@ class Chooser {
     }
   }
 
+  bool is_shallow(ValueId value) const {
+    const auto* dot = graph_[value].as<prim::Dot>();
+    return dot != nullptr && context_.is_shallow(*dot, graph_[graph_[value].operands[1]].type);
+  }
+
   bool moves_data(const Node& node) const { return is_view(node) || is_widening(graph_, node); }
 
   int quotients_in(const Node& node) const {
@@ -127,7 +134,8 @@ class Chooser {
     const Demand read{.reader = node.is<prim::Gather, prim::Broadcast>()
                                     ? Demand::kMany
                                     : fusion_.groups[group].anchor,
-                      .factor = node.is<prim::Dot>()};
+                      .factor = node.is<prim::Dot>(),
+                      .exact = is_shallow(value)};
     for (const ValueId operand : node.operands) {
       if (group_of(operand) != group) demands_[operand].add(read);
     }
@@ -183,11 +191,12 @@ class Chooser {
   /// Statistics and masked logits need the range of f32, so they keep it at any precision. A CPU
   /// computes in f32, and only gains from narrow weights.
   bool may_narrow(ValueId value) const {
-    if (facts_[value].output || !context_.target.is_gpu()) return false;
+    if (facts_[value].output || !context_.target.is_gpu() || demands_[value].exact) return false;
     const auto is_custom = [&](ValueId node) { return graph_[node].is<prim::Custom>(); };
     if (is_custom(value) || std::ranges::any_of(users_[value], is_custom)) return false;
     if (demands_[value].factor) return true;
     const ValueId anchor = fusion_.groups[group_of(value)].anchor;
+    if (is_shallow(anchor)) return false;
     const bool statistic = fusion_.membership[value].reduced && !facts_[anchor].windowed;
     const bool logits = std::ranges::any_of(users_[value], [&](ValueId user) {
       return graph_[user].is<prim::Reduce>() && graph_[user].as<prim::Reduce>()->fn == Fn::max;

@@ -23,7 +23,7 @@ class Matrices {
     depth_ = {left.end() - dot.depth, left.end()};
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
     shape_ = {product(batch_), product(rows_), product(columns_), depth_,
-              emission.context.factor_type(node_.type.dtype)};
+              emission.context.factor_type(dot, emission.graph[node_.operands[1]].type)};
     const Axes& order = emission.layouts.order(node_.operands[0]);
     shape_.interleaved =
         dot.batch > 0 && std::ranges::find(order, dot.batch - 1) >

@@ -17,7 +17,7 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
   const Dim batch = product(shape.first(dot.batch));
   const Dim depth = product(shape.subspan(dot.batch, dot.depth));
   const Dim columns = product(shape.subspan(dot.batch + dot.depth));
-  const DType storage = context.factor_type(type.dtype);
+  const DType storage = context.factor_type(dot, type);
   const Dim width = kernel::panel_width(context.target, columns.value(), storage);
   const Dim panels = ceil_div(columns, width);
 

@@ -11,6 +11,18 @@ struct PassContext {
 
   /// The type to which the factors of a product of `dtype` may be rounded.
   DType factor_type(DType dtype) const { return dtype == DType::f32 ? options.precision : dtype; }
+  /// The same for one product, given its right factor.
+  DType factor_type(const prim::Dot& dot, const TensorType& right) const {
+    return is_shallow(dot, right) ? right.dtype : factor_type(right.dtype);
+  }
+  /// Whether a product sums too few terms to gain from a GPU's matrix units. It keeps its
+  /// precision, which matters: such are the first layers of image models, whose errors all later
+  /// ones magnify.
+  bool is_shallow(const prim::Dot& dot, const TensorType& right) const {
+    constexpr std::int64_t kMostTerms = 36;
+    return target.is_gpu() && dot.batch == 0 &&
+           product(std::span(right.shape).first(dot.depth)).range().max <= kMostTerms;
+  }
 };
 
 using Pass = Graph (*)(const Graph&, const PassContext&);
