@@ -1,4 +1,4 @@
-"""The CUDA rows: f16, beside PyTorch replayed as a CUDA graph, with tensors that stay on the GPU."""
+"""The CUDA rows: f16, beside PyTorch replayed as a CUDA graph, with tensors kept on the GPU."""
 
 import argparse
 import copy
@@ -59,16 +59,10 @@ class PlainEncoder(torch.nn.Module):
     def forward(self, input_ids: torch.Tensor, _all_ones: torch.Tensor) -> torch.Tensor:
         batch, length = input_ids.shape
         tables = self.embeddings
-        x: torch.Tensor = (
-            tables.word_embeddings(input_ids) + tables.token_type_embeddings.weight[0]
-        )
+        x: torch.Tensor = tables.word_embeddings(input_ids) + tables.token_type_embeddings.weight[0]
         x = tables.LayerNorm(x + tables.position_embeddings.weight[:length])
         for layer in self.layers:
-            q, k, v = (
-                layer.qkv(x)
-                .view(batch, length, 3, self.heads, -1)
-                .permute(2, 0, 3, 1, 4)
-            )
+            q, k, v = layer.qkv(x).view(batch, length, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
             mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v)
             output = layer.attention.output
             x = output.LayerNorm(x + output.dense(mixed.transpose(1, 2).flatten(2)))
@@ -79,11 +73,7 @@ class PlainEncoder(torch.nn.Module):
 
 def for_peer(tensor: torch.Tensor) -> torch.Tensor:
     is_image = tensor.is_floating_point()
-    return (
-        tensor.half().contiguous(memory_format=torch.channels_last)
-        if is_image
-        else tensor
-    )
+    return tensor.half().contiguous(memory_format=torch.channels_last) if is_image else tensor
 
 
 def build_peer(name: str) -> torch.nn.Module:
@@ -143,18 +133,14 @@ def measure_row(name: str, path: Path, arguments: argparse.Namespace) -> Row:
         sessions[precision] = treadle.InferenceSession(path, "cuda", precision)
         actual = np.asarray(sessions[precision].run(None, on_gpu)[0])
         first_result = time.perf_counter() - start
-        errors[precision] = checked_error(
-            f"{name} in {precision}", actual[last], expected, limit
-        )
+        errors[precision] = checked_error(f"{name} in {precision}", actual[last], expected, limit)
     ours = sessions["f16"]
 
     peer = build_peer(model)
     inputs = [for_peer(tensor) for tensor in on_gpu.values()]
     peers = {"eager": as_graph(partial(peer, *inputs))}
     if arguments.compile:
-        compiled = torch.compile(
-            copy.deepcopy(peer), dynamic=False, options={"freezing": True}
-        )
+        compiled = torch.compile(copy.deepcopy(peer), dynamic=False, options={"freezing": True})
         peers["compiled"] = as_graph(partial(compiled, *inputs))
     for key, call in peers.items():
         checked_error(f"PyTorch's {key} {name}", call()[last].cpu(), expected, 0.1)
@@ -178,9 +164,7 @@ def measure_matmul(rounds: int) -> dict[str, float]:
     model = onnx.parser.parse_model(
         f"{header} g ({matrix} a, {matrix} b) => ({matrix} c) {{ c = MatMul(a, b) }}"
     )
-    ours = partial(
-        treadle.InferenceSession(model.SerializeToString(), "cuda").run, None
-    )
+    ours = partial(treadle.InferenceSession(model.SerializeToString(), "cuda").run, None)
     expected = (a.float() @ b.float()).cpu()
     checked_error("the matmul", ours({"a": a, "b": b})[0], expected, 1e-3)
     torch.backends.cuda.preferred_blas_library("cublaslt")
@@ -237,9 +221,7 @@ class Report:
 
 def export_all(names: set[str], arguments: argparse.Namespace) -> dict[str, Path]:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        paths = pool.map(
-            models.export, names, repeat(arguments.exporter), repeat(arguments.models)
-        )
+        paths = pool.map(models.export, names, repeat(arguments.exporter), repeat(arguments.models))
         return dict(zip(names, paths, strict=True))
 
 
@@ -247,12 +229,8 @@ def measure(arguments: argparse.Namespace) -> Report:
     names = [*ROWS, "matmul"]
     for part in arguments.rows:
         if not any(part in name for name in names):
-            raise SystemExit(
-                f'no row matches "{part}". The rows are: {", ".join(names)}'
-            )
-    names = [
-        name for name in names if any(part in name for part in arguments.rows or [""])
-    ]
+            raise SystemExit(f'no row matches "{part}". The rows are: {", ".join(names)}')
+    names = [name for name in names if any(part in name for part in arguments.rows or [""])]
     try:
         treadle.resolve_device("cuda")
     except treadle.DeviceError as error:
@@ -269,6 +247,4 @@ def measure(arguments: argparse.Namespace) -> Report:
             matmul = measure_matmul(arguments.rounds)
         else:
             rows.append(measure_row(name, paths[ROWS[name][0]], arguments))
-    return Report(
-        f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}", rows, matmul
-    )
+    return Report(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}", rows, matmul)
