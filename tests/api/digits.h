@@ -8,14 +8,14 @@
 
 namespace treadle::test {
 
-/// A session of the example model on each device. The test is skipped if that is absent.
+/// A session of the example model on each device. The test is skipped if that GPU is absent.
 class Digits : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
     try {
       session_.emplace(DIGITS, SessionOptions{.device = GetParam()});
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::device) throw;
+      if (error.kind() != ErrorKind::device || GetParam() == std::string("cpu")) throw;
       GTEST_SKIP() << error.what();
     }
   }

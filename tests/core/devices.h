@@ -9,7 +9,8 @@ namespace treadle::test {
 
 inline const auto kDevices = testing::Values("cpu", "cuda");
 
-/// A test whose parameter is a device's name, or starts with one. It is skipped if that is absent.
+/// A test whose parameter is a device's name, or starts with one. It is skipped if that GPU is
+/// absent.
 template <class Parameter = const char*>
 class OnDevice : public testing::TestWithParam<Parameter> {
  protected:
@@ -17,6 +18,7 @@ class OnDevice : public testing::TestWithParam<Parameter> {
     try {
       device_ = open_device(device_name(this->GetParam())).device;
     } catch (const Error& error) {
+      if (device_name(this->GetParam()) == kHost) throw;
       GTEST_SKIP() << error.what();
     }
   }

@@ -25,7 +25,7 @@ def require(name):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    return require(request.param)
+    return "cpu" if request.param == "cpu" else require(request.param)
 
 
 @pytest.fixture
