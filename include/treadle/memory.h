@@ -30,7 +30,7 @@ struct UserBuffer {
   /// must outlive the memory object.
   void* stream = nullptr;
   /// If set, the buffer is adopted: this frees it after the last use, or at once if it is refused.
-  std::function<void(void*)> deleter;
+  std::function<void(void*)> deleter = nullptr;
 };
 
 template <class T>

@@ -183,7 +183,7 @@ bool Descriptor::operator==(const Descriptor& other) const {
 }
 
 std::string to_string(const Descriptor& descriptor) {
-  const std::string head = cat(descriptor.dtype(), ' ', descriptor.dims());
+  std::string head = cat(descriptor.dtype(), ' ', descriptor.dims());
   if (descriptor.is_any()) return head + " any";
   if (descriptor.is_row_major()) return head;
   FormatTag tag{row_major(descriptor.rank()).order, descriptor.blocks()};

@@ -219,6 +219,13 @@ class VectorSchedule {
       const std::uint64_t most = std::min<std::int64_t>(loops_[i].size, target.vector_bytes / 4);
       extents_[i] = static_cast<int>(std::bit_ceil(most));
     }
+    if (read_ != written_ || written_ == 0 || !nest.watched.empty()) return;
+    const Loop& row = loops_.back();
+    if (row.size == extents_.back() && loops_[written_ - 1].to_stride == row.size) {
+      joined_ =
+          static_cast<int>(std::gcd(loops_[written_ - 1].size, target.vector_bytes / 4 / row.size));
+      extents_[written_ - 1] = joined_;
+    }
   }
 
   void run() {
@@ -261,7 +268,23 @@ class VectorSchedule {
       // A loop of one step is cut short in the same way every time, which masks do for free.
       if (steps(i) > 1) whole = whole & builder_.less(index[i] + extents_[i] - 1, loops_[i].size);
     }
+    if (joined_ > 1) return join_rows(index);
     builder_.branch(whole, [&] { move_tile(index, true); }, [&] { move_tile(index, false); });
+  }
+
+  void join_rows(Index corner) {
+    const int width = extents_.back();
+    std::vector<Value> rows;
+    for (int row = 0; row < joined_; ++row) {
+      Index index = corner;
+      index[written_ - 1] += row;
+      index.back() += builder_.lane(width);
+      rows.push_back(splat(mover_.load(index, always()), width));
+    }
+    std::vector<int> picks(joined_ * width);
+    std::iota(picks.begin(), picks.end(), 0);
+    corner.back() += builder_.lane(joined_ * width);  // It runs on into the rows that follow.
+    mover_.store(corner, always(), permute(rows, picks));
   }
 
   void move_tile(const Index& corner, bool whole) {
@@ -294,12 +317,13 @@ class VectorSchedule {
   std::vector<int> extents_;  ///< Of a tile, along each loop.
   std::size_t read_ = 0;      ///< The loop along which vectors are read.
   std::size_t written_ = 0;
+  int joined_ = 1;  ///< Short rows that lie end to end in the destination, and go as one vector.
 };
 
 /// A GPU is much faster with 32-bit indices. Offsets that a mask turns off count too.
 DType index_type(const Nest& nest, const Descriptor& from, const Target& target) {
   double count = 1;
-  auto reach = static_cast<double>(from.bytes() / from.element_bytes());
+  auto reach = static_cast<double>(from.bytes()) / from.element_bytes();
   for (const Loop& loop : nest.loops) {
     count *= static_cast<double>(loop.size);
     const std::int64_t stride = std::max(loop.from_stride, loop.to_stride);

@@ -82,6 +82,8 @@ TEST_P(Reorder, MovesBetweenUsualLayouts) {
       check({dims, f32, from}, {dims, f32, to}, device_);
     }
   }
+  check({{2, 32, 5, 7}, f32, "nChw8c"}, {{2, 32, 5, 7}, f32, "nChw16c"}, device_);
+  check({{3, 24, 9}, u8, "nCw2c"}, {{3, 24, 9}, f16, "nwc"}, device_);
   check({Dims(12, 2), i16}, {Dims(12, 2), i16, "lkjihgfedcba"}, device_);
 }
 
