@@ -12,6 +12,7 @@ struct Projection {
   ValueId matrix;
   std::optional<ValueId> bias;  ///< Of shape [1, ..., 1, columns].
   ValueId result;
+  int product_side = 0;  ///< Which operand of `result` the product is, if there is a bias.
 };
 
 class Merger {
@@ -49,7 +50,8 @@ class Merger {
     if (users_[value].size() == 1 && graph_[users_[value][0]].is(Fn::add)) {
       projection.result = users_[value][0];
       const std::vector<ValueId>& terms = graph_[projection.result].operands;
-      ValueId bias = terms[terms[0] == value ? 1 : 0];
+      projection.product_side = terms[0] == value ? 0 : 1;
+      ValueId bias = terms[1 - projection.product_side];
       if (graph_[bias].is<prim::Broadcast>()) bias = graph_[bias].operands[0];
       const Shape& shape = graph_[bias].type.shape;
       if (!fixed_[bias] || shape.back() != dot.type.shape.back() ||
@@ -79,15 +81,16 @@ class Merger {
     std::vector<ValueId> biases;
     Dim start;
     Dim columns;
+    ValueId dot = copy;
     for (const Projection& member : family) {
       matrices.push_back(copy_fixed(out, member.matrix));
       if (member.bias) biases.push_back(copy_fixed(out, *member.bias));
-      if (member.result == old) start = columns;
+      if (member.result == old) {
+        start = columns;
+        if (member.bias) dot = out[copy].operands[member.product_side];
+      }
       columns += graph_[member.matrix].type.shape[1];
     }
-    ValueId dot = copy;
-    if (!biases.empty())
-      dot = out[copy].operands[graph_[graph_[old].operands[0]].is<prim::Dot>() ? 0 : 1];
     const ValueId input = out[dot].operands[0];
     const int last = graph_[old].type.rank() - 1;
     ValueId merged = out.add(prim::Dot{0, 1}, {input, out.add(prim::Concat{1}, matrices)});

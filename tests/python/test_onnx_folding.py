@@ -214,3 +214,24 @@ def test_a_branch_on_data_is_refused_by_name():
     )
     with pytest.raises(treadle.UnsupportedError, match=r'If node.*condition depends on.*"x"'):
         session.run(None, {"x": normal(2, 2, 12)})
+
+
+@pytest.mark.parametrize("rank", [3, 8])
+def test_merged_projections_take_a_bias_that_is_itself_a_product(rank):
+    model = model_of(
+        """g (float[1, 8] x) => (float[1, 2, 4] y, float[1, 2, 4] z) {
+            heads = Constant<value_ints = [1, 2, 4]>()
+            bias = MatMul(u, v)
+            xa = MatMul(x, a)
+            xb = MatMul(x, b)
+            bias_first = Add(bias, xa)
+            bias_last = Add(xb, bias)
+            y = Reshape(bias_first, heads)
+            z = Reshape(bias_last, heads)
+        }""",
+        a=normal(8, 8, seed=1),
+        b=normal(8, 8, seed=2),
+        u=normal(1, rank, seed=3),
+        v=normal(rank, 8, seed=4),
+    )
+    check_against_reference(model, {"x": normal(1, 8)})
