@@ -47,9 +47,11 @@ std::vector<Command> add_commands(CLI::App& app, Options& options) {
   running->add_option("-o,--output", options.output, "Save the outputs")->type_name("FILE.npz");
 
   CLI::App* timing = add_model_command(app, "bench", "Time a model", options);
+  const auto positive = [](const std::string& text) {
+    return CLI::PositiveNumber(text).empty() ? "" : text + " is not a positive number";
+  };
   const auto add_positive = [&](const char* flag, auto& value, const char* help) {
-    return timing->add_option(flag, value, help)
-        ->check(CLI::Validator(CLI::PositiveNumber).description(""));
+    return timing->add_option(flag, value, help)->check(positive);
   };
   CLI::Option* seconds = add_positive("--seconds", options.seconds, "How long to time, if not 1 s");
   add_positive("--runs", options.runs, "How many runs to time")->excludes(seconds);

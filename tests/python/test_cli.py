@@ -131,6 +131,7 @@ def test_devices_and_version():
         ("run encoder.onnx -i encoder.onnx", 2, "neither .npy nor .npz"),
         ("run encoder.onnx -o absent/out.npz", 2, 'cannot write "absent/out.npz"'),
         ("inspect encoder.onnx --kernel 99", 2, "no kernel 99"),
+        ("bench encoder.onnx --runs 0", 2, "--runs: 0 is not a positive number"),
         ("run absent.onnx", 3, "absent.onnx"),
         ("run strings.onnx", 4, "StringNormalizer"),
         ("run encoder.onnx -d cuda:99", 5, "Available: cpu"),
