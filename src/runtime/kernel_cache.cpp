@@ -1,5 +1,7 @@
 #include "runtime/kernel_cache.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <future>
 #include <thread>
@@ -15,6 +17,18 @@ namespace {
 
 /// More compilers at once gain little, and each holds memory.
 constexpr std::size_t kMostThreads = 16;
+/// Several times what compiling or loading one kernel takes.
+constexpr std::size_t kCompilerBytes = std::size_t{32} << 20;
+/// A further thread also has a stack, and reserves a heap of its own.
+constexpr std::size_t kThreadBytes = std::size_t{256} << 20;
+
+/// Whether the process's limits allow it this much more memory. It pays to ask first, since neither
+/// LLVM nor a thread that is starting survives a failed allocation.
+bool has_room(std::size_t bytes) {
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kFlags, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
 
 /// Calls `work` for 0, 1, ... `count` - 1, and throws what any call threw.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
@@ -30,6 +44,7 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   const std::size_t cores = std::thread::hardware_concurrency();
   std::vector<std::future<void>> helpers;
   for (std::size_t i = 1; i < std::min({count, cores, kMostThreads}); ++i) {
+    if (!has_room(i * kThreadBytes)) break;
     helpers.push_back(std::async(drain));  // The default policy copes with a lack of threads.
   }
   drain();
@@ -38,6 +53,10 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
 
 std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& disk,
                                               const std::string& key, const std::string& source) {
+  if (!has_room(kCompilerBytes)) {
+    fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
+         " bytes to be free");
+  }
   if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
   const std::string binary = device.compile(source);
   std::unique_ptr<LoadedKernel> loaded = device.load(binary);

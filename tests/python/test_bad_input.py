@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import treadle
-from samples import ENCODER, WEIGHTS, assert_close, assert_encodes, model, normal, request
+from samples import DIGITS, ENCODER, WEIGHTS, assert_close, assert_encodes, model, normal, request
 from treadle import InferenceSession
 
 GOOD = request(2, 16)
@@ -137,3 +137,23 @@ for length in (4, 5):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.count("index 99")) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize("spare_mib", [2, 6])
+def test_too_little_memory_to_compile_is_an_error(spare_mib, tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    script = f"""
+import resource, treadle
+session = treadle.InferenceSession({str(DIGITS)!r})
+limits = resource.getrlimit(resource.RLIMIT_AS)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + ({spare_mib} << 20), limits[1]))
+try:
+    session.prepare(dict(batch=4))
+except treadle.OutOfMemoryError as error:
+    print(error)
+resource.setrlimit(resource.RLIMIT_AS, limits)
+session.prepare(dict(batch=4))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"no memory for the compiler" in done.stdout
