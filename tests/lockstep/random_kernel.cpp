@@ -219,6 +219,7 @@ class Generator {
   }
 
   void statement(Company company, int depth) {
+    if (random_.one_in(12)) return random_.one_in(2) ? count_visits() : compare_twice();
     switch (random_.between(0, depth > 0 ? 12 : 7)) {
       case 0: return values_.push_back(integer(3));
       case 1: return variables_.push_back(out_.variable(integer(1)));
@@ -240,6 +241,29 @@ class Generator {
           std::max(company, subgroups_ && random_.one_in(3) ? Company::subgroup : Company::nobody);
     if (random_.one_in(6)) return tested_loop(company, depth - 1);
     random_.one_in(2) ? branch(company, depth - 1) : loop(company, depth - 1);
+  }
+
+  /// A variable that is only ever used in a branch, which other lanes take in each round.
+  void count_visits() {
+    const Variable visits = out_.variable(random_.one_in(2) ? flat_ : number(0));
+    out_.count_to(number(3), [&](Value round) {
+      out_.branch(below(flat_ + round, 3) < number(2), [&] {
+        visits.set(visits.get() + number(1));
+        emit(visits.get());
+      });
+    });
+  }
+
+  /// A comparison that the one around it decides, or only just fails to.
+  void compare_twice() {
+    const Value limit = random_.one_in(2) ? number(random_.between(0, 5)) : below(leaf(), 8);
+    const auto compare = [&](Value index) {
+      return random_.pick(std::array{index < limit, limit < index, index <= limit, limit <= index});
+    };
+    const auto again = [&] {
+      emit(select(compare(flat_ + number(random_.between(-1, 1))), number(1), number(2)));
+    };
+    out_.branch(compare(flat_), again, again);
   }
 
   void update() {
