@@ -15,7 +15,16 @@ namespace {
 constexpr std::array kOptions{"--fmad=false", "--minimal", "--no-cache"};
 
 struct Nvrtc : Library {
-  Nvrtc() : Library("libnvrtc.so.13", "install treadle[cuda], or the CUDA 13 toolkit") {}
+  Nvrtc() : Library("libnvrtc.so.13", "install treadle[cuda], or the CUDA 13 toolkit") {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    version = cat(major, ".", minor);
+    // NVRTC opens this by name, and would not look in NVIDIA's wheel as this module does.
+    dlopen(cat("libnvrtc-builtins.so.", version).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
+
+  std::string version;
 
   TREADLE_IMPORT(nvrtcVersion);
   TREADLE_IMPORT(nvrtcGetErrorString);
@@ -64,12 +73,7 @@ Target describe(int capability, int multiprocessors, std::int64_t shared_bytes) 
           .matrix = hopper ? Target::Matrix::quad : Target::Matrix::subgroup};
 }
 
-std::string compiler_identity() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
-  return cat("NVRTC ", major, ".", minor, " ", join(kOptions, " "));
-}
+std::string compiler_identity() { return cat("NVRTC ", nvrtc().version, " ", join(kOptions, " ")); }
 
 std::string compile(const std::string& source, const Target& target) {
   const Nvrtc& api = nvrtc();
