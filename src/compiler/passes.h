@@ -15,7 +15,7 @@ struct PassContext {
   DType factor_type(const prim::Dot& dot, const TensorType& right) const {
     return is_shallow(dot, right) ? right.dtype : factor_type(right.dtype);
   }
-  /// Whether a product sums too few terms to gain from a GPU's matrix units. It keeps its
+  /// Whether a product sums too few terms to need a GPU's matrix units. It keeps its
   /// precision, which matters: such are the first layers of image models, whose errors all later
   /// ones magnify.
   bool is_shallow(const prim::Dot& dot, const TensorType& right) const {
