@@ -73,8 +73,12 @@ Array power(const Array& x, double exponent) {
   if (std::abs(exponent) <= kMostMultiplied && std::trunc(exponent) == exponent) {
     return cast(whole_power(widen(x), static_cast<int>(exponent)), x.dtype());
   }
-  if (is_float(x.dtype()) && exponent == 0.5) return sqrt(x);
-  if (is_float(x.dtype()) && exponent == -0.5) return cast(rsqrt(widen(x)), x.dtype());
+  if (is_float(x.dtype()) && std::abs(exponent) == 0.5) {
+    // Unlike a square root, a power takes -0 and -infinity as positive.
+    const Array wide = widen(x);
+    const Array root = sqrt(where(equal(wide + wide, wide), abs(wide), wide));
+    return cast(exponent > 0 ? root : 1 / root, x.dtype());
+  }
   const bool whole = !is_float(x.dtype()) && std::trunc(exponent) == exponent;
   return power(x, constant(x.graph(), Scalar::of(whole ? DType::i64 : DType::f64, exponent)));
 }

@@ -235,3 +235,12 @@ def test_merged_projections_take_a_bias_that_is_itself_a_product(rank):
         v=normal(rank, 8, seed=4),
     )
     check_against_reference(model, {"x": normal(1, 8)})
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 2.0, -1.0, 0.0])
+def test_a_constant_exponent_keeps_the_corners_of_pow(exponent):
+    x = np.array([-np.inf, -2, -0.0, 0, 4, np.inf, np.nan], np.float32)
+    model = model_of("g (float[7] x) => (float[7] y) { y = Pow(x, p) }", p=np.float32(exponent))
+    with np.errstate(all="ignore"):
+        expected = np.float_power(x, np.full(7, exponent)).astype(np.float32)
+    assert_same(session_of(model).run(None, {"x": x}), [expected])
