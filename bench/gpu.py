@@ -80,7 +80,8 @@ def build_peer(name: str) -> torch.nn.Module:
     model = models.build(name)
     if isinstance(model, models.Encoder):
         model = PlainEncoder(model)
-    return model.cuda().half().to(memory_format=torch.channels_last)  # type: ignore[no-any-return]
+    model.to(memory_format=torch.channels_last)
+    return model.cuda().half()
 
 
 def as_graph(function: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
@@ -145,7 +146,7 @@ def measure_row(name: str, path: Path, arguments: argparse.Namespace) -> Row:
     for key, call in peers.items():
         checked_error(f"PyTorch's {key} {name}", call()[last].cpu(), expected, 0.1)
 
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "treadle": partial(ours.run, None, on_gpu),
         "from host": partial(ours.run, None, on_host),
         "f32": partial(sessions["f32"].run, None, on_gpu),
@@ -168,7 +169,7 @@ def measure_matmul(rounds: int) -> dict[str, float]:
     expected = (a.float() @ b.float()).cpu()
     checked_error("the matmul", ours({"a": a, "b": b})[0], expected, 1e-3)
     torch.backends.cuda.preferred_blas_library("cublaslt")
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "treadle": partial(ours, {"a": a, "b": b}),
         "cuBLASLt": as_graph(lambda: a @ b),
     }
