@@ -90,11 +90,6 @@ class CudaDevice final : public Device {
     check(api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                  static_cast<int>(target_.workgroup_bytes) - fixed),
           kLoading);
-    // A core must drain before it can divide its cache anew, which would keep kernels from
-    // overlapping.
-    check(api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
-          kLoading);
     int parts = 0;
     check(api.cuFuncGetAttribute(&parts, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, handle),
           kLoading);
@@ -103,7 +98,15 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    context();
+    const Current current(context());
+    // A core must drain before it can divide its cache anew, which would keep recorded kernels from
+    // overlapping. Those that are only launched keep the larger cache.
+    for (const Command& command : commands) {
+      check(driver().cuFuncSetAttribute(static_cast<const Function*>(command.kernel)->handle,
+                                        CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                        CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+            "recording kernels");
+    }
     return record_graph(context_, queue_, std::move(commands),
                         capability_ >= kFirstWithDependentLaunch);
   }

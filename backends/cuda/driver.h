@@ -20,6 +20,7 @@ struct Driver : Library {
   TREADLE_IMPORT(cuDeviceGetName);
   TREADLE_IMPORT(cuDeviceGetAttribute);
   TREADLE_IMPORT(cuDevicePrimaryCtxRetain);
+  TREADLE_IMPORT(cuCtxGetCurrent);
   TREADLE_IMPORT(cuCtxPushCurrent);
   TREADLE_IMPORT(cuCtxPopCurrent);
   TREADLE_IMPORT(cuMemAlloc);
@@ -63,7 +64,7 @@ void check(CUresult result, std::string_view doing);
 class Current {
  public:
   explicit Current(CUcontext context) noexcept
-      : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+      : pushed_(!is_current(context) && driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current() {
@@ -71,6 +72,11 @@ class Current {
   }
 
  private:
+  static bool is_current(CUcontext context) {
+    CUcontext current = nullptr;
+    return driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == context;
+  }
+
   /// Pushing fails once the driver has shut down. Later calls then fail too, and say why.
   bool pushed_;
 };

@@ -62,7 +62,7 @@ class Printer {
     signature();
     const Phases phases = split_phases(kernel_);
     block(phases.early);
-    if (!target_.architecture.starts_with("sm_8")) {
+    if (!kernel_.standalone && !target_.architecture.starts_with("sm_8")) {
       // Releasing the next kernel any sooner lets a whole queue of them crowd the cores.
       line(ptx("griddepcontrol.wait; griddepcontrol.launch_dependents;"));
     }
@@ -79,7 +79,8 @@ class Printer {
 
   void signature() {
     Expressions parameters;
-    for (int i = 0; i < kernel_.buffer_count; ++i) parameters.push_back(cat("char* b", i));
+    const char* buffer = kernel_.standalone ? "char* __restrict__ b" : "char* b";
+    for (int i = 0; i < kernel_.buffer_count; ++i) parameters.push_back(cat(buffer, i));
     for (int i = 0; i < kernel_.scalar_count; ++i) parameters.push_back(cat("i64 s", i));
     line("extern __shared__ __align__(1024) char shared[];");
     line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,

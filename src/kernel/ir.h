@@ -188,6 +188,9 @@ struct Kernel {
   int parts = 1;
   /// How many workgroups should fit on a core together, which limits registers. 0 leaves it open.
   int residents = 0;
+  /// Whether it is never recorded, and so never starts before the previous kernel has ended. It can
+  /// then skip a GPU's handshake between the two, and read its inputs through the constant path.
+  bool standalone = false;
   int buffer_count = 0;
   int scalar_count = 0;
   std::int64_t workgroup_bytes = 0;
