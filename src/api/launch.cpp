@@ -232,7 +232,7 @@ class Launch {
   static constexpr int kLeastWords = 8;
 
   bool is_container(int number) const {
-    return !arguments_[number].is_scalar && !arguments_[number].buffer.memory;
+    return !arguments_[number].is_scalar && arguments_[number].buffer.memory == nullptr;
   }
   std::span<std::byte> bytes(int number) const {
     const Footprint& place = footprints_[number];
@@ -246,7 +246,7 @@ class Launch {
     }
     const void* data = argument.buffer.host;
     std::int64_t length = argument.buffer.length;
-    if (const std::optional<Memory>& memory = argument.buffer.memory) {
+    if (const Memory* memory = argument.buffer.memory) {
       data = hold(number, *memory);
       length = memory->descriptor().count();
     }
@@ -265,8 +265,12 @@ class Launch {
       refuse_argument(number, "kernels take row-major memory, but it is ", descriptor,
                       ". Reorder it");
     }
-    if (!memory.has_buffer()) refuse_argument(number, "it has no buffer. Bind one first");
-    Resident held = resident(memory);
+    Resident held;
+    try {
+      held = resident(memory, "it");
+    } catch (const Error& error) {
+      refuse_argument(number, error.what());
+    }
     if (held.stream) streams_.push_back(*held.stream);
     buffers_[number] = std::move(held.buffer);
     return buffers_[number].get();

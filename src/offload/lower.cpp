@@ -79,6 +79,7 @@ class Replay {
 
     kernel::Kernel kernel = builder_.finish_threads();
     if (purpose_ != Purpose::check) kernel = kernel::prepare(std::move(kernel), target_);
+    kernel.standalone = purpose_ == Purpose::launch;
     if (purpose_ != Purpose::check && target_.is_gpu()) short_circuit(kernel);
     return {std::move(kernel), std::move(sites_)};
   }

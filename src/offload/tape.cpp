@@ -35,6 +35,7 @@ class Recorder {
   void start() {
     serial_ = next_serial();
     tape.resize(trace::kBuiltins, {Code::builtin, DType::i32});
+    frozen = nullptr;
     owners_.resize(trace::kBuiltins, 0);
     blocks_.assign(1, {0, 0});
     closed_.assign(1, Step::kNone);
@@ -49,11 +50,12 @@ class Recorder {
     return node.step;
   }
 
-  Node add(const Step& step) {
+  /// Inlined, so that the step is written straight to the tape. It is most of what a launch costs.
+  [[gnu::always_inline]] Node add(Step step) {
     if (tape.size() == kMostSteps) refuse_length();
     // Every block can see a constant.
     owners_.push_back(step.code == Code::constant ? 0 : blocks_.back().number);
-    tape.push_back(step);
+    tape.emplace_back() = step;
     return {static_cast<std::int32_t>(tape.size()) - 1, serial_};
   }
 
@@ -75,6 +77,7 @@ class Recorder {
   }
 
   Tape tape;
+  std::shared_ptr<const Tape> frozen;  ///< If set, it stands for `tape`.
 
  private:
   struct Block {
@@ -145,7 +148,7 @@ const Tape& record(const trace::Body& body) {
   if (!running->is_balanced()) {
     fail(ErrorKind::argument, "an exception left a branch or loop of a kernel unfinished");
   }
-  return running->tape;
+  return running->frozen ? *running->frozen : running->tape;
 }
 
 std::vector<Use> uses_of(const Tape& tape) {
@@ -233,7 +236,7 @@ void refuse_number(DType dtype, double number) {
 }
 
 Body freeze(const Body& body) {
-  return [tape = std::make_shared<const Tape>(record(body))] { recorder().tape = *tape; };
+  return [tape = std::make_shared<const Tape>(record(body))] { recorder().frozen = tape; };
 }
 
 }  // namespace trace

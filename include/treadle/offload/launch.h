@@ -128,7 +128,7 @@ struct Parameter<Region<T, S>> {
                     [&](std::int64_t i) { covered[static_cast<std::size_t>(i)] = true; });
       };
     }
-    return {dtype_of<T>(), false, !std::is_const_v<T>, 0, {}, std::move(buffer), partition};
+    return {dtype_of<T>(), false, !std::is_const_v<T>, 0, {}, buffer, partition};
   }
 };
 

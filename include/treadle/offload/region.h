@@ -36,10 +36,10 @@ concept LastingBufferOf = BufferOf<B, T> && (!HostArrayOf<B, T> || std::ranges::
 
 namespace trace {
 
-/// Any `BufferOf`.
+/// Refers to any `BufferOf`.
 struct Buffer {
   Buffer() = default;
-  explicit Buffer(const Memory& object) : memory(object) {}
+  explicit Buffer(const Memory& object) : memory(&object) {}
   explicit Buffer(const GraphTensor& tensor) : graph_tensor(tensor.number) {}
   template <std::ranges::contiguous_range R>
   explicit Buffer(const R& range)
@@ -47,7 +47,7 @@ struct Buffer {
 
   const void* host = nullptr;
   std::int64_t length = 0;
-  std::optional<Memory> memory;
+  const Memory* memory = nullptr;
   std::optional<int> graph_tensor;
 };
 
@@ -77,7 +77,8 @@ class Region {
  public:
   /// A host container must outlive the region.
   template <LastingBufferOf<T> B>
-  Region(B&& buffer, S strategy) : buffer_(buffer), strategy_(std::move(strategy)) {}
+  Region(B&& buffer, S strategy)
+      : Region(trace::Buffer(buffer), std::optional(std::move(strategy))) {}
   template <LastingBufferOf<T> B>
     requires std::is_empty_v<S>
   explicit Region(B&& buffer) : Region(std::forward<B>(buffer), S{}) {}
@@ -87,9 +88,9 @@ class Region {
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
   Region(Region&& other) noexcept
-      : buffer_(std::move(other.buffer_)),
-        strategy_(std::exchange(other.strategy_, std::nullopt)),
-        array_(other.array_) {}
+      : Region(other.buffer_, std::exchange(other.strategy_, std::nullopt)) {
+    array_ = other.array_;
+  }
   Region& operator=(Region&&) = delete;
   ~Region() = default;
 
@@ -139,7 +140,9 @@ class Region {
   friend struct Parameter;
 
   Region(trace::Buffer buffer, std::optional<S> strategy)
-      : buffer_(std::move(buffer)), strategy_(std::move(strategy)) {}
+      : buffer_(buffer), strategy_(std::move(strategy)) {
+    if (buffer.memory != nullptr) buffer_.memory = &memory_.emplace(*buffer.memory);
+  }
 
   Place<Index> place() const {
     return {thread_id(), workgroup_id(), workgroup_size(), workgroup_count(),
@@ -162,6 +165,7 @@ class Region {
   }
 
   trace::Buffer buffer_;
+  std::optional<Memory> memory_;  ///< Keeps a memory object alive.
   std::optional<S> strategy_;
   trace::Node array_;
 };
