@@ -31,7 +31,8 @@ void check_destination(const Descriptor& to) {
 Reorder compile_reorder(const Descriptor& from, const Descriptor& to, const Place& place) {
   check_destination(to);
   const std::shared_ptr<Device> device = open_device(place.name).device;
-  const kernel::Launch launch = reorder_kernel(from, to, device->target());
+  kernel::Launch launch = reorder_kernel(from, to, device->target());
+  launch.kernel.standalone = true;
   const std::int64_t workgroups = launch.workgroups.value();
   if (device->target().is_gpu() && workgroups > device->target().max_workgroups[0]) {
     fail(ErrorKind::unsupported, to, " has too many elements for ", place.name, " to reorder");
