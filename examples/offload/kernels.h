@@ -3,7 +3,8 @@
 #include <treadle/offload.h>
 
 /// Five kernels, each with a function that launches it. Their buffers may be host containers or
-/// memory objects.
+/// memory objects. None reads anything that can change, so the longer ones are frozen, which spares
+/// each launch from recording them again.
 namespace example {
 
 using namespace treadle::offload;  // NOLINT(*-using-namespace)
@@ -38,7 +39,8 @@ inline const Kernel kStencil{[](In<float> image, Region<float, Tiled2D> result) 
 }};
 
 void stencil(std::string_view device, int width, int height, const auto& image, auto& result) {
-  launch(kStencil,
+  static const auto kFrozen = kStencil.frozen();
+  launch(kFrozen,
          {.workgroups = {groups(width, 128), groups(height, 2)},
           .threads = {128, 2},
           .device = device},
@@ -78,7 +80,8 @@ inline const Kernel kHistogram{
     }};
 
 void histogram(std::string_view device, std::int64_t length, const auto& bytes, auto& counts) {
-  launch(kHistogram,
+  static const auto kFrozen = kHistogram.frozen();
+  launch(kFrozen,
          {.workgroups = Striped::workgroups(length), .threads = kThreads, .device = device}, bytes,
          counts);
 }
@@ -103,7 +106,6 @@ inline const Kernel kReduction{
 
 /// `sums` has `Striped::workgroups(length)` elements.
 void reduce(std::string_view device, std::int64_t length, const auto& values, auto& sums) {
-  // Its unrolled loop takes a while to record, and it reads nothing that can change.
   static const auto kFrozen = kReduction.frozen();
   launch(kFrozen,
          {.workgroups = Striped::workgroups(length), .threads = kThreads, .device = device}, values,

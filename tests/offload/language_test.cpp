@@ -224,9 +224,7 @@ TEST_P(Language, Atomics) {
   std::vector<double> doubles(2);
   std::vector<std::int64_t> longs(4);
   std::vector<unsigned> bits{0, 0xFFF, 0};
-  // Which thread wins differs from run to run, and the checking mode would say so.
-  launch(kernel, {.workgroups = 7, .threads = 43, .device = device()}, floats, doubles, longs,
-         bits);
+  launch(kernel, on(7, 43), floats, doubles, longs, bits);
   EXPECT_EQ(floats, (std::vector<float>{45'150, -280, 300}));
   EXPECT_EQ(doubles, (std::vector{75.5, 75.0}));
   EXPECT_EQ((std::array{longs[0] + longs[1], longs[2], longs[3]}),

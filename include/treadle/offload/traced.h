@@ -61,6 +61,7 @@ bool keeps(N number) {
 
 // The operators are friends of bases that values, variables and references share. So they are found
 // by their arguments, and any of those three or a host number will do on either side.
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility): they have no state, and cast nothing.
 
 template <class T>
 struct Operand {
@@ -154,6 +155,8 @@ struct Operators<T, V> : Arithmetic<T> {
   friend V acosh(V a) { return trace::apply<T>(Code::acosh, a); }
   friend V atanh(V a) { return trace::apply<T>(Code::atanh, a); }
 };
+
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
 
 /// The element type of a value, a variable, a reference or a host number.
 template <class X>
