@@ -199,6 +199,13 @@ struct Careless {
   }
 };
 
+TEST(Groups, RoundUpAndRefuseASizeBelowOne) {
+  static_assert(groups(0, 4) == 0 && groups(8, 4) == 2 && groups(9, 4) == 3);
+  static_assert(groups(INT64_MAX, 2) == std::int64_t{1} << 62);
+  EXPECT_TRUE(fails("at least 1, but it is 0", [] { groups(10, 0); }));
+  EXPECT_TRUE(fails("at least 1, but it is -4", [] { groups(10, -4); }));
+}
+
 TEST(CheckingMode, FindsFaultsAndTheirLines) {
   const LaunchOptions checked{.threads = 64, .device = "cpu", .check = true};
   const auto at = [](int line) { return "launch_test.cpp:" + std::to_string(line); };

@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 
+#include "treadle/error.h"
 #include "treadle/offload/control.h"
 
 /// Partitioning strategies, which say what part of a region each thread may touch.
@@ -27,8 +28,13 @@ struct Grid {
 /// How many groups of `size` it takes to hold `count`.
 template <Integer A, Integer B>
 constexpr std::int64_t groups(A count, B size) {
-  return (static_cast<std::int64_t>(count) + static_cast<std::int64_t>(size) - 1) /
-         static_cast<std::int64_t>(size);
+  const auto all = static_cast<std::int64_t>(count);
+  const auto each = static_cast<std::int64_t>(size);
+  if (each < 1) {
+    throw Error(ErrorKind::argument,
+                "a group's size must be at least 1, but it is " + std::to_string(each));
+  }
+  return all / each + (all % each > 0 ? 1 : 0);
 }
 
 /// One thread of a launch, as a strategy sees it. `I` is `Index` in a kernel, and `std::int64_t`
