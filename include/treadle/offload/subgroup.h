@@ -47,7 +47,8 @@ inline Bool subgroup_all(Bool value, trace::Where where = trace::Where::current(
 inline UInt subgroup_ballot(Bool value, trace::Where where = trace::Where::current()) {
   return trace::across<std::uint32_t>(trace::Code::subgroup_ballot, where, value);
 }
-/// The value of the thread whose `subgroup_lane()` is `lane`, modulo the subgroup's size.
+/// The value of the thread whose `subgroup_lane()` is `lane`, modulo the subgroup's size. It is
+/// unspecified if the workgroup ends before that lane.
 template <class X, Word T = ValueOf<X>>
 Traced<T> subgroup_shuffle(const X& value, Index lane,
                            trace::Where where = trace::Where::current()) {
