@@ -1,6 +1,7 @@
 #include "allocator.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -28,8 +29,15 @@ void unmap(Block block) {
   if (!block.empty()) munmap(block.data(), block.size());
 }
 
+/// A kernel that overcommits maps any size, and kills the process once the pages are touched.
+bool exceeds_the_machine(std::size_t size) {
+  struct sysinfo machine{};
+  return sysinfo(&machine) == 0 && size / machine.mem_unit > machine.totalram + machine.totalswap;
+}
+
 /// Empty if there is too little memory.
 Block map(std::size_t size) {
+  if (exceeds_the_machine(size)) return {};
   void* start =
       mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return {};
