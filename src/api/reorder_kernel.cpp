@@ -10,6 +10,7 @@
 
 #include "api/axis_parts.h"
 #include "schedules/sweep.h"
+#include "tiles/vector_loads.h"
 
 namespace treadle {
 namespace {
@@ -180,30 +181,6 @@ void move_with_threads(Builder& builder, const Target& target, const Nest& nest,
     const auto& [index, mask] = team.points[0];
     mover.store(index, mask & team.active, mover.load(index, mask));
   });
-}
-
-/// The columns of a matrix, both of whose sizes are powers of two. Each round of interleaving moves
-/// one bit of an element's number from the top to the bottom.
-std::vector<Value> transposed(std::vector<Value> rows) {
-  const int height = static_cast<int>(rows.size());
-  const int width = rows[0].lanes();
-  for (int round = 1; round < height; round *= 2) {
-    std::vector<Value> zipped;
-    for (int row = 0; row < height; ++row) {
-      std::vector<int> picks(width);
-      for (int i = 0; i < width; ++i) picks[i] = i % 2 * width + (row % 2 * width + i) / 2;
-      zipped.push_back(permute(std::array{rows[row / 2], rows[(height + row) / 2]}, picks));
-    }
-    rows = std::move(zipped);
-  }
-  std::vector<Value> columns;
-  for (int first = 0; first < height * width; first += height) {
-    const std::span holders = std::span(rows).subspan(first / width, std::max(height / width, 1));
-    std::vector<int> picks(height);
-    for (int i = 0; i < height; ++i) picks[i] = first % width + i;
-    columns.push_back(permute(holders, picks));
-  }
-  return columns;
 }
 
 /// On a CPU, vectors run along the innermost loop. If the source is contiguous along another, a

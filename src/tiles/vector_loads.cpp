@@ -68,20 +68,26 @@ Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int nei
 }
 
 std::vector<Value> transposed(std::vector<Value> rows) {
-  const int size = static_cast<int>(rows.size());
-  for (int round = 1; round < size; round *= 2) {
-    std::vector<Value> next;
-    for (int row = 0; row < size; ++row) {
-      std::vector<int> picks(size);  // Interleaves the first or the second halves of two rows.
-      for (int lane = 0; lane < size; ++lane) {
-        picks[lane] = lane % 2 * size + row % 2 * size / 2 + lane / 2;
-      }
-      next.push_back(
-          permute(std::array{rows[row / 2], rows[row / 2 + size / 2]}, std::move(picks)));
+  const int height = static_cast<int>(rows.size());
+  const int width = rows[0].lanes();
+  for (int round = 1; round < height; round *= 2) {
+    std::vector<Value> zipped;
+    for (int row = 0; row < height; ++row) {
+      std::vector<int> picks(width);  // Interleaves the first or the second halves of two rows.
+      for (int i = 0; i < width; ++i) picks[i] = i % 2 * width + (row % 2 * width + i) / 2;
+      zipped.push_back(permute(std::array{rows[row / 2], rows[(height + row) / 2]}, picks));
     }
-    rows = std::move(next);
+    rows = std::move(zipped);
   }
-  return rows;
+  if (height == width) return rows;
+  std::vector<Value> columns;
+  for (int first = 0; first < height * width; first += height) {
+    const std::span holders = std::span(rows).subspan(first / width, std::max(height / width, 1));
+    std::vector<int> picks(height);
+    for (int i = 0; i < height; ++i) picks[i] = first % width + i;
+    columns.push_back(permute(holders, picks));
+  }
+  return columns;
 }
 
 }  // namespace treadle::kernel

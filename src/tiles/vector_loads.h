@@ -12,7 +12,7 @@ Value load_nearby(Builder& builder, MemoryRef memory, const Dim& offset, Value m
 /// offsets as there are lanes. The square is loaded along its rows, once, and transposed.
 Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int neighbour);
 
-/// Transposes a square of vectors, whose side is a power of two.
+/// The columns of a block of vectors, whose height and width are powers of two.
 std::vector<Value> transposed(std::vector<Value> rows);
 
 }  // namespace treadle::kernel
