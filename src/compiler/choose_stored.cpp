@@ -75,7 +75,7 @@ class Chooser {
     facts.packed = packed;
     facts.activation = node.is<prim::Dot>();
     facts.windowed = node.is<prim::Windows>();
-    if (node.is<prim::Map, prim::Cast>()) facts.cost = 1;
+    if (node.is<prim::Map, prim::Cast, prim::Bitcast>()) facts.cost = 1;
     if (node.is<prim::Concat>()) facts.cost = 4;
     if (node.is<prim::Gather>()) facts.cost = 8;  // It checks its indices.
     if (const auto* map = node.as<prim::Map>()) {
@@ -118,7 +118,8 @@ class Chooser {
       passed.quotients += quotients_in(node);
       if (node.is<prim::Broadcast, prim::Windows, prim::Gather>()) {
         passed.reader = Demand::kMany;
-      } else if (!node.is<prim::Map, prim::Cast>() && demand.reader != Demand::kMany) {
+      } else if (!node.is<prim::Map, prim::Cast, prim::Bitcast>() &&
+                 demand.reader != Demand::kMany) {
         passed.reader = value;
       }
       passed.windows = demand.windows || node.is<prim::Windows>();

@@ -107,6 +107,11 @@ class Elements::Walk {
     return cast(cast(operand(at, 0), conversion.to), compute_type(conversion.to));
   }
 
+  Value compute(const prim::Bitcast& bits, const At& at) {
+    const Value stored = cast(operand(at, 0), graph_[at.node.operands[0]].type.dtype);
+    return cast(bitcast(stored, bits.to), compute_type(bits.to));
+  }
+
   Value compute(const prim::Map& map, const At& at) {
     std::vector<Value> operands;
     operands.reserve(arity(map.fn));

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
@@ -243,15 +242,13 @@ class SweepEmitter {
       return {emit(ordered(space_of(group_.anchor, {cumulative->axis})), &Body::cumulative)};
     }
     if (const auto* mix = anchor.as<prim::Mix>()) {
-      Axes mixed(mix->axes);
-      std::iota(mixed.begin(), mixed.end(), 0);
+      const Axes mixed = axis_range(0, mix->axes);
       return {emit(ordered(space_of(group_.anchor, mixed)), &Body::mix)};
     }
     if (const auto* scatter = anchor.as<prim::Scatter>()) {
       // Updates that differ on a followed axis cannot collide, so those axes go in parallel.
       const Shape& shape = graph_[anchor.operands[1]].type.shape;
-      Axes order(shape.size());
-      std::iota(order.begin(), order.end(), 0);
+      Axes order = axis_range(0, static_cast<int>(shape.size()));
       Axes serial = order;
       std::erase_if(serial,
                     [&](int axis) { return std::ranges::count(scatter->follows, axis) > 0; });
@@ -313,9 +310,9 @@ class SweepEmitter {
       if (node.is<prim::Pad>() && !may_pad) return false;
       if (member && value != group_.anchor && node.is<prim::Reduce, prim::Broadcast>())
         return false;
-      may_pad =
-          value == group_.anchor ||
-          (may_pad && node.is<prim::Map, prim::Cast, prim::Transpose, prim::Windows, prim::Pad>());
+      may_pad = value == group_.anchor ||
+                (may_pad && node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Transpose,
+                                    prim::Windows, prim::Pad>());
       return std::ranges::all_of(node.operands,
                                  [&](ValueId operand) { return fits(operand, may_pad); });
     };

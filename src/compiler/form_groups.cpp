@@ -78,7 +78,7 @@ class Grouper {
       if (other.group != group || (place && place->position != other.position)) return std::nullopt;
       place = other;
     }
-    if (!place || node.is<prim::Map, prim::Cast, prim::Stored>()) return place;
+    if (!place || node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Stored>()) return place;
 
     const Shape& from = graph_[node.operands[0]].type.shape;
     if (const auto* transpose = node.as<prim::Transpose>()) {

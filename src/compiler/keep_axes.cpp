@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
@@ -60,7 +59,7 @@ class AxisKeeper {
       constexpr std::int64_t kShortest = 2048;
       return parts && product(*parts).value() >= kShortest ? parts : std::nullopt;
     }
-    if (!node.is<prim::Map, prim::Cast, prim::Broadcast>() && !reduces_last(node))
+    if (!node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Broadcast>() && !reduces_last(node))
       return std::nullopt;
     for (const ValueId operand : node.operands) {
       const Dim& last = node.type.shape.empty() ? 1 : node.type.shape.back();
@@ -92,8 +91,8 @@ class AxisKeeper {
     if (reduce == nullptr) return out.add(node.primitive, std::move(operands));
     // The first step has a result for every row and channel, so it suits any layout.
     const int last = out[operands[0]].type.rank() - 1;
-    Axes rest(parts.size() - 1);
-    std::iota(rest.begin(), rest.end(), reduce->axes[0]);
+    const Axes rest =
+        axis_range(reduce->axes[0], reduce->axes[0] + static_cast<int>(parts.size()) - 1);
     const ValueId rows = out.add(prim::Reduce{reduce->fn, {last}}, std::move(operands));
     return out.add(prim::Reduce{reduce->fn, rest}, {rows});
   }

@@ -1,18 +1,11 @@
 #include "compiler/layout.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "compiler/index_maps.h"
 
 namespace treadle {
 namespace {
-
-Axes row_major(int rank) {
-  Axes order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 int position_of(int axis, const Axes& axes) {
   return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
@@ -37,7 +30,7 @@ Layouts::Layouts(const Graph& graph) : graph_(graph) {
     const Node& node = graph[value];
     const bool pinned = is_output[value] || node.operands.empty() ||
                         node.is<prim::Dot, prim::Mix, prim::Stored, prim::Custom>();
-    orders_.push_back(pinned ? row_major(node.type.rank()) : choose(node));
+    orders_.push_back(pinned ? axis_range(0, node.type.rank()) : choose(node));
     // The latest product or reduction leads, as the kernel that computes the value is likely its.
     int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];
     if (node.is<prim::Dot, prim::Reduce>()) weight = value + 2;
@@ -61,7 +54,7 @@ Axes Layouts::choose(const Node& node) const {
     for (int& axis : order) axis += axis > windows->axis ? 1 : 0;
     order.insert(order.begin(), windows->axis + 1);
   } else if (std::ssize(order) != node.type.rank() || weights_[leader] == 0) {
-    return row_major(node.type.rank());
+    return axis_range(0, node.type.rank());
   }
   return order;
 }
@@ -71,7 +64,7 @@ Axes Layouts::through_reshape(const Node& node) const {
   const ValueId operand = node.operands[0];
   const std::vector<double> from = typical_strides(graph_[operand].type.shape);
   const std::vector<double> to = typical_strides(node.type.shape);
-  Axes order = row_major(node.type.rank());
+  Axes order = axis_range(0, node.type.rank());
   std::ranges::stable_sort(order, {}, [&](int axis) {
     const auto holder = std::ranges::find_if(from, [&](double step) { return step <= to[axis]; });
     return position_of(static_cast<int>(holder - from.begin()), orders_[operand]);

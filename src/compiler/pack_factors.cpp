@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
@@ -48,8 +47,7 @@ void lengthen_inner_loop(Graph& graph, const prim::Dot& dot, std::vector<ValueId
   if (dot.depth == 1 || left.back() > std::min<std::int64_t>(left.end()[-2], 4)) return;
   const std::array firsts{static_cast<int>(left.size()) - dot.depth, dot.batch};
   for (const int side : {0, 1}) {
-    Axes order(graph[factors[side]].type.rank());
-    std::iota(order.begin(), order.end(), 0);
+    Axes order = axis_range(0, graph[factors[side]].type.rank());
     const auto first = order.begin() + firsts.at(side);
     std::rotate(first, first + dot.depth - 1, first + dot.depth);
     factors[side] = graph.add(prim::Transpose{order}, {factors[side]});

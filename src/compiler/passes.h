@@ -31,8 +31,8 @@ using Pass = Graph (*)(const Graph&, const PassContext&);
 /// weights: as products of Winograd transforms.
 Graph use_winograd(const Graph& graph, const PassContext& context);
 
-/// Inlines composites, removes empty tensors and idle views, and does element-wise work before a
-/// broadcast instead of after it.
+/// Inlines composites and calls, removes empty tensors and idle views, and does element-wise work
+/// before a broadcast instead of after it.
 Graph simplify(const Graph& graph, const PassContext& context);
 
 /// Moves a constant scale from a factor of a batched product to its result, where it fuses.

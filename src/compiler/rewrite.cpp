@@ -5,16 +5,6 @@
 namespace treadle {
 namespace {
 
-std::vector<bool> find_live(const Graph& graph) {
-  std::vector<bool> live(graph.size());
-  for (const ValueId output : graph.outputs()) live[output] = true;
-  for (ValueId value = graph.size() - 1; value >= 0; --value) {
-    if (!live[value]) continue;
-    for (const ValueId operand : graph[value].operands) live[operand] = true;
-  }
-  return live;
-}
-
 bool has_symbols(const Node& node) {
   if (const auto* size = node.as<prim::Size>()) return !size->value.is_constant();
   if (const auto* slice = node.as<prim::Slice>(); slice && !slice->start.is_constant()) return true;

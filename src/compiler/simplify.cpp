@@ -3,6 +3,7 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -13,6 +14,18 @@ class Simplifier {
   explicit Simplifier(Graph& graph) : graph_(graph) {}
 
   ValueId add(Primitive primitive, std::vector<ValueId> operands) {
+    if (const auto* composite = std::get_if<prim::Composite>(&primitive)) {
+      return add_all(*composite->body, operands)[0];
+    }
+    // A call is never added, so it goes by a negative number, which only its results see.
+    if (const auto* call = std::get_if<prim::Call>(&primitive)) {
+      std::vector<ValueId> results = add_all(*call->body, operands);
+      calls_.push_back(std::move(results));
+      return -static_cast<int>(calls_.size());
+    }
+    if (const auto* result = std::get_if<prim::Result>(&primitive); result && operands[0] < 0) {
+      return calls_[-1 - operands[0]][result->number];
+    }
     const ValueId value = graph_.add(std::move(primitive), std::move(operands));
     const Node node = graph_[value];  // A copy, since rules add nodes.
     if (is_empty(value)) return filled(Scalar{node.type.dtype, 0}, node);
@@ -21,6 +34,10 @@ class Simplifier {
     }
     const auto simpler = std::visit([&](const auto& p) { return rule(p, node); }, node.primitive);
     return simpler.value_or(value);
+  }
+
+  std::vector<ValueId> add_all(const Graph& body, std::span<const ValueId> operands) {
+    return inline_graph(graph_, body, operands, std::bind_front(&Simplifier::add, this));
   }
 
  private:
@@ -43,19 +60,6 @@ class Simplifier {
   }
 
   static Result rule(const auto& /*primitive*/, const Node& /*node*/) { return std::nullopt; }
-
-  Result rule(const prim::Composite& composite, const Node& node) {
-    const Graph& body = *composite.body;
-    std::vector<ValueId> renamed(body.size());
-    for (ValueId value = 0; value < body.size(); ++value) {
-      std::vector<ValueId> operands = body[value].operands;
-      for (ValueId& inner : operands) inner = renamed[inner];
-      const auto* input = body[value].as<prim::Input>();
-      renamed[value] = input != nullptr ? node.operands[input->number]
-                                        : add(body[value].primitive, std::move(operands));
-    }
-    return renamed[body.outputs()[0]];
-  }
 
   Result rule(const prim::Size& size, const Node& node) {
     const auto known = size.value.constant();
@@ -176,14 +180,20 @@ class Simplifier {
   }
 
   Graph& graph_;
+  std::vector<std::vector<ValueId>> calls_;
 };
 
 }  // namespace
 
 Graph simplify(const Graph& graph, const PassContext& /*context*/) {
-  return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
-    return Simplifier(out).add(graph[old].primitive, std::move(operands));
-  });
+  Graph out(graph.shared_guards());
+  for (const ValueId input : graph.inputs()) {
+    out.set_origin(graph[input].origin);
+    out.add_input(graph[input].type);
+  }
+  out.set_origin({});
+  for (const ValueId output : Simplifier(out).add_all(graph, out.inputs())) out.add_output(output);
+  return out;
 }
 
 }  // namespace treadle

@@ -27,7 +27,7 @@ std::vector<bool> find_worth_storing(const Graph& graph) {
       free[value] = !is_tensor_constant(node);
     } else if (is_view(node) || is_widening(graph, node)) {
       free[value] = free[node.operands[0]] || graph[node.operands[0]].is<prim::Stored>();
-    } else if (node.is<prim::Map, prim::Cast>() && product(node.type.shape) == 1) {
+    } else if (node.is<prim::Map, prim::Cast, prim::Bitcast>() && product(node.type.shape) == 1) {
       free[value] = std::ranges::all_of(node.operands, [&](ValueId v) -> bool { return free[v]; });
     }
     worth[value] = !free[value] && !node.is<prim::Reshape, prim::Broadcast, prim::Windows>();

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -168,12 +169,8 @@ struct Evaluation {
       return p[cumulative.axis]-- == 0 ? element : combine(cumulative.fn, at(out, p), element);
     });
   }
-  void operator()(const prim::Mix& /*unused*/) const { (*this)(prim::Dot{}); }
-  void operator()(const prim::Dot& /*unused*/) const {
-    fail(ErrorKind::unsupported, "a matrix product cannot decide a shape");
-  }
-  void operator()(const prim::Custom& /*unused*/) const {
-    fail(ErrorKind::unsupported, "a custom operator cannot decide a shape");
+  void operator()(const auto& other) const {
+    fail(ErrorKind::unsupported, "the result of ", name_of(other), " cannot decide a shape");
   }
   void operator()(const prim::Composite& composite) const {
     const Graph& body = *composite.body;
@@ -208,7 +205,9 @@ bool is_small(const Shape& shape) {
 
 std::optional<Folded> evaluate_for_free(const Node& node, const Values& values,
                                         const Guards& guards) {
-  if (node.is<prim::Input, prim::Dot, prim::Mix, prim::Custom>() ||
+  if (node.is<prim::Input, prim::Dot, prim::Mix, prim::Custom, prim::Sort, prim::Fourier,
+              prim::Bitcast>() ||
+      has_results(node.primitive) ||
       !std::ranges::all_of(node.operands, [&](ValueId v) { return values[v].has_value(); }) ||
       !is_small(node.type.shape) || !std::ranges::all_of(node.operands, [&](ValueId v) {
         return std::ssize(values[v].value().elements) <= kSmall;

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -14,7 +15,21 @@ std::uint64_t hash_of(const Node& node) {
   if (const auto* size = node.as<prim::Size>()) hash = mix(hash, size->value.hash());
   if (const auto* slice = node.as<prim::Slice>()) hash = mix(hash, slice->start.hash());
   if (const auto* input = node.as<prim::Input>()) hash = mix(hash, input->number);
+  if (const auto* result = node.as<prim::Result>()) hash = mix(hash, result->number);
   return hash;
+}
+
+std::string listing(const Graph& graph, const std::string& indent) {
+  std::string text;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    text += cat(indent, '%', value, ": ", node.type, " = ", node.primitive);
+    for (const ValueId operand : node.operands) text += cat(" %", operand);
+    text += '\n';
+    for (const Subgraph& inner : subgraphs_of(node.primitive))
+      text += listing(*inner, indent + "  ");
+  }
+  return cat(text, indent, "return ", graph.outputs(), '\n');
 }
 
 }  // namespace
@@ -24,31 +39,50 @@ ValueId Graph::add_input(TensorType type) {
 }
 
 ValueId Graph::add(Primitive primitive, std::vector<ValueId> operands) {
-  std::vector<TensorType> types;
-  types.reserve(operands.size());
-  for (const ValueId operand : operands) types.push_back(nodes_.at(operand).type);
-  TensorType type = infer_type(primitive, types, *guards_);
+  TensorType type = infer_type(primitive, types(operands), *guards_);
   Node node{std::move(primitive), std::move(operands), std::move(type), origin_};
 
-  const std::uint64_t hash = hash_of(node);
-  for (auto [it, end] = by_hash_.equal_range(hash); it != end; ++it) {
-    const Node& other = nodes_[it->second];
-    if (other.operands == node.operands && other.primitive == node.primitive) return it->second;
+  if (has_effect(node.primitive)) {
+    effects_.push_back(size());
+  } else {
+    const std::uint64_t hash = hash_of(node);
+    for (auto [it, end] = by_hash_.equal_range(hash); it != end; ++it) {
+      const Node& other = nodes_[it->second];
+      if (other.operands == node.operands && other.primitive == node.primitive) return it->second;
+    }
+    by_hash_.emplace(hash, size());
   }
-  by_hash_.emplace(hash, size());
   nodes_.push_back(std::move(node));
   return size() - 1;
 }
 
-std::string to_string(const Graph& graph) {
-  std::string text;
-  for (ValueId value = 0; value < graph.size(); ++value) {
-    const Node& node = graph[value];
-    text += cat('%', value, ": ", node.type, " = ", node.primitive);
-    for (const ValueId operand : node.operands) text += cat(" %", operand);
-    text += '\n';
+std::vector<ValueId> Graph::add_results(Primitive primitive, std::vector<ValueId> operands) {
+  const ValueId node = add(std::move(primitive), std::move(operands));
+  std::vector<ValueId> results;
+  for (TensorType& type : result_types(nodes_[node].primitive)) {
+    results.push_back(add(prim::Result{static_cast<int>(results.size()), std::move(type)}, {node}));
   }
-  return cat(text, "return ", graph.outputs(), '\n');
+  return results;
 }
+
+std::vector<TensorType> Graph::types(std::span<const ValueId> values) const {
+  std::vector<TensorType> types;
+  types.reserve(values.size());
+  for (const ValueId value : values) types.push_back(nodes_.at(value).type);
+  return types;
+}
+
+std::vector<bool> find_live(const Graph& graph) {
+  std::vector<bool> live(graph.size());
+  for (const ValueId output : graph.outputs()) live[output] = true;
+  for (const ValueId effect : graph.effects()) live[effect] = true;
+  for (ValueId value = graph.size() - 1; value >= 0; --value) {
+    if (!live[value]) continue;
+    for (const ValueId operand : graph[value].operands) live[operand] = true;
+  }
+  return live;
+}
+
+std::string to_string(const Graph& graph) { return listing(graph, ""); }
 
 }  // namespace treadle

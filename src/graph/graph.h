@@ -43,6 +43,8 @@ class Graph {
   ValueId add_input(TensorType type);
   /// Checks the operands and infers the type. Returns an equal node if there is one already.
   ValueId add(Primitive primitive, std::vector<ValueId> operands = {});
+  /// Adds a node with several results, and gives those.
+  std::vector<ValueId> add_results(Primitive primitive, std::vector<ValueId> operands);
   void add_output(ValueId value) { outputs_.push_back(value); }
 
   /// Sets the `origin` of the nodes added from now on.
@@ -53,6 +55,9 @@ class Graph {
   int size() const { return static_cast<int>(nodes_.size()); }
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }
+  /// The nodes that must run, in this order, whether or not an output needs them.
+  const std::vector<ValueId>& effects() const { return effects_; }
+  std::vector<TensorType> types(std::span<const ValueId> values) const;
   Guards& guards() const { return *guards_; }
   const std::shared_ptr<Guards>& shared_guards() const { return guards_; }
 
@@ -60,6 +65,7 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
+  std::vector<ValueId> effects_;
   std::unordered_multimap<std::uint64_t, ValueId> by_hash_;
   std::shared_ptr<Guards> guards_;
   std::string origin_;
@@ -69,7 +75,10 @@ class Graph {
 TensorType infer_type(const Primitive& primitive, std::span<const TensorType> operands,
                       Guards& guards);
 
-/// One line for each node.
+/// For each value, whether an output or an effect needs it.
+std::vector<bool> find_live(const Graph& graph);
+
+/// One line for each node, with its subgraphs indented below it.
 std::string to_string(const Graph& graph);
 
 }  // namespace treadle

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -12,8 +13,18 @@
 namespace treadle {
 
 class Graph;
+struct CallRules;
+struct HostFunction;
 struct Program;
+
+/// A graph inside a node. It is closed: whatever it uses from outside is an input. It shares the
+/// guards of the graph around it.
+using Subgraph = std::shared_ptr<const Graph>;
+
 using Axes = std::vector<int>;
+
+/// The axes from `begin` up to `end`.
+Axes axis_range(int begin, int end);
 
 struct TensorType {
   DType dtype = DType::f32;
@@ -25,8 +36,8 @@ struct TensorType {
 
 std::string to_string(const TensorType& type);
 
-/// The primitive operations. Each has one result. Nothing broadcasts or promotes implicitly, and
-/// axes are never negative.
+/// The primitive operations. Nothing broadcasts or promotes implicitly, and axes are never
+/// negative.
 namespace prim {
 
 struct Input {
@@ -62,6 +73,12 @@ struct Map {
 struct Cast {
   DType to;
   bool operator==(const Cast&) const = default;
+};
+
+/// Reads the bits as another type of the same width. Neither is boolean.
+struct Bitcast {
+  DType to;
+  bool operator==(const Bitcast&) const = default;
 };
 
 struct Reshape {
@@ -130,6 +147,7 @@ struct Gather {
 struct Scatter {
   Axes follows;
   std::optional<Fn> combine;
+  bool unique = false;  ///< A promise that no two updates meet, so that their order is free.
   bool operator==(const Scatter&) const = default;
 };
 
@@ -145,6 +163,24 @@ struct Cumulative {
   Fn fn;
   int axis;
   bool operator==(const Cumulative&) const = default;
+};
+
+/// The first `count` elements along `axis` in a stable order, or else their i64 `positions`. NaN is
+/// the greatest value, and the two zeros are equal.
+struct Sort {
+  int axis;
+  Dim count;
+  bool descending = false;
+  bool positions = false;
+  bool operator==(const Sort&) const = default;
+};
+
+/// The discrete Fourier transform along `axis`, not scaled, with a positive exponent if `inverse`.
+/// The last axis is another one, and holds the real and the imaginary part.
+struct Fourier {
+  int axis;
+  bool inverse = false;
+  bool operator==(const Fourier&) const = default;
 };
 
 /// [batch..., rows..., depth...] times [batch..., depth..., columns...] gives
@@ -186,22 +222,78 @@ struct Attribute {
 struct Composite {
   std::string name;
   std::vector<Attribute> attributes;
-  std::shared_ptr<const Graph> body;
+  Subgraph body;
   bool operator==(const Composite&) const = default;
+};
+
+/// Result `number` of its operand, which is one of the primitives below. These have any number of
+/// results, and no other node reads them.
+struct Result {
+  int number;
+  TensorType type;
+  bool operator==(const Result&) const = default;
+};
+
+/// Means its `body` applied to the operands. Transforms follow its `rules`, if it has any.
+struct Call {
+  std::string name;
+  Subgraph body;
+  std::shared_ptr<const CallRules> rules;
+  bool operator==(const Call&) const = default;
+};
+
+/// Operands: the constants, the first carries, and sequences whose first axis has `length`. The
+/// body takes the constants, the carries and one element of each sequence, and gives the next
+/// carries and then its outputs. Results: the last carries, and each output stacked along a new
+/// first axis. In `reverse` the steps run from the last position to the first.
+struct Scan {
+  Subgraph body;
+  Dim length;
+  int constants = 0;
+  int carries = 0;
+  bool reverse = false;
+  bool operator==(const Scan&) const = default;
+};
+
+/// Operands: the constants and the first carries, all of which both subgraphs take. While
+/// `condition` gives true, a boolean scalar, `body` gives the next carries. Results: the last ones.
+struct While {
+  Subgraph condition;
+  Subgraph body;
+  int constants = 0;
+  bool operator==(const While&) const = default;
+};
+
+/// Operands: an i32 scalar, and the inputs of every branch. Only the branch of that number runs, or
+/// else the nearest.
+struct Cond {
+  std::vector<Subgraph> branches;
+  bool operator==(const Cond&) const = default;
+};
+
+/// Calls a function of the user's on the host. One with an `effect` runs each time that it is
+/// reached, in the order of the graph, even if nothing reads its results.
+struct Host {
+  std::shared_ptr<const HostFunction> function;
+  std::vector<TensorType> results;
+  bool effect = false;
+  bool operator==(const Host&) const = default;
 };
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Size, prim::Iota, prim::Map,
-                               prim::Cast, prim::Reshape, prim::Transpose, prim::Broadcast,
-                               prim::Slice, prim::Pad, prim::Concat, prim::Windows, prim::Gather,
-                               prim::Scatter, prim::Reduce, prim::Cumulative, prim::Dot, prim::Mix,
-                               prim::Stored, prim::Custom, prim::Composite>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::Size, prim::Iota, prim::Map, prim::Cast,
+                 prim::Bitcast, prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice,
+                 prim::Pad, prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
+                 prim::Cumulative, prim::Sort, prim::Fourier, prim::Dot, prim::Mix, prim::Stored,
+                 prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan, prim::While,
+                 prim::Cond, prim::Host>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);
-/// The name and every attribute that the result's type does not give. Two primitives other than
-/// constants, customs and composites are equal if their texts and result types are.
+/// The name and every attribute that the result's type does not give. Two primitives that hold
+/// no constant, subgraph, program or function are equal if their texts and result types are.
 std::string to_string(const Primitive& primitive);
 
 }  // namespace treadle

@@ -59,6 +59,14 @@ struct ShapeRules {
     return {p.to, in[0].shape};
   }
 
+  TensorType operator()(const prim::Bitcast& p) const {
+    expect_operands(1);
+    require(bit_width(p.to) == bit_width(in[0].dtype) && p.to != DType::boolean &&
+                in[0].dtype != DType::boolean,
+            "its bits cannot be read as ", p.to);
+    return {p.to, in[0].shape};
+  }
+
   TensorType operator()(const prim::Reshape& p) const {
     expect_operands(1);
     if (std::ranges::any_of(p.shape, [&](const Dim& size) { return negative(size); }) ||
@@ -189,6 +197,22 @@ struct ShapeRules {
     return result;
   }
 
+  TensorType operator()(const prim::Sort& p) const {
+    TensorType result = first_with_axis(1, p.axis);
+    require(!negative(p.count) && !guards.less(result.shape[p.axis], p.count), "axis ", p.axis,
+            " does not have ", guards.example(p.count), " elements");
+    result.shape[p.axis] = p.count;
+    if (p.positions) result.dtype = DType::i64;
+    return result;
+  }
+
+  TensorType operator()(const prim::Fourier& p) const {
+    TensorType result = first_with_axis(1, p.axis);
+    require(is_float(result.dtype) && p.axis < result.rank() - 1 && result.shape.back() == 2,
+            "it needs floats, with pairs along the last axis");
+    return result;
+  }
+
   TensorType operator()(const prim::Dot& p) const {
     expect_operands(2);
     const std::span<const Dim> left = in[0].shape;
@@ -225,17 +249,73 @@ struct ShapeRules {
 
   TensorType operator()(const prim::Custom& p) const { return p.type; }
 
-  TensorType operator()(const prim::Composite& p) const {
-    const Graph& body = *p.body;
-    expect_operands(body.inputs().size());
-    require(body.outputs().size() == 1, "its body must have one output");
-    for (std::size_t i = 0; i < in.size(); ++i) {
-      const TensorType& wanted = body[body.inputs()[i]].type;
-      require(in[i].dtype == wanted.dtype && guards.equal(in[i].shape, wanted.shape), "operand ", i,
-              " does not fit its body");
+  using Types = std::vector<TensorType>;
+
+  void expect_types(std::span<const TensorType> given, std::span<const TensorType> wanted,
+                    const char* what) const {
+    require(given.size() == wanted.size(), what, " number ", given.size(), ", not ", wanted.size());
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      require(given[i].dtype == wanted[i].dtype && guards.equal(given[i].shape, wanted[i].shape),
+              "of ", what, ", number ", i, " is ", given[i], ", not ", wanted[i]);
     }
-    return body[body.outputs()[0]].type;
   }
+  /// The types that `body` gives for `arguments`.
+  Types enter(const Graph& body, std::span<const TensorType> arguments) const {
+    expect_types(arguments, body.types(body.inputs()), "the body's arguments");
+    return body.types(body.outputs());
+  }
+
+  TensorType operator()(const prim::Composite& p) const {
+    const Types results = enter(*p.body, in);
+    require(results.size() == 1, "its body must have one output");
+    return results[0];
+  }
+
+  TensorType operator()(const prim::Result& p) const {
+    expect_operands(1);
+    return p.type;
+  }
+
+  TensorType operator()(const prim::Call& p) const {
+    enter(*p.body, in);
+    return {};
+  }
+
+  TensorType operator()(const prim::Scan& p) const {
+    require(p.constants >= 0 && p.carries >= 0 && p.constants + p.carries <= std::ssize(in),
+            "it has too few operands");
+    require(!negative(p.length), "the length is negative");
+    Types arguments(in.begin(), in.end());
+    for (TensorType& sequence : std::span(arguments).subspan(p.constants + p.carries)) {
+      require(sequence.rank() > 0 && guards.equal(sequence.shape[0], p.length),
+              "each sequence needs a first axis of size ", guards.example(p.length));
+      sequence.shape.erase(sequence.shape.begin());
+    }
+    const Types results = enter(*p.body, arguments);
+    require(p.carries <= std::ssize(results), "its body gives too few carries");
+    expect_types(std::span(results).first(p.carries), in.subspan(p.constants, p.carries),
+                 "the next carries");
+    return {};
+  }
+
+  TensorType operator()(const prim::While& p) const {
+    require(p.constants >= 0 && p.constants <= std::ssize(in), "it has too few operands");
+    expect_types(enter(*p.condition, in), Types{{DType::boolean, {}}}, "the condition's results");
+    expect_types(enter(*p.body, in), in.subspan(p.constants), "the next carries");
+    return {};
+  }
+
+  TensorType operator()(const prim::Cond& p) const {
+    require(!in.empty() && in[0] == TensorType{DType::i32, {}} && !p.branches.empty(),
+            "it needs an int32 scalar and a branch");
+    const Types results = enter(*p.branches[0], in.subspan(1));
+    for (const Subgraph& branch : std::span(p.branches).subspan(1)) {
+      expect_types(enter(*branch, in.subspan(1)), results, "a branch's results");
+    }
+    return {};
+  }
+
+  TensorType operator()(const prim::Host& /*unused*/) const { return {}; }
 };
 
 }  // namespace

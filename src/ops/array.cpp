@@ -1,10 +1,10 @@
 #include "ops/array.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "graph/subgraphs.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 
@@ -43,12 +43,6 @@ Axes normalize_axes(const Axes& axes, int rank) {
   return result;
 }
 
-Axes axis_range(int begin, int end) {
-  Axes axes(std::max(end - begin, 0));
-  std::iota(axes.begin(), axes.end(), begin);
-  return axes;
-}
-
 Array input(Graph& graph, TensorType type) { return {graph, graph.add_input(std::move(type))}; }
 
 Array constant(Graph& graph, Literal value) {
@@ -78,29 +72,63 @@ Array full(Graph& graph, const TensorType& type, const Operand& value) {
   return broadcast_to(value.in(graph, type.dtype), type.shape);
 }
 
+namespace {
+
+std::vector<ValueId> ids_in(const Graph& graph, const Arrays& arrays) {
+  std::vector<ValueId> ids;
+  ids.reserve(arrays.size());
+  for (const Array& array : arrays) {
+    if (&array.graph() != &graph) fail(ErrorKind::argument, "the arrays are in different graphs");
+    ids.push_back(array.id());
+  }
+  return ids;
+}
+
+Arrays arrays_in(Graph& graph, const std::vector<ValueId>& ids) {
+  Arrays arrays;
+  arrays.reserve(ids.size());
+  for (const ValueId id : ids) arrays.emplace_back(graph, id);
+  return arrays;
+}
+
+}  // namespace
+
 Array apply(Primitive primitive, const Arrays& operands) {
   Graph& graph = operands.at(0).graph();
-  std::vector<ValueId> ids;
-  ids.reserve(operands.size());
-  for (const Array& operand : operands) {
-    if (&operand.graph() != &graph) {
-      fail(ErrorKind::argument, "the operands of ", name_of(primitive), " are in different graphs");
-    }
-    ids.push_back(operand.id());
-  }
-  return {graph, graph.add(std::move(primitive), std::move(ids))};
+  return {graph, graph.add(std::move(primitive), ids_in(graph, operands))};
+}
+
+Arrays apply_all(Graph& graph, Primitive primitive, const Arrays& operands) {
+  return arrays_in(graph, graph.add_results(std::move(primitive), ids_in(graph, operands)));
+}
+
+Arrays call(Graph& graph, const Graph& body, const Arrays& operands) {
+  return arrays_in(graph, inline_graph(graph, body, ids_in(graph, operands)));
+}
+
+Subgraph trace(const Graph& outer, const std::vector<TensorType>& types, const Function& function) {
+  const auto inner = std::make_shared<Graph>(outer.shared_guards());
+  Arrays arguments;
+  for (const TensorType& type : types) arguments.push_back(input(*inner, type));
+  for (const ValueId result : ids_in(*inner, function(*inner, arguments)))
+    inner->add_output(result);
+  return inner;
+}
+
+std::vector<TensorType> types_of(const Arrays& arrays) {
+  std::vector<TensorType> types;
+  types.reserve(arrays.size());
+  for (const Array& array : arrays) types.push_back(array.type());
+  return types;
 }
 
 Array composite_of(std::string name, const Arrays& operands,
                    std::vector<prim::Attribute> attributes,
                    const std::function<Array(const Arrays&)>& body) {
-  const auto inner = std::make_shared<Graph>(operands.at(0).graph().shared_guards());
-  Arrays arguments;
-  for (const Array& operand : operands) arguments.push_back(input(*inner, operand.type()));
-  const Array result = body(arguments);
-  ensure(&result.graph() == inner.get(), "a composite's result must come from its arguments");
-  inner->add_output(result.id());
-  return ops::apply(prim::Composite{std::move(name), std::move(attributes), inner}, operands);
+  Subgraph inner = trace(operands.at(0).graph(), types_of(operands),
+                         [&](Graph&, const Arrays& arguments) { return Arrays{body(arguments)}; });
+  return ops::apply(prim::Composite{std::move(name), std::move(attributes), std::move(inner)},
+                    operands);
 }
 
 }  // namespace treadle::ops

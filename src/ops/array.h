@@ -59,8 +59,6 @@ class Operand {
 int normalize_axis(std::int64_t axis, int rank);
 /// The same for several, which must differ. Their order stays.
 Axes normalize_axes(const Axes& axes, int rank);
-/// The axes from `begin` up to `end`.
-Axes axis_range(int begin, int end);
 
 Array input(Graph& graph, TensorType type);
 Array constant(Graph& graph, Literal value);
@@ -75,6 +73,16 @@ Array full(Graph& graph, const TensorType& type, const Operand& value);
 
 /// Adds one node, with nothing broadcast. There must be an operand.
 Array apply(Primitive primitive, const Arrays& operands);
+/// The same for a primitive with several results.
+Arrays apply_all(Graph& graph, Primitive primitive, const Arrays& operands);
+/// Adds the nodes of `body` to `graph`, and gives its outputs.
+Arrays call(Graph& graph, const Graph& body, const Arrays& operands);
+
+/// A function of arrays in the graph that it is given. It may use no other array.
+using Function = std::function<Arrays(Graph&, const Arrays&)>;
+/// What `function` does to arguments of `types`, for a node of `outer`.
+Subgraph trace(const Graph& outer, const std::vector<TensorType>& types, const Function& function);
+std::vector<TensorType> types_of(const Arrays& arrays);
 
 /// A named operation that means `body`, which is traced now. It may use no array but its arguments.
 Array composite_of(std::string name, const Arrays& operands,

@@ -1,10 +1,15 @@
 #include "reference/interpreter.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <complex>
 #include <functional>
+#include <numbers>
 #include <numeric>
 
 #include "base/error.h"
+#include "graph/subgraphs.h"
 
 namespace treadle::reference {
 namespace {
@@ -31,6 +36,7 @@ struct Tensor {
   DType dtype;
   Ints sizes;
   std::vector<Scalar> elements;
+  std::vector<Tensor> results;  ///< Those of a node that has several.
 
   static Tensor of(const Literal& literal) {
     Tensor tensor{literal.dtype(), literal.sizes(), {}};
@@ -128,6 +134,9 @@ struct Evaluator {
     return result;
   }
   Tensor operator()(const prim::Cast& p) const { return x().cast(p.to); }
+  Tensor operator()(const prim::Bitcast& p) const {
+    return generate([&](const Ints& index) { return Scalar{p.to, x()[index].bits}; });
+  }
   Tensor operator()(const prim::Stored& /*p*/) const { return x(); }
   Tensor operator()(const prim::Reshape& /*p*/) const { return {dtype, sizes, x().elements}; }
 
@@ -209,6 +218,46 @@ struct Evaluator {
     return result.cast(dtype);
   }
 
+  Tensor operator()(const prim::Sort& p) const {
+    const auto less = [](Scalar a, Scalar b) {
+      if (!is_float(a.dtype)) return is_signed(a.dtype) ? a.to_int() < b.to_int() : a.bits < b.bits;
+      return !std::isnan(a.to_double()) && !(a.to_double() >= b.to_double());
+    };
+    Tensor result{dtype, sizes, std::vector<Scalar>(count_of(sizes))};
+    Ints rows = sizes;
+    rows[p.axis] = 1;
+    each_index(rows, [&](Ints index) {
+      std::vector<std::pair<Scalar, std::int64_t>> row;
+      for (std::int64_t& i = index[p.axis]; i < x().sizes[p.axis]; ++i)
+        row.emplace_back(x()[index], i);
+      std::ranges::stable_sort(row, [&](const auto& a, const auto& b) {
+        return p.descending ? less(b.first, a.first) : less(a.first, b.first);
+      });
+      for (std::int64_t& i = index[p.axis] = 0; i < sizes[p.axis]; ++i) {
+        result[index] = p.positions ? Scalar::of(dtype, row[i].second) : row[i].first;
+      }
+    });
+    return result;
+  }
+
+  Tensor operator()(const prim::Fourier& p) const {
+    const std::int64_t n = sizes[p.axis];
+    const double turn = (p.inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(n);
+    return generate([&](const Ints& index) {
+      std::complex<double> sum;
+      Ints re = index;
+      Ints im = index;
+      re.back() = 0;
+      im.back() = 1;
+      for (std::int64_t j = 0; j < n; ++j) {
+        re[p.axis] = im[p.axis] = j;
+        sum += std::complex(x()[re].to_double(), x()[im].to_double()) *
+               std::polar(1.0, turn * static_cast<double>(j * index[p.axis] % n));
+      }
+      return Scalar::from_double(dtype, index.back() == 0 ? sum.real() : sum.imag());
+    });
+  }
+
   Tensor operator()(const prim::Mix& p) const {
     Tensor result{dtype, sizes, {}};
     each_index(sizes, [&](const Ints& index) {
@@ -261,18 +310,72 @@ struct Evaluator {
     fail(ErrorKind::unsupported, "only a device can run a custom operator");
   }
 
-  Tensor operator()(const prim::Composite& p) const { return run(*p.body, operands, bindings)[0]; }
-};
-
-std::vector<bool> needed_by_outputs(const Graph& graph) {
-  std::vector<bool> needed(graph.size());
-  for (const ValueId output : graph.outputs()) needed[output] = true;
-  for (ValueId id = graph.size(); id-- > 0;) {
-    if (!needed[id]) continue;
-    for (const ValueId operand : graph[id].operands) needed[operand] = true;
+  Tensor operator()(const prim::Host& /*unused*/) const {
+    fail(ErrorKind::unsupported, "only a device can run a host operation");
   }
-  return needed;
-}
+
+  Tensor operator()(const prim::Composite& p) const { return run(*p.body, operands, bindings)[0]; }
+  Tensor operator()(const prim::Result& p) const { return x().results[p.number]; }
+  Tensor operator()(const prim::Call& p) const {
+    return {.results = run(*p.body, operands, bindings)};
+  }
+  Tensor operator()(const prim::Cond& p) const {
+    const auto number =
+        std::clamp<std::int64_t>(x().elements[0].to_int(), 0, std::ssize(p.branches) - 1);
+    return {.results = run(*p.branches[number], std::span(operands).subspan(1), bindings)};
+  }
+
+  /// Copies of the operands from `first` on.
+  std::vector<Tensor> copies(int first) const {
+    std::vector<Tensor> tensors;
+    for (const Tensor* operand : std::span(operands).subspan(first)) tensors.push_back(*operand);
+    return tensors;
+  }
+  /// Runs `body` on the first `constants` operands, and then on `rest`.
+  std::vector<Tensor> step(const Graph& body, int constants,
+                           const std::vector<Tensor>& rest) const {
+    std::vector<const Tensor*> arguments(operands.begin(), operands.begin() + constants);
+    for (const Tensor& tensor : rest) arguments.push_back(&tensor);
+    return run(body, arguments, bindings);
+  }
+
+  Tensor operator()(const prim::While& p) const {
+    std::vector<Tensor> carries = copies(p.constants);
+    while (step(*p.condition, p.constants, carries)[0].elements[0].to_int() != 0) {
+      carries = step(*p.body, p.constants, carries);
+    }
+    return {.results = carries};
+  }
+
+  Tensor operator()(const prim::Scan& p) const {
+    std::vector<Tensor> results = copies(p.constants);
+    results.resize(p.carries);
+    const std::vector<TensorType> types = result_types(p);
+    for (const TensorType& type : std::span(types).subspan(p.carries)) {
+      const Ints stacked = evaluate(type.shape, bindings);
+      results.push_back({type.dtype, stacked, std::vector<Scalar>(count_of(stacked))});
+    }
+    const std::int64_t length = p.length.evaluate(bindings);
+    for (std::int64_t done = 0; done < length; ++done) {
+      const std::int64_t position = p.reverse ? length - 1 - done : done;
+      std::vector<Tensor> arguments(results.begin(), results.begin() + p.carries);
+      for (const Tensor* sequence : std::span(operands).subspan(p.constants + p.carries)) {
+        const std::int64_t count = std::ssize(sequence->elements) / length;
+        const auto first = sequence->elements.begin() + position * count;
+        arguments.push_back({sequence->dtype,
+                             {sequence->sizes.begin() + 1, sequence->sizes.end()},
+                             {first, first + count}});
+      }
+      const std::vector<Tensor> next = step(*p.body, p.constants, arguments);
+      std::copy_n(next.begin(), p.carries, results.begin());
+      for (std::size_t i = p.carries; i < next.size(); ++i) {
+        std::ranges::copy(next[i].elements,
+                          results[i].elements.begin() + position * std::ssize(next[i].elements));
+      }
+    }
+    return {.results = results};
+  }
+};
 
 std::vector<Tensor> run(const Graph& graph, std::span<const Tensor* const> inputs,
                         const Bindings& sizes) {
@@ -280,7 +383,7 @@ std::vector<Tensor> run(const Graph& graph, std::span<const Tensor* const> input
     fail(ErrorKind::argument, "the graph takes ", graph.inputs().size(), " inputs, not ",
          inputs.size());
   }
-  const std::vector<bool> needed = needed_by_outputs(graph);
+  const std::vector<bool> needed = find_live(graph);
   std::vector<Tensor> values(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {
     if (!needed[id]) continue;
