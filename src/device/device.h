@@ -38,6 +38,8 @@ struct Command {
   /// The kernel's arguments: first the buffers, then the 64-bit scalars.
   std::vector<Address> buffers;
   std::vector<std::int64_t> scalars;
+  /// If set, a vendor library gets the arguments, and there is no kernel.
+  std::shared_ptr<const LibraryCall> library = {};
 };
 
 /// Commands, ready to be submitted whole. One thread uses it at a time.

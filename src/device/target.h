@@ -6,6 +6,8 @@
 
 namespace treadle {
 
+struct LibraryCall;
+
 /// What the compiler knows about a device. It is plain data, so code can be generated for a device
 /// that is not there.
 struct Target {
@@ -26,6 +28,9 @@ struct Target {
   /// The memory that one workgroup can have: shared memory, or a CPU core's own cache.
   std::int64_t workgroup_bytes = 0;
   Matrix matrix = Matrix::none;
+  /// Whether a vendor library is installed that does `call`. Asking loads it. Null if the device
+  /// has none.
+  bool (*has_library)(const LibraryCall& call) = nullptr;
 
   /// The limits of a launch. They are those of every CUDA device, and a CPU keeps to them so that
   /// what runs there runs anywhere.

@@ -10,6 +10,8 @@
 
 namespace treadle {
 
+struct LibraryCall;
+
 /// Kernels, and the order in which to launch them on which buffers. It is what the compiler makes
 /// and the runtime runs. Sizes are symbolic, so scratch offsets are planned when sizes are known.
 struct Program {
@@ -45,6 +47,9 @@ struct Program {
     Dim flops;                         ///< Its arithmetic, counting a multiply-add as 2.
     Dim bytes;                         ///< The least memory that it must move.
     DType arithmetic = DType::f32;     ///< The type of the factors that `flops` counts.
+
+    /// If set, a vendor library does the step, with the buffers and scalars. `kernel` is then -1.
+    std::shared_ptr<const LibraryCall> library;
   };
 
   /// Data derived from constants alone.

@@ -58,12 +58,15 @@ Instance::Instance(std::shared_ptr<const Executable> executable, Bindings sizes)
   std::vector<Command> commands;
   commands.reserve(program.steps.size());
   for (const Program::Step& step : program.steps) {
-    const CompiledKernel& kernel = *executable_->kernels[step.kernel];
-    Command command{.kernel = kernel.loaded.get(),
-                    .workgroups = step.workgroups.evaluate(sizes_),
-                    .threads = kernel.threads,
-                    .workgroup_bytes = kernel.workgroup_bytes,
-                    .scalars = evaluate(step.scalars, sizes_)};
+    Command command{.workgroups = step.workgroups.evaluate(sizes_),
+                    .scalars = evaluate(step.scalars, sizes_),
+                    .library = step.library};
+    if (!step.library) {
+      const CompiledKernel& kernel = *executable_->kernels[step.kernel];
+      command.kernel = kernel.loaded.get();
+      command.threads = kernel.threads;
+      command.workgroup_bytes = kernel.workgroup_bytes;
+    }
     command.buffers.reserve(step.buffers.size());
     for (const int buffer : step.buffers) command.buffers.push_back(addresses[buffer]);
     commands.push_back(std::move(command));
