@@ -250,7 +250,8 @@ Json list_devices(const Options& /*options*/) {
                     {"available", device.available},
                     {"description", device.description},
                     {"architecture", device.architecture},
-                    {"cores", device.cores}});
+                    {"cores", device.cores},
+                    {"software", device.software}});
   }
   return {{"devices", list}, {"auto", resolve_device("auto")}};
 }

@@ -26,8 +26,9 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
     return command->add_option(flag, list, help)->type_name(form)->allow_extra_args(false);
   };
   command->add_option("MODEL", options.model, "An ONNX file")->required()->type_name("");
-  command->add_option("-d,--device", options.device,
-                      "cpu, cuda, cuda:1 or auto. The default is TREADLE_DEVICE, else cpu");
+  command->add_option(
+      "-d,--device", options.device,
+      "cpu, cuda, cuda:1, webgpu, oneapi or auto. The default is TREADLE_DEVICE, else cpu");
   command->add_option("-p,--precision", options.precision, "f32, f16 or bf16")
       ->capture_default_str();
   CLI::Option* input = add_list("-i,--input", options.inputs, "[NAME=]FILE",

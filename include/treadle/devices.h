@@ -17,6 +17,8 @@ struct DeviceInfo {
   std::string description;
   std::string architecture;
   int cores = 0;
+  /// Whether a driver imitates a GPU on the CPU. "auto" never selects such a device.
+  bool software = false;
 };
 
 /// Every device, and every back end that has none.
@@ -26,7 +28,7 @@ TREADLE_API std::vector<DeviceInfo> devices();
 /// for TREADLE_DEVICE, else "cpu". Throws if that device is not available.
 TREADLE_API std::string resolve_device(std::string_view name = {});
 
-/// How many devices are available: all, or those of one `kind`, "cpu" or "cuda".
+/// How many devices are available: all, or those of one `kind`, such as "cpu" or "cuda".
 TREADLE_API int device_count(std::string_view kind = {});
 
 /// What one launch may ask of a device.

@@ -35,6 +35,7 @@ void bind_devices(nb::module_& module) {
       .def_ro("description", &DeviceInfo::description)
       .def_ro("architecture", &DeviceInfo::architecture)
       .def_ro("cores", &DeviceInfo::cores)
+      .def_ro("software", &DeviceInfo::software)
       .def("__repr__", [](const DeviceInfo& device) {
         return cat("DeviceInfo(", device.name,
                    device.available ? ", " : ", not available: ", device.description, ')');

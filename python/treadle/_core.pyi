@@ -27,6 +27,9 @@ class DeviceInfo:
     def architecture(self) -> str: ...
     @property
     def cores(self) -> int: ...
+    @property
+    def software(self) -> bool:
+        """Whether a driver imitates a GPU on the CPU. "auto" never selects such a device."""
 
 def devices() -> list[DeviceInfo]:
     """Every device, and every back end that has none."""

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "device/registry.h"
 #include "runtime/rates.h"
@@ -12,8 +14,9 @@ std::vector<DeviceInfo> devices() { return probe_devices(); }
 std::string resolve_device(std::string_view name) { return open_device(name).name; }
 
 int device_count(std::string_view kind) {
-  if (!kind.empty() && kind != kHost && kind != "cuda") {
-    fail(ErrorKind::argument, "unknown kind of device \"", kind, "\". Choose cpu or cuda");
+  if (!kind.empty() && std::ranges::find(kBackends, kind) == kBackends.end()) {
+    fail(ErrorKind::argument, "unknown kind of device \"", kind, "\". Choose from ",
+         join(kBackends, ", "));
   }
   int count = 0;
   for (const DeviceInfo& device : probe_devices()) {

@@ -81,6 +81,8 @@ class FaultLog {
 
 enum class Placement : std::uint8_t {
   device,
+  /// As `device`, for what the host writes or reads whole at every run.
+  boundary,
   /// Kernels and the host both use it through the same pointer. It may be slow for kernels.
   shared,
 };
@@ -97,6 +99,11 @@ class Device {
   virtual const Target& target() const = 0;
   /// Whether kernels can use any host memory where it lies.
   virtual bool uses_host_memory() const = 0;
+  /// Whether the host can use all that `allocate` gives in place, while no kernel is using it.
+  virtual bool shares_memory() const { return uses_host_memory(); }
+  /// Whether a driver imitates a GPU on the CPU. Such a device is for tests, and `auto` passes it
+  /// by.
+  virtual bool is_software() const { return false; }
   /// Whether kernels can use the memory at `data`.
   virtual bool can_reach(const void* data) = 0;
 

@@ -9,21 +9,20 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
-#include <ranges>
 
 #include "base/error.h"
 
 namespace treadle {
 namespace {
 
-/// From the least preferred to the most.
-constexpr std::array<std::string_view, 2> kBackends{kHost, "cuda"};
+/// What `auto` tries before the CPU. A vendor's own driver comes before the portable one.
+constexpr std::array<std::string_view, 3> kPreferred{"cuda", "oneapi", "webgpu"};
 
 /// Where modules lie: beside the library that holds this code, or in ../lib from a program that
 /// does. It is found at load time, since the loader's path may be relative to the working folder.
 std::filesystem::path find_module_folder() noexcept {
   Dl_info info{};
-  dladdr(&kBackends, &info);
+  dladdr(&kPreferred, &info);
   std::error_code ignored;
   const std::filesystem::path holder = info.dli_fname != nullptr ? info.dli_fname : "";
   if (holder.filename().string().starts_with("libtreadle")) {
@@ -63,19 +62,47 @@ NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
   return {name, opened.at(name)};
 }
 
+DeviceInfo probe(std::string_view backend, int ordinal) {
+  try {
+    const auto [name, device] = open_ordinal(backend, ordinal);
+    const Target& target = device->target();
+    return {name,
+            true,
+            device->description(),
+            target.architecture,
+            target.cores,
+            device->is_software()};
+  } catch (const Error& error) {
+    return {cat(backend, ':', ordinal), false, error.what()};
+  }
+}
+
+/// A back end's devices in order, or else one entry that says why it has none.
+std::vector<DeviceInfo> probe(std::string_view backend) {
+  try {
+    std::vector<DeviceInfo> found(load_backend(backend).count());
+    for (int ordinal = 0; DeviceInfo& info : found) info = probe(backend, ordinal++);
+    return found;
+  } catch (const Error& error) {
+    return {{std::string(backend), false, error.what()}};
+  }
+}
+
 NamedDevice open_best() {
-  for (const std::string_view backend : kBackends | std::views::drop(1) | std::views::reverse) {
-    try {
-      return open_ordinal(backend, 0);
-    } catch (const Error&) {
-      continue;  // `probe_devices` tells why.
+  for (const std::string_view backend : kPreferred) {
+    for (int ordinal = 0; const DeviceInfo& info : probe(backend)) {
+      if (info.available && !info.software) return open_ordinal(backend, ordinal);
+      ++ordinal;
     }
   }
   return open_ordinal(kHost, 0);
 }
 
 NamedDevice open_named(std::string_view name) {
-  if (name == "auto") return open_best();
+  if (name == "auto") {
+    static const auto& best = *new NamedDevice(open_best());  // Looking for drivers is slow.
+    return best;
+  }
   const std::string_view backend = name.substr(0, name.find(':'));
   if (std::ranges::find(kBackends, backend) == kBackends.end()) {
     fail(ErrorKind::device, "the kinds of device are ", join(kBackends, ", "), " and auto");
@@ -89,16 +116,6 @@ NamedDevice open_named(std::string_view name) {
     }
   }
   return open_ordinal(backend, ordinal);
-}
-
-DeviceInfo probe(std::string_view backend, int ordinal) {
-  try {
-    const auto [name, device] = open_ordinal(backend, ordinal);
-    const Target& target = device->target();
-    return {name, true, device->description(), target.architecture, target.cores};
-  } catch (const Error& error) {
-    return {cat(backend, ':', ordinal), false, error.what()};
-  }
 }
 
 }  // namespace
@@ -123,12 +140,7 @@ NamedDevice open_device(std::string_view name) {
 std::vector<DeviceInfo> probe_devices() {
   std::vector<DeviceInfo> found;
   for (const std::string_view backend : kBackends) {
-    try {
-      const int count = load_backend(backend).count();
-      for (int ordinal = 0; ordinal < count; ++ordinal) found.push_back(probe(backend, ordinal));
-    } catch (const Error& error) {
-      found.push_back({std::string(backend), false, error.what()});
-    }
+    std::ranges::move(probe(backend), std::back_inserter(found));
   }
   return found;
 }

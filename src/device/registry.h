@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -13,12 +14,15 @@ namespace treadle {
 /// The name of the device whose memory is the host's.
 inline constexpr std::string_view kHost = "cpu";
 
+/// The kinds of device, each a back end's name.
+inline constexpr std::array<std::string_view, 4> kBackends{kHost, "cuda", "webgpu", "oneapi"};
+
 struct NamedDevice {
   std::string name;  ///< In full: "cpu", "cuda:0".
   std::shared_ptr<Device> device;
 };
 
-/// Opens "cpu", "cuda", "cuda:1" or "auto", the best that works. An empty name stands for
+/// Opens "cpu", "cuda", "cuda:1" or "auto", the best hardware that works. An empty name stands for
 /// TREADLE_DEVICE, else "cpu". A device is opened once, and stays open until the process ends.
 NamedDevice open_device(std::string_view name);
 

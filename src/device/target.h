@@ -11,7 +11,7 @@ struct LibraryCall;
 /// What the compiler knows about a device. It is plain data, so code can be generated for a device
 /// that is not there.
 struct Target {
-  enum class Language : std::uint8_t { llvm, cuda };
+  enum class Language : std::uint8_t { llvm, cuda, wgsl, spirv };
   /// The matrix instructions for f16 and bf16: none, per subgroup, or per four subgroups.
   enum class Matrix : std::uint8_t { none, subgroup, quad };
 

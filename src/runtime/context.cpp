@@ -118,12 +118,12 @@ const void* Context::stage_input(int number, const HostInput& input) {
 
 void* Context::stage_input(int number, std::int64_t bytes) {
   if (number >= std::ssize(inputs_)) inputs_.resize(number + 1);
-  return grow(inputs_[number], bytes, "a copy of an input");
+  return grow(inputs_[number], bytes, "a copy of an input", Placement::boundary);
 }
 
 void* Context::stage_output(int number, std::int64_t bytes) {
   if (number >= std::ssize(outputs_)) outputs_.resize(number + 1);
-  return grow(outputs_[number], bytes, "an output");
+  return grow(outputs_[number], bytes, "an output", Placement::boundary);
 }
 
 void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {

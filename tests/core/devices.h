@@ -2,12 +2,11 @@
 
 #include <gtest/gtest.h>
 
+#include "../sampling.h"
 #include "device/registry.h"
 #include "treadle/error.h"
 
 namespace treadle::test {
-
-inline const auto kDevices = testing::Values("cpu", "cuda");
 
 /// A test whose parameter is a device's name, or starts with one. It is skipped if that GPU is
 /// absent.
@@ -18,8 +17,7 @@ class OnDevice : public testing::TestWithParam<Parameter> {
     try {
       device_ = open_device(device_name(this->GetParam())).device;
     } catch (const Error& error) {
-      if (device_name(this->GetParam()) == kHost) throw;
-      GTEST_SKIP() << error.what();
+      report_absent(device_name(this->GetParam()), error.what());
     }
   }
 

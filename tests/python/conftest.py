@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-import treadle
+from sampling import require
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -14,13 +14,6 @@ def kernel_cache(tmp_path_factory):
         patch.setenv("TREADLE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("TREADLE_DEVICE", raising=False)
         yield
-
-
-def require(name):
-    try:
-        return treadle.resolve_device(name)
-    except treadle.DeviceError as error:
-        pytest.skip(str(error))
 
 
 @pytest.fixture(params=["cpu", "cuda"])
