@@ -4,6 +4,7 @@
 
 #include "treadle/devices.h"
 #include "treadle/error.h"
+#include "treadle/host_function.h"
 #include "treadle/memory.h"
 #include "treadle/session.h"
 #include "treadle/tensor.h"

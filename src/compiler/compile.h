@@ -13,6 +13,8 @@ struct CompileOptions {
   DType precision = DType::f32;
   /// Off, every primitive that computes something is a kernel of its own.
   bool fuse = true;
+  /// The inputs that the program may overwrite, and leave its outputs in.
+  std::vector<int> donated = {};
 };
 
 /// Compiles `graph` for `target`. The program serves the sizes for which the graph's guards hold

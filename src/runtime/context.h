@@ -27,6 +27,8 @@ class Instance {
     DType dtype = DType::f32;
     std::vector<std::int64_t> sizes;
     std::int64_t bytes = 0;
+    /// The donated input in whose memory it is left, or -1. With one, its own binding is ignored.
+    int donor = -1;
   };
   std::span<const Output> outputs() const { return outputs_; }
   const Executable& executable() const { return *executable_; }
