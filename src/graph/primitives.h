@@ -15,6 +15,7 @@ namespace treadle {
 class Graph;
 struct CallRules;
 struct HostFunction;
+struct LoopKernel;
 struct Program;
 
 /// A graph inside a node. It is closed: whatever it uses from outside is an input. It shares the
@@ -252,7 +253,15 @@ struct Scan {
   int constants = 0;
   int carries = 0;
   bool reverse = false;
+  std::string reason;  ///< The compiler's note of why it could not make one kernel of the loop.
   bool operator==(const Scan&) const = default;
+};
+
+/// A loop that is one kernel. Only the compiler makes these, of scans.
+struct Stepped {
+  std::shared_ptr<const LoopKernel> kernel;
+  std::vector<TensorType> results;
+  bool operator==(const Stepped&) const = default;
 };
 
 /// Operands: the constants and the first carries, all of which both subgraphs take. While
@@ -287,8 +296,8 @@ using Primitive =
                  prim::Bitcast, prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice,
                  prim::Pad, prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
                  prim::Cumulative, prim::Sort, prim::Fourier, prim::Dot, prim::Mix, prim::Stored,
-                 prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan, prim::While,
-                 prim::Cond, prim::Host>;
+                 prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan, prim::Stepped,
+                 prim::While, prim::Cond, prim::Host>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);

@@ -315,6 +315,7 @@ struct ShapeRules {
     return {};
   }
 
+  TensorType operator()(const prim::Stepped& /*unused*/) const { return {}; }
   TensorType operator()(const prim::Host& /*unused*/) const { return {}; }
 };
 

@@ -310,6 +310,8 @@ struct Evaluator {
     fail(ErrorKind::unsupported, "only a device can run a custom operator");
   }
 
+  Tensor operator()(const prim::Stepped& /*unused*/) const { bug("a kernel has no reference"); }
+
   Tensor operator()(const prim::Host& /*unused*/) const {
     fail(ErrorKind::unsupported, "only a device can run a host operation");
   }
