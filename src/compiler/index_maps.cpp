@@ -32,6 +32,7 @@ Index reshape_index(std::span<const Dim> index, std::span<const Dim> from,
 
 Index index_in_operand(const Graph& graph, const Node& view, const Index& index) {
   const Shape& source = graph[view.operands[0]].type.shape;
+  if (view.is<prim::Barrier>()) return index;
   if (view.is<prim::Reshape>()) return reshape_index(index, view.type.shape, source);
   Index result = index;
   if (const auto* transpose = view.as<prim::Transpose>()) {

@@ -54,7 +54,8 @@ std::vector<bool> find_fixed(const Graph& graph) {
 }
 
 bool is_view(const Node& node) {
-  return node.is<prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Windows>();
+  return node.is<prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice, prim::Windows,
+                 prim::Barrier>();
 }
 
 bool is_anchor(const Node& node) {

@@ -104,6 +104,7 @@ struct Evaluation {
   }
   void operator()(const prim::Reshape& /*unused*/) const { out.elements = in[0]->elements; }
   void operator()(const prim::Stored& /*unused*/) const { out.elements = in[0]->elements; }
+  void operator()(const prim::Barrier& /*unused*/) const { out.elements = in[0]->elements; }
   void operator()(const prim::Transpose& transpose) const {
     Position source(out.sizes.size());
     generate([&](const Position& p) {

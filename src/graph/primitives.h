@@ -204,6 +204,12 @@ struct Stored {
   bool operator==(const Stored&) const = default;
 };
 
+/// The identity, as a view. What is computed from it is never merged with, or moved up to, what is
+/// computed from its operand, so a checkpoint's second computation stays one.
+struct Barrier {
+  bool operator==(const Barrier&) const = default;
+};
+
 /// Output `number` of a program of users' kernels, which has no symbols and no weights. Nodes that
 /// share a program share its run. Each operand is an Input, a Stored or a Custom.
 struct Custom {
@@ -219,11 +225,13 @@ struct Attribute {
   bool operator==(const Attribute&) const = default;
 };
 
-/// A named operation that means its `body` applied to the operands.
+/// A named operation that means its `body` applied to the operands. Transforms follow its `rules`,
+/// if it has any.
 struct Composite {
   std::string name;
   std::vector<Attribute> attributes;
   Subgraph body;
+  std::shared_ptr<const CallRules> rules;
   bool operator==(const Composite&) const = default;
 };
 
@@ -296,8 +304,8 @@ using Primitive =
                  prim::Bitcast, prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice,
                  prim::Pad, prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
                  prim::Cumulative, prim::Sort, prim::Fourier, prim::Dot, prim::Mix, prim::Stored,
-                 prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan, prim::Stepped,
-                 prim::While, prim::Cond, prim::Host>;
+                 prim::Barrier, prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan,
+                 prim::Stepped, prim::While, prim::Cond, prim::Host>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);

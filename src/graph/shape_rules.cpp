@@ -247,6 +247,11 @@ struct ShapeRules {
     return in[0];
   }
 
+  TensorType operator()(const prim::Barrier& /*unused*/) const {
+    expect_operands(1);
+    return in[0];
+  }
+
   TensorType operator()(const prim::Custom& p) const { return p.type; }
 
   using Types = std::vector<TensorType>;

@@ -138,6 +138,7 @@ struct Evaluator {
     return generate([&](const Ints& index) { return Scalar{p.to, x()[index].bits}; });
   }
   Tensor operator()(const prim::Stored& /*p*/) const { return x(); }
+  Tensor operator()(const prim::Barrier& /*p*/) const { return x(); }
   Tensor operator()(const prim::Reshape& /*p*/) const { return {dtype, sizes, x().elements}; }
 
   Tensor operator()(const prim::Transpose& p) const {
