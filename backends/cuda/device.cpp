@@ -7,9 +7,9 @@
 #include <array>
 
 #include "cuda/compiler.h"
-#include "cuda/pool.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
+#include "device/pool.h"
 #include "treadle/export.h"
 
 namespace treadle::cuda {
@@ -18,6 +18,20 @@ namespace {
 constexpr std::string_view kOpening = "opening the device";
 constexpr int kOldestCapability = 80;
 constexpr int kFirstWithDependentLaunch = 90;
+
+std::shared_ptr<void> allocate_in(CUcontext context, std::int64_t bytes, Placement placement) {
+  const bool shared = placement == Placement::shared;
+  const Current current(context);
+  void* pointer = nullptr;
+  check(shared ? driver().cuMemHostAlloc(&pointer, bytes, CU_MEMHOSTALLOC_DEVICEMAP)
+               : driver().cuMemAlloc(reinterpret_cast<CUdeviceptr*>(&pointer), bytes),
+        cat("allocating ", bytes, " bytes"));
+  return {pointer, [context, shared](void* block) {
+            const Current freeing(context);
+            shared ? driver().cuMemFreeHost(block)
+                   : driver().cuMemFree(reinterpret_cast<CUdeviceptr>(block));
+          }};
+}
 
 class CudaDevice final : public Device {
  public:
@@ -137,7 +151,7 @@ class CudaDevice final : public Device {
     if (pool_ == nullptr) {
       check(driver().cuDevicePrimaryCtxRetain(&context_, device_), kOpening);
       queue_ = std::make_shared<Queue>(context_);
-      pool_ = std::make_shared<Pool>(context_);
+      pool_ = std::make_shared<Pool>(std::bind_front(allocate_in, context_));
     }
     return context_;
   }

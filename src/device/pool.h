@@ -1,28 +1,28 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
 
-#include "cuda/driver.h"
 #include "device/device.h"
 
-namespace treadle::cuda {
+namespace treadle {
 
 /// Keeps some freed blocks for reuse. Every run allocates its outputs, and the driver takes longer
 /// to allocate and free than a small model takes to run.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  explicit Pool(CUcontext context) : context_(context) {}
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
-  ~Pool() { trim(0); }
+  /// Allocates from the driver, as `Device::allocate` does.
+  using Source = std::function<std::shared_ptr<void>(std::int64_t bytes, Placement placement)>;
+
+  explicit Pool(Source source) : source_(std::move(source)) {}
 
   std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement);
 
  private:
   struct Block {
-    void* pointer;
+    std::shared_ptr<void> memory;
     std::int64_t bytes;
     Placement placement;
   };
@@ -35,10 +35,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// Gives the oldest idle blocks to the driver, until at most `bytes` are left.
   void trim(std::int64_t bytes) noexcept;
 
-  CUcontext context_;
+  Source source_;
   std::mutex mutex_;
   Blocks idle_;  ///< The latest first.
   std::int64_t idle_bytes_ = 0;
 };
 
-}  // namespace treadle::cuda
+}  // namespace treadle

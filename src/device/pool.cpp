@@ -1,8 +1,10 @@
-#include "cuda/pool.h"
+#include "device/pool.h"
 
 #include <algorithm>
 
-namespace treadle::cuda {
+#include "treadle/error.h"
+
+namespace treadle {
 namespace {
 
 constexpr std::int64_t kMostIdleBytes = std::int64_t{256} << 20;
@@ -15,7 +17,7 @@ std::shared_ptr<void> Pool::allocate(std::int64_t bytes, Placement placement) {
   bytes = std::max(bytes, kSmallestBlock);
   Blocks block = reuse(bytes, placement);
   if (block.empty()) block = create(bytes, placement);
-  void* pointer = block.front().pointer;
+  void* pointer = block.front().memory.get();
   return {pointer, [pool = shared_from_this(), block = std::move(block)](void*) mutable {
             pool->release(block);
           }};
@@ -35,21 +37,13 @@ Pool::Blocks Pool::reuse(std::int64_t bytes, Placement placement) {
 }
 
 Pool::Blocks Pool::create(std::int64_t bytes, Placement placement) {
-  Blocks block{{nullptr, bytes, placement}};
-  void** pointer = &block.front().pointer;
-  const auto ask = [&] {
-    return placement == Placement::shared
-               ? driver().cuMemHostAlloc(pointer, bytes, CU_MEMHOSTALLOC_DEVICEMAP)
-               : driver().cuMemAlloc(reinterpret_cast<CUdeviceptr*>(pointer), bytes);
-  };
-  const Current current(context_);
-  CUresult result = ask();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    trim(0);
-    result = ask();
+  try {
+    return {{source_(bytes, placement), bytes, placement}};
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::memory) throw;
   }
-  check(result, cat("allocating ", bytes, " bytes"));
-  return block;
+  trim(0);
+  return {{source_(bytes, placement), bytes, placement}};
 }
 
 void Pool::release(Blocks& block) noexcept {
@@ -64,22 +58,12 @@ void Pool::release(Blocks& block) noexcept {
 }
 
 void Pool::trim(std::int64_t bytes) noexcept {
-  Blocks surplus;
-  {
-    const std::scoped_lock lock(mutex_);
-    while (idle_bytes_ > bytes || idle_.size() > kMostIdleBlocks) {
-      idle_bytes_ -= idle_.back().bytes;
-      surplus.splice(surplus.end(), idle_, std::prev(idle_.end()));
-    }
-  }
-  for (const Block& block : surplus) {
-    const Current current(context_);
-    if (block.placement == Placement::shared) {
-      driver().cuMemFreeHost(block.pointer);
-    } else {
-      driver().cuMemFree(reinterpret_cast<CUdeviceptr>(block.pointer));
-    }
+  Blocks surplus;  // It is freed after the lock has gone.
+  const std::scoped_lock lock(mutex_);
+  while (idle_bytes_ > bytes || idle_.size() > kMostIdleBlocks) {
+    idle_bytes_ -= idle_.back().bytes;
+    surplus.splice(surplus.end(), idle_, std::prev(idle_.end()));
   }
 }
 
-}  // namespace treadle::cuda
+}  // namespace treadle
