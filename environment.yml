@@ -18,6 +18,10 @@ dependencies:
   # CUDA back end: headers, and NVRTC for the tests
   - cuda-cudart-dev=13.0
   - cuda-nvrtc-dev=13.0
+  # WebGPU back end
+  - wgpu-native=27.0
+  - webgpu-headers=0.0.0.2024.11.12.bac5208
+  - libvulkan-loader=1.4
   # Formats
   - libprotobuf=6.33
   - libprotobuf-static=6.33

@@ -28,7 +28,7 @@ class Launch {
   bool bind(std::span<void* const> slots) {
     bool changed = false;
     for (std::size_t i = 0; i < command_.buffers.size(); ++i) {
-      const auto [slot, offset] = command_.buffers[i];
+      const auto [slot, offset, bytes] = command_.buffers[i];
       const std::int64_t address = reinterpret_cast<std::intptr_t>(slots[slot]) + offset;
       changed |= std::exchange(arguments_[i], address) != address;
     }

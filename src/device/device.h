@@ -21,6 +21,8 @@ inline constexpr const char* kEntryPoint = "treadle_kernel";
 struct Address {
   int slot = 0;
   std::int64_t offset = 0;
+  /// How far a kernel may reach from there. It is negative if only the allocation's end tells.
+  std::int64_t bytes = -1;
 };
 
 /// A kernel that a device has loaded.

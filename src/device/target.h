@@ -27,7 +27,13 @@ struct Target {
   int vector_registers = 16;
   /// The memory that one workgroup can have: shared memory, or a CPU core's own cache.
   std::int64_t workgroup_bytes = 0;
+  /// What the workgroups on one core of a GPU have together, if that is more.
+  std::int64_t core_bytes = 0;
   Matrix matrix = Matrix::none;
+  /// Whether a GPU has `Op::copy`.
+  bool async_copies = true;
+  /// Whether the printer has the transcendental functions and the remainder of floats.
+  bool maths_library = true;
   /// Whether a vendor library is installed that does `call`. Asking loads it. Null if the device
   /// has none.
   bool (*has_library)(const LibraryCall& call) = nullptr;
@@ -37,6 +43,17 @@ struct Target {
   int max_threads = 1024;
   std::array<int, 3> max_threads_by_axis{1024, 1024, 64};
   std::array<std::int64_t, 3> max_workgroups{2'147'483'647, 65'535, 65'535};
+
+  /// What a WebGPU device may lack. The printer makes up for all but f64.
+  struct Wgsl {
+    bool f16 = false;
+    bool f64 = false;
+    bool int64 = false;
+    int shuffle_width = 1;  ///< The hardware shuffles within this many threads.
+    int push_bytes = 0;
+    /// How often all the loops of a dispatch may repeat together. 0 is no limit.
+    int max_iterations = 0;
+  } wgsl;
 
   bool is_gpu() const { return subgroup > 1; }
 };

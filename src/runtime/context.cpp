@@ -94,6 +94,7 @@ std::vector<Address> Instance::assign_addresses(const ArenaPlan& plan) {
       case scratch: addresses[i] = {kArenaSlot, plan.offsets[i]}; break;
       case status: addresses[i] = {kStatusSlot, number * kFaultBytes}; break;
     }
+    addresses[i].bytes = program.buffers[i].bytes().evaluate(sizes_);
   }
   return addresses;
 }

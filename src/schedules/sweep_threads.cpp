@@ -49,7 +49,7 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
   if (sweep.lanes_inner) {
     const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled : 2;
     plan.members = std::max(power_of_two_above(steps, target.subgroup),
-                            power_of_two_above(ceil_div(steps, each).value(), 1024));
+                            power_of_two_above(ceil_div(steps, each).value(), target.max_threads));
     plan.teams = std::max(128 / plan.members, 1);
   } else {
     const bool shares = !sweep.ordered && !sweep.overlapping;
