@@ -56,7 +56,9 @@ std::string to_string(const Primitive& primitive) {
       [&](const prim::Sort& p) {
         return list(p.axis, p.descending ? "down" : "up", p.positions ? "positions" : "values");
       },
-      [&](const prim::Fourier& p) { return list(p.axis, p.inverse ? "inverse" : "forward"); },
+      [&](const prim::Fourier& p) {
+        return list(p.axis, p.inverse ? "inverse" : "forward", p.real ? "real" : "complex");
+      },
       [&](const prim::Result& p) { return list(p.number); },
       [&](const prim::Scan& p) {
         return list(p.length, p.constants, p.carries, p.reverse ? "reverse" : "forward");

@@ -167,7 +167,7 @@ struct Cumulative {
 };
 
 /// The first `count` elements along `axis` in a stable order, or else their i64 `positions`. NaN is
-/// the greatest value, and the two zeros are equal.
+/// the greatest value, and the two zeros are equal. Either zero or any NaN may stand for another.
 struct Sort {
   int axis;
   Dim count;
@@ -181,6 +181,9 @@ struct Sort {
 struct Fourier {
   int axis;
   bool inverse = false;
+  /// The n pairs are instead 2n real samples, and the result is the first n + 1 terms of their
+  /// forward transform.
+  bool real = false;
   bool operator==(const Fourier&) const = default;
 };
 

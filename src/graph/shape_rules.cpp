@@ -210,6 +210,8 @@ struct ShapeRules {
     TensorType result = first_with_axis(1, p.axis);
     require(is_float(result.dtype) && p.axis < result.rank() - 1 && result.shape.back() == 2,
             "it needs floats, with pairs along the last axis");
+    require(!p.real || !p.inverse, "a real transform goes forwards");
+    if (p.real) result.shape[p.axis] += 1;
     return result;
   }
 

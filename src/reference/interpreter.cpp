@@ -242,7 +242,7 @@ struct Evaluator {
   }
 
   Tensor operator()(const prim::Fourier& p) const {
-    const std::int64_t n = sizes[p.axis];
+    const std::int64_t n = x().sizes[p.axis] * (p.real ? 2 : 1);
     const double turn = (p.inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(n);
     return generate([&](const Ints& index) {
       std::complex<double> sum;
@@ -251,8 +251,9 @@ struct Evaluator {
       re.back() = 0;
       im.back() = 1;
       for (std::int64_t j = 0; j < n; ++j) {
-        re[p.axis] = im[p.axis] = j;
-        sum += std::complex(x()[re].to_double(), x()[im].to_double()) *
+        re[p.axis] = im[p.axis] = p.real ? j / 2 : j;
+        if (p.real) re.back() = j % 2;
+        sum += std::complex(x()[re].to_double(), p.real ? 0 : x()[im].to_double()) *
                std::polar(1.0, turn * static_cast<double>(j * index[p.axis] % n));
       }
       return Scalar::from_double(dtype, index.back() == 0 ? sum.real() : sum.imag());
