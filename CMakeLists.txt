@@ -8,11 +8,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# Programs too, so that they can share precompiled headers with libraries.
+add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-fPIC>)
 # The hot code is generated at run time, so -O3 would only lengthen the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
@@ -83,3 +84,4 @@ add_subdirectory(examples/digits)
 add_subdirectory(examples/offload)
 add_subdirectory(bench/offload EXCLUDE_FROM_ALL)
 include(cmake/install.cmake)
+include(cmake/precompile.cmake)
