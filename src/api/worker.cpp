@@ -30,7 +30,7 @@ std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std
 
   std::vector<Tensor> results;
   results.reserve(instance.outputs().size());
-  for (const auto& [dtype, sizes, bytes] : instance.outputs()) {
+  for (const auto& [dtype, sizes, bytes, donor] : instance.outputs()) {
     const int number = static_cast<int>(results.size());
     if (stay) {
       results.emplace_back(dtype, sizes, allocate(device, bytes, "an output"), setup_.device.name);
