@@ -1,5 +1,6 @@
 #include "ops/convolution.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -90,10 +91,7 @@ void check_channels(const Array& x, const Array& weight, std::int64_t groups, co
 Array into_phases(Array weight, int axis, std::int64_t stride, std::int64_t dilation) {
   const Dim reach = (weight.size(axis) - 1) * dilation + 1;
   const Dim taps = ceil_div(reach, stride);
-  if (dilation > 1) {
-    weight =
-        merge_axes(pad(expand_dims(weight, {axis + 1}), axis + 1, 0, dilation - 1), axis, axis + 2);
-  }
+  weight = dilate(weight, axis, dilation - 1);
   weight = pad(weight, axis, 0, taps * stride - weight.size(axis));
   return flip(split_axis(weight, axis, {taps, stride}), axis);
 }
@@ -158,6 +156,30 @@ Array conv_transpose(const Array& x, const Array& weight, Sliding sliding, std::
         (x.size(i + 2) - 1) * sliding.strides[i] + (window[i] - 1) * sliding.dilations[i] + 1;
     result = merge_axes(result, i + 2, i + 4);
     result = pad(result, i + 2, -sliding.before[i], whole - sliding.after[i] - result.size(i + 2));
+  }
+  return result;
+}
+
+Array conv_spread(const Array& x, const Array& weight, const Ints& spread, Sliding sliding,
+                  std::int64_t groups) {
+  if (std::ranges::all_of(spread, [](std::int64_t step) { return step == 1; })) {
+    return conv(x, weight, std::move(sliding), groups);
+  }
+  const Shape window = window_of(weight);
+  sliding = completed(std::move(sliding), x, window.size());
+  check_channels(x, weight, groups, weight.size(1) * groups);
+  const Array grouped = split_axis(weight, 0, {groups, weight.size(0) / groups});
+  Array filter = merge_axes(swap_axes(grouped, 1, 2), 0, 2);
+  Sliding cropping{spread, sliding.dilations};
+  for (int i = 0; i < std::ssize(window); ++i) {
+    filter = flip(filter, i + 2);
+    cropping.before.push_back((window[i] - 1) * sliding.dilations[i] - sliding.before[i]);
+    cropping.after.push_back((window[i] - 1) * sliding.dilations[i] - sliding.after[i]);
+  }
+  Array result = conv_transpose(x, filter, cropping, groups);
+  for (int i = 0; i < std::ssize(window); ++i) {
+    const std::int64_t stride = sliding.strides[i];
+    result = slice(result, i + 2, 0, ceil_div(result.size(i + 2), stride), stride);
   }
   return result;
 }

@@ -20,6 +20,10 @@ Array conv(const Array& x, const Array& weight, Sliding sliding = {}, std::int64
 Array conv_transpose(const Array& x, const Array& weight, Sliding sliding = {},
                      std::int64_t groups = 1);
 
+/// The same as `conv` on `x` with its elements `spread` apart by zeros, which cost no work.
+Array conv_spread(const Array& x, const Array& weight, const Ints& spread, Sliding sliding = {},
+                  std::int64_t groups = 1);
+
 /// The windows of `x` padded with `fill`, as [batch, channels, positions..., window...].
 Array patches(const Array& x, const Shape& window, Sliding sliding, const Operand& fill);
 /// Reduces each window by `fn`. Padding takes no part.

@@ -98,6 +98,10 @@ Array scatter_nd(const Array& x, const Array& indices, const Array& updates,
 Array confine(const Array& positions, const Dim& size, Border border) {
   if (border == Border::edge) return clip(positions, 0, size - 1);
   if (border == Border::wrap) return (positions % size + size) % size;
+  if (border == Border::symmetric) {
+    const Array phase = confine(positions, 2 * size, Border::wrap);
+    return minimum(phase, (2 * size - 1) - phase);
+  }
   const Array phase = abs(positions) % (2 * size - 2);
   return minimum(phase, (2 * size - 2) - phase);
 }

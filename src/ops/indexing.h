@@ -20,8 +20,8 @@ Array put_along_axis(const Array& x, const Array& indices, const Array& updates,
 Array scatter_nd(const Array& x, const Array& indices, const Array& updates,
                  std::optional<Fn> combine = {});
 
-/// How to continue an axis past its ends: aaa|abc|ccc, cb|abc|ba or abc|abc|abc.
-enum class Border : std::uint8_t { edge, reflect, wrap };
+/// How to continue an axis past its ends: aaa|abc|ccc, cb|abc|ba, abc|abc|abc or cba|abc|cba.
+enum class Border : std::uint8_t { edge, reflect, wrap, symmetric };
 /// Brings integer `positions` into an axis of `size`.
 Array confine(const Array& positions, const Dim& size, Border border);
 Array pad(const Array& x, int axis, const Dim& before, const Dim& after, Border border);

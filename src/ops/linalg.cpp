@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <map>
+#include <set>
+#include <tuple>
 
 #include "base/error.h"
 #include "ops/elementwise.h"
@@ -144,6 +147,43 @@ Term contract(Term a, Term b, const Labels& needed) {
           batch + rows + columns};
 }
 
+/// Replaces the two terms whose product is smallest, against their own sizes, by that product. Two
+/// that share no label come last.
+void contract_best_pair(std::vector<Term>& terms, const Labels& wanted) {
+  std::map<int, int> uses;
+  std::map<int, double> sizes;
+  for (const int label : wanted) ++uses[label];
+  for (const Term& term : terms) {
+    for (const int label : std::set(term.labels.begin(), term.labels.end())) {
+      ++uses[label];
+      sizes[label] = term.array.guards().example(term.array.size(term.axis(label)));
+    }
+  }
+  const auto count = [&](const Labels& labels) {
+    double elements = 1;
+    for (const int label : labels) elements *= sizes[label];
+    return elements;
+  };
+  std::tuple<bool, double, std::size_t, std::size_t, Labels> best{true, INFINITY, 0, 1, {}};
+  for (std::size_t j = 1; j < terms.size(); ++j) {
+    for (std::size_t i = 0; i < j; ++i) {
+      const Labels& a = terms[i].labels;
+      const Labels& b = terms[j].labels;
+      Labels kept;
+      bool apart = true;
+      for (const int label : a + b) {
+        const bool shared = has(a, label) && has(b, label);
+        apart = apart && !shared;
+        if (uses[label] > (shared ? 2 : 1) && !has(kept, label)) kept.push_back(label);
+      }
+      best = std::min(best, {apart, count(kept) - count(a) - count(b), i, j, kept});
+    }
+  }
+  const auto& [apart, growth, i, j, kept] = best;
+  terms[i] = contract(terms[i], terms[j], kept);
+  terms.erase(terms.begin() + static_cast<std::ptrdiff_t>(j));
+}
+
 }  // namespace
 
 Array dot(const Array& a, const Array& b, int batch, int depth) {
@@ -172,26 +212,40 @@ Array matmul(const Array& a, const Array& b) {
   return dot(batched(a), batched(b), static_cast<int>(batch.size()), 1);
 }
 
+Array dot_general(const Array& a, const Array& b, const AxisPairs& summed, const AxisPairs& batch) {
+  if (summed.left.size() != summed.right.size() || batch.left.size() != batch.right.size()) {
+    fail(ErrorKind::argument, "the summed axes and the batch axes must come in pairs");
+  }
+  const Axes own = normalize_axes(batch.left + summed.left, a.rank());
+  const Axes partners = normalize_axes(batch.right + summed.right, b.rank());
+  const Term left{a, axis_range(0, a.rank())};
+  Term right{b, axis_range(a.rank(), a.rank() + b.rank())};
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (!a.guards().equal(a.size(own[i]), b.size(partners[i]))) {
+      fail(ErrorKind::argument, "cannot multiply shapes ", a.guards().example(a.shape()), " and ",
+           a.guards().example(b.shape()), ": axis ", own[i], " of the first and axis ", partners[i],
+           " of the second differ in size");
+    }
+    right.labels[partners[i]] = own[i];
+  }
+  Labels wanted = normalize_axes(batch.left, a.rank());
+  for (const int label : left.labels + right.labels) {
+    if (!has(own, label)) wanted.push_back(label);
+  }
+  return contract(left, right, wanted).ordered(wanted);
+}
+
 Array einsum(std::string_view equation, const Arrays& operands) {
   std::string text(equation);
   std::erase(text, ' ');
   const std::size_t arrow = text.find("->");
   const std::string_view view = text;
-  const std::vector<Term> terms = parse_terms(view.substr(0, arrow), operands);
+  std::vector<Term> terms = parse_terms(view.substr(0, arrow), operands);
   const Labels wanted = result_labels(
       terms, arrow == std::string::npos ? std::nullopt : std::optional(view.substr(arrow + 2)));
 
-  std::vector<Labels> needed_after(terms.size(), wanted);
-  for (std::size_t i = terms.size() - 1; i > 0; --i) {
-    needed_after[i - 1] = needed_after[i];
-    for (const int label : terms[i].labels) {
-      if (!has(needed_after[i - 1], label)) needed_after[i - 1].push_back(label);
-    }
-  }
-  Term result = terms[0];
-  for (std::size_t i = 1; i < terms.size(); ++i)
-    result = contract(result, terms[i], needed_after[i]);
-  return simplified(result, wanted).ordered(wanted);
+  while (terms.size() > 1) contract_best_pair(terms, wanted);
+  return simplified(terms[0], wanted).ordered(wanted);
 }
 
 }  // namespace treadle::ops

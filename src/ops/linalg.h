@@ -9,7 +9,16 @@ namespace treadle::ops {
 /// [batch..., rows..., depth...] times [batch..., depth..., columns...], as `prim::Dot`.
 Array dot(const Array& a, const Array& b, int batch, int depth);
 Array matmul(const Array& a, const Array& b);
-/// Contracts the operands from left to right.
+
+/// Axes of two factors that belong together, in pairs.
+struct AxisPairs {
+  Axes left;
+  Axes right;
+};
+/// Sums over the `summed` axes. The result has the `batch` axes, then the rest of `a`, then of `b`.
+Array dot_general(const Array& a, const Array& b, const AxisPairs& summed,
+                  const AxisPairs& batch = {});
+/// Contracts two operands at a time, always those with the smallest result.
 Array einsum(std::string_view equation, const Arrays& operands);
 
 }  // namespace treadle::ops

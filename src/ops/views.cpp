@@ -194,6 +194,14 @@ Array pad(const Array& x, int axis, const Dim& before, const Dim& after, const O
   return slice(padded, axis, added_before - before, before + x.size(axis) + after);
 }
 
+Array dilate(const Array& x, int axis, std::int64_t gap, const Operand& value) {
+  axis = normalize_axis(axis, x.rank());
+  if (gap < 0) fail(ErrorKind::argument, "the gap between elements cannot be ", gap);
+  if (gap == 0 || x.size(axis) == 0) return x;
+  const Array spaced = pad(expand_dims(x, {axis + 1}), axis + 1, 0, gap, value);
+  return pad(merge_axes(spaced, axis, axis + 2), axis, 0, -gap);
+}
+
 Array windows(const Array& x, int axis, const Dim& size, std::int64_t stride,
               std::int64_t dilation) {
   return ops::apply(prim::Windows{normalize_axis(axis, x.rank()), size, stride, dilation}, {x});

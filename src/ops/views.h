@@ -39,6 +39,8 @@ Array stack(const Arrays& parts, int axis);
 
 /// Surrounds `axis` with `value`. A negative width crops.
 Array pad(const Array& x, int axis, const Dim& before, const Dim& after, const Operand& value = 0);
+/// Puts `gap` copies of `value` between neighbours along `axis`.
+Array dilate(const Array& x, int axis, std::int64_t gap, const Operand& value = 0);
 /// Replaces `axis` by two: the window, and the place in it.
 Array windows(const Array& x, int axis, const Dim& size, std::int64_t stride = 1,
               std::int64_t dilation = 1);
