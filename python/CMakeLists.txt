@@ -7,12 +7,16 @@ find_package(dlpack REQUIRED CONFIG)
 
 # The build tree's python/ folder is importable as it is.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/treadle)
-foreach(file __init__.py __main__.py _core.pyi _errors.py py.typed)
-  configure_file(treadle/${file} ${package}/${file} COPYONLY)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/treadle
+  treadle/*.py treadle/*.pyi treadle/py.typed)
+foreach(file IN LISTS files)
+  cmake_path(GET file PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/treadle/${file} ${package}/${file} SYMBOLIC)
 endforeach()
 
-nanobind_add_module(treadle_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/dlpack.cpp src/module.cpp src/numpy.cpp src/session.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(treadle_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(treadle_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
   BUILD_RPATH "$ORIGIN;$ORIGIN/lib" BUILD_RPATH_USE_ORIGIN ON)

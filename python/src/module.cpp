@@ -5,8 +5,8 @@
 
 #include <cstring>
 
+#include "arrays.h"
 #include "base/text.h"
-#include "bindings.h"
 #include "treadle/treadle.h"
 
 namespace treadle::python {
@@ -73,4 +73,5 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_tensor(module);
   bind_session(module);
+  bind_array(module);
 }

@@ -1,4 +1,4 @@
-#include "bindings.h"
+#include "arrays.h"
 
 // NumPy's own API costs a tenth of the buffer protocol, and knows ml_dtypes' arrays too.
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
@@ -15,14 +15,27 @@ PyArray_Descr* as_descr(nb::object dtype) {
   return reinterpret_cast<PyArray_Descr*>(dtype.release().ptr());
 }
 
-DType dtype_of(std::string_view name, PyArrayObject* array) {
-  const PyArray_Descr* descr = PyArray_DESCR(array);
+std::optional<ElementType> find_type(const PyArray_Descr* descr) {
+  if (descr->type_num == NPY_COMPLEX64) return kComplex64;
+  if (descr->type_num == NPY_COMPLEX128) return kComplex128;
+  if (descr->type_num < NPY_USERDEF) return find_dtype(descr->kind, 8 * PyDataType_ELSIZE(descr));
   const nb::handle dtype(reinterpret_cast<const PyObject*>(descr));
-  if (descr->type_num < NPY_USERDEF) {
-    if (const auto found = find_dtype(descr->kind, 8 * PyArray_ITEMSIZE(array))) return *found;
-  } else if (dtype.equal(numpy_dtype(DType::bf16))) {
-    return DType::bf16;
+  return dtype.equal(numpy_dtype(DType::bf16)) ? std::optional(DType::bf16) : std::nullopt;
+}
+
+/// `value` where it lies, or else a row-major copy in the host's byte order.
+nb::object dense(nb::handle value) {
+  if (is_numpy(value) && PyArray_ISCARRAY_RO(reinterpret_cast<PyArrayObject*>(value.ptr()))) {
+    return nb::borrow(value);
   }
+  constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;
+  return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr));
+}
+
+DType dtype_of(std::string_view name, PyArrayObject* array) {
+  const std::optional<ElementType> type = find_type(PyArray_DESCR(array));
+  if (type && !type->complex) return type->real;
+  const nb::handle dtype(reinterpret_cast<const PyObject*>(PyArray_DESCR(array)));
   fail(ErrorKind::argument, '"', name, "\" has type ", nb::str(dtype).c_str(),
        ", but a tensor must be an array of booleans, integers or real floats of 16 to 64 bits");
 }
@@ -36,17 +49,43 @@ void import_numpy() {
 bool is_numpy(nb::handle value) { return PyArray_Check(value.ptr()); }
 
 TensorView view_numpy(std::string_view name, nb::handle value, Borrowed& borrowed) {
-  auto* array = reinterpret_cast<PyArrayObject*>(value.ptr());
-  if (is_numpy(value) && PyArray_ISCARRAY_RO(array)) {
-    borrowed.keep(nb::borrow(value));
-  } else {
-    constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;
-    const nb::handle copy =
-        borrowed.keep(checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr)));
-    array = reinterpret_cast<PyArrayObject*>(copy.ptr());
-  }
+  auto* array = reinterpret_cast<PyArrayObject*>(borrowed.keep(dense(value)).ptr());
   const std::span<const std::int64_t> shape(PyArray_DIMS(array), PyArray_NDIM(array));
   return {dtype_of(name, array), borrowed.keep(shape), PyArray_DATA(array)};
+}
+
+std::optional<Array> borrow_numpy(nb::handle value) {
+  if (!is_numpy(value) && !PyArray_IsScalar(value.ptr(), Generic)) return std::nullopt;
+  nb::object owner = dense(value);
+  auto* array = reinterpret_cast<PyArrayObject*>(owner.ptr());
+  const std::optional<ElementType> type = find_type(PyArray_DESCR(array));
+  if (!type) return std::nullopt;
+  std::vector<std::int64_t> shape(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+  if (type->complex) shape.push_back(2);
+  return Array::borrow({type->real, shape, PyArray_DATA(array)}, share(std::move(owner)),
+                       type->complex);
+}
+
+std::optional<ElementType> find_element_type(nb::handle dtype) {
+  if (dtype.is(reinterpret_cast<PyObject*>(&PyFloat_Type))) return default_float();
+  if (dtype.is(reinterpret_cast<PyObject*>(&PyLong_Type))) return default_int();
+  if (dtype.is(reinterpret_cast<PyObject*>(&PyComplex_Type))) {
+    return ElementType(default_float(), true);
+  }
+  numpy_dtype(DType::bf16);  // So that NumPy knows its name.
+  PyArray_Descr* descr = nullptr;
+  if (dtype.is_none() || PyArray_DescrConverter(dtype.ptr(), &descr) == 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(descr));
+  return find_type(descr);
+}
+
+nb::object numpy_dtype(ElementType type) {
+  if (!type.complex) return numpy_dtype(type.real);
+  const int number = type == kComplex64 ? NPY_COMPLEX64 : NPY_COMPLEX128;
+  return checked(reinterpret_cast<PyObject*>(PyArray_DescrFromType(number)));
 }
 
 nb::object numpy_dtype(DType dtype) {

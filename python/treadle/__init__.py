@@ -1,5 +1,7 @@
 """Compiles ONNX models into fused kernels, and runs them on the CPU or on CUDA."""
 
+from treadle import _size  # noqa: F401
+from treadle._array import Array
 from treadle._core import (
     DeviceInfo,
     DeviceRates,
@@ -26,6 +28,7 @@ from treadle._errors import (
 
 __all__ = [
     "ArgumentError",
+    "Array",
     "DeviceError",
     "DeviceInfo",
     "DeviceRates",

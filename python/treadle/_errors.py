@@ -1,5 +1,10 @@
 """The exceptions, one for each kind of failure."""
 
+import os
+import sys
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
 
 class Error(RuntimeError):
     """Every failure in Treadle. The object that raised it stays usable."""
@@ -37,3 +42,11 @@ BY_KIND: dict[str, type[Error]] = {
     "memory": OutOfMemoryError,
     "internal": InternalError,
 }
+
+
+def user_line() -> str:
+    """The innermost line that is running outside this package, such as "model.py:12"."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}"

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "array/operation.h"
+#include "array/state.h"
+
+namespace treadle::array {
+
+/// What a trace has recorded.
+struct Traced {
+  /// It takes the arguments, and then what was captured.
+  Subgraph graph;
+  /// The arrays from outside that it uses.
+  Arrays captured;
+  std::vector<ArrayType> results;
+};
+
+/// While it lives, and no later one does, this thread's operations are added to its graph.
+class Trace {
+ public:
+  /// What becomes of the arrays from outside that an operation uses.
+  enum class Captures : std::uint8_t {
+    inputs,     ///< All become inputs, so that the graph serves other values too.
+    arrays,     ///< The same, but numbers become constants.
+    constants,  ///< All become constants. There is no trace around it.
+  };
+
+  /// `name` says who traces, for errors. The outermost trace gives an example for each symbol.
+  Trace(std::string_view name, Captures captures, Bindings example = {});
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  /// The innermost one, or null.
+  static Trace* current();
+  /// The elements of a traced array. Throws if they depend on an argument that has no `source`.
+  static Array evaluate(const Array& x);
+
+  Graph& graph() const { return *graph_; }
+  /// Adds an argument, before anything is captured. `source` is its value, if that is one array.
+  Array argument(const ArrayType& type, std::optional<Array> source = {});
+  Value value(const Array& x);
+  /// A number as a scalar of `type`.
+  Value value(const Number& number, ElementType type);
+  Array array(const Value& value) const;
+  Traced finish(const Arrays& results);
+
+  /// Whether the body of an operation is running, rather than the user's code.
+  bool in_operation = false;
+
+ private:
+  /// The trace that `x` belongs to. Throws if that has ended.
+  static Trace& owner(const Array& x);
+  ValueId capture(const Array& x);
+  std::optional<Array> source_of(ValueId value) const;
+
+  std::string_view name_;
+  Captures captures_;
+  std::uint64_t serial_;
+  Trace* outer_;
+  Bindings example_;
+  std::shared_ptr<Graph> graph_;
+  int arguments_ = 0;
+  /// For each input, the array outside that it stands for.
+  std::vector<std::optional<Array>> sources_;
+  /// Each captured array is kept, so that no other takes its address.
+  std::unordered_map<const Array::State*, std::pair<Array, ValueId>> captured_;
+  /// The values that `evaluate` has computed.
+  std::unordered_map<ValueId, Array> evaluated_;
+};
+
+/// While it lives, this thread's operations run at once, whatever is being traced.
+class Untraced {
+ public:
+  Untraced();
+  Untraced(const Untraced&) = delete;
+  Untraced& operator=(const Untraced&) = delete;
+  ~Untraced();
+
+ private:
+  Trace* paused_;
+};
+
+}  // namespace treadle::array

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "array/operation.h"
