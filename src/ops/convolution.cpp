@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/linalg.h"
 #include "ops/reductions.h"
+#include "ops/rules.h"
 #include "ops/views.h"
 
 namespace treadle::ops {
@@ -57,6 +58,10 @@ Array slide(Array x, int first, const Shape& window, const Sliding& sliding, con
   return transpose(x, order);
 }
 
+bool is_depthwise(const Array& weight, std::int64_t groups) {
+  return groups > 1 && weight.size(1) == 1 && weight.size(0) == groups;
+}
+
 /// Works with channels last, so that neighbouring convolutions agree on a layout that suits them.
 Array convolve(const Array& x, const Array& weight, const Sliding& sliding, std::int64_t groups) {
   const int rank = x.rank() - 2;
@@ -67,7 +72,7 @@ Array convolve(const Array& x, const Array& weight, const Sliding& sliding, std:
   const Array filter = transpose(weight, order);
 
   if (groups == 1) return move_axis(dot(seen, filter, 0, rank + 1), -1, 1);
-  if (weight.size(1) == 1 && weight.size(0) == groups) {
+  if (is_depthwise(weight, groups)) {
     const Array products = widen(seen) * widen(squeeze(filter, {-2}));
     return move_axis(cast(sum(products, axis_range(rank + 1, 2 * rank + 1)), x.dtype()), -1, 1);
   }
@@ -96,6 +101,68 @@ Array into_phases(Array weight, int axis, std::int64_t stride, std::int64_t dila
   return flip(split_axis(weight, axis, {taps, stride}), axis);
 }
 
+/// Exchanges the inputs and outputs within each group, and reverses the window.
+Array mirrored(const Array& weight, std::int64_t groups) {
+  const Array grouped = split_axis(weight, 0, {groups, weight.size(0) / groups});
+  Array filter = merge_axes(swap_axes(grouped, 1, 2), 0, 2);
+  for (int axis = 2; axis < filter.rank(); ++axis) filter = flip(filter, axis);
+  return filter;
+}
+
+/// The transpose of `conv` for an image of `shape`. It is a convolution again, so that no array
+/// with an element for each place in each window is ever made.
+Array image_cotangent(const Array& cotangent, const Array& weight, const Shape& shape,
+                      Sliding sliding, std::int64_t groups) {
+  const bool strided = std::ranges::max(sliding.strides) > 1;
+  for (int i = 0; i < weight.rank() - 2; ++i) {
+    const Dim reach = (weight.size(i + 2) - 1) * sliding.dilations[i];
+    const Dim whole = (cotangent.size(i + 2) - 1) * sliding.strides[i] + reach + 1;
+    sliding.after[i] = whole - sliding.before[i] - shape[i + 2];
+    if (strided) continue;
+    sliding.before[i] = reach - sliding.before[i];
+    sliding.after[i] = reach - sliding.after[i];
+  }
+  return reshape(strided ? conv_transpose(cotangent, weight, sliding, groups)
+                         : conv(cotangent, mirrored(weight, groups), sliding, groups),
+                 shape);
+}
+
+CallRules conv_rules(const Array& x, const Array& weight, const Sliding& sliding,
+                     std::int64_t groups) {
+  const auto jvp = [](const Arrays& in, const Tangents& t, const Itself& itself) {
+    const Arrays results = itself(in);
+    Tangent total;
+    if (t[0]) total = itself({t[0].value(), in[1]})[0];
+    if (t[1]) total = add_tangents(total, itself({in[0], t[1].value()})[0]);
+    return Dual{results, {total}};
+  };
+  // The body gives the weight's cotangent as one product, and a depthwise image's as a short sum.
+  const auto transpose = [=, shape = x.shape(), depthwise = is_depthwise(weight, groups)](
+                             const Knowns& in, const Tangents& cotangents) -> Tangents {
+    const Array& cotangent = cotangents[0].value();
+    if (!in[1] || depthwise || cotangent.count() == 0 || product(shape) == 0) return {};
+    return {image_cotangent(cotangent, in[1].value(), shape, sliding, groups), std::nullopt};
+  };
+  const auto batch = [=](const Batch& in) -> std::optional<Arrays> {
+    if (in[1].batched) return std::nullopt;
+    const Array& images = in[0].array;
+    const Array result = conv(merge_axes(images, 0, 2), in[1].array, sliding, groups);
+    return Arrays{split_axis(result, 0, {images.size(0), images.size(1)})};
+  };
+  return {jvp, transpose, batch};
+}
+
+/// The tangent of `result`, the extremes of the windows `seen`: that of the first one to reach it.
+Array first_winners(const Array& seen, const Array& result, const Array& tangents) {
+  const Axes places = axis_range(result.rank(), seen.rank());
+  const Shape shape = seen.shape();
+  const Shape window(shape.begin() + result.rank(), shape.end());
+  const Array numbers = cast(reshape(iota(seen.graph(), product(window)), window), DType::i32);
+  const Array first = min(where(equal(seen, expand_dims(result, places)), numbers, product(window)),
+                          places, kKeepDims);
+  return sum(where(equal(numbers, first), tangents, 0), places);
+}
+
 }  // namespace
 
 Array conv(const Array& x, const Array& weight, Sliding sliding, std::int64_t groups) {
@@ -111,13 +178,14 @@ Array conv(const Array& x, const Array& weight, Sliding sliding, std::int64_t gr
   Ints pads;
   for (const Dim& width : sliding.before) pads.push_back(width.value());
   for (const Dim& width : sliding.after) pads.push_back(width.value());
-  return composite(
+  const Array result = composite(
       "conv", {padded, weight},
       {{"strides", sliding.strides},
        {"dilations", sliding.dilations},
        {"pads", pads},
        {"groups", groups}},
       [&](const Array& x, const Array& weight) { return convolve(x, weight, sliding, groups); });
+  return with_rules(result, conv_rules(padded, weight, sliding, groups));
 }
 
 // Outputs whose positions are equal modulo the stride use the same taps, so each such phase is a
@@ -168,15 +236,12 @@ Array conv_spread(const Array& x, const Array& weight, const Ints& spread, Slidi
   const Shape window = window_of(weight);
   sliding = completed(std::move(sliding), x, window.size());
   check_channels(x, weight, groups, weight.size(1) * groups);
-  const Array grouped = split_axis(weight, 0, {groups, weight.size(0) / groups});
-  Array filter = merge_axes(swap_axes(grouped, 1, 2), 0, 2);
   Sliding cropping{spread, sliding.dilations};
   for (int i = 0; i < std::ssize(window); ++i) {
-    filter = flip(filter, i + 2);
     cropping.before.push_back((window[i] - 1) * sliding.dilations[i] - sliding.before[i]);
     cropping.after.push_back((window[i] - 1) * sliding.dilations[i] - sliding.after[i]);
   }
-  Array result = conv_transpose(x, filter, cropping, groups);
+  Array result = conv_transpose(x, mirrored(weight, groups), cropping, groups);
   for (int i = 0; i < std::ssize(window); ++i) {
     const std::int64_t stride = sliding.strides[i];
     result = slice(result, i + 2, 0, ceil_div(result.size(i + 2), stride), stride);
@@ -189,9 +254,17 @@ Array patches(const Array& x, const Shape& window, Sliding sliding, const Operan
 }
 
 Array pool(Fn fn, const Array& x, const Shape& window, const Sliding& sliding) {
-  const Array seen =
-      patches(x, window, sliding, constant(x.graph(), Scalar::identity(fn, x.dtype())));
-  return reduce(fn, seen, axis_range(x.rank(), seen.rank()));
+  const auto seen = [=](const Array& x) {
+    return patches(x, window, sliding, constant(x.graph(), Scalar::identity(fn, x.dtype())));
+  };
+  const auto body = [=](const Array& x) {
+    return reduce(fn, seen(x), axis_range(x.rank(), 2 * x.rank() - 2));
+  };
+  if (fn != Fn::max && fn != Fn::min) return body(x);
+  return with_derivative(
+      composite("pool", {x}, {}, body), [=](const Arrays& in, const Array& y, const Tangents& t) {
+        return first_winners(seen(in[0]), y, patches(t[0].value(), window, sliding, 0));
+      });
 }
 
 Array average_pool(const Array& x, const Shape& window, Sliding sliding, Sliding counted) {

@@ -5,64 +5,115 @@
 #include "ops/elementwise.h"
 #include "ops/linalg.h"
 #include "ops/reductions.h"
+#include "ops/rules.h"
+#include "ops/slopes.h"
 #include "ops/views.h"
 
 namespace treadle::ops {
 namespace {
 
-/// A composite of one operand, whose `body` works in the compute type.
+/// A composite of one operand, whose `body` works in the compute type. So does `derivative`, which
+/// takes the operand, the result and the operand's tangent.
 Array widened(std::string name, const Array& x, std::vector<prim::Attribute> attributes,
-              const std::function<Array(const Array&)>& body) {
-  return composite(std::move(name), {x}, std::move(attributes),
-                   [&](const Array& x) { return cast(body(widen(x)), x.dtype()); });
+              const std::function<Array(const Array&)>& body,
+              std::function<Array(const Array&, const Array&, const Array&)> derivative) {
+  return with_derivative(
+      composite(std::move(name), {x}, std::move(attributes),
+                [&](const Array& x) { return cast(body(widen(x)), x.dtype()); }),
+      [derivative = std::move(derivative)](const Arrays& in, const Array& y, const Tangents& t) {
+        return cast(derivative(widen(in[0]), widen(y), widen(t[0].value())), y.dtype());
+      });
 }
+
+/// The slope of x * sigmoid(u), given that of u.
+Array gated_slope(const Array& x, const Array& u, const Operand& inner) {
+  const Array gate = sigmoid(u);
+  return gate + gate * (1 - gate) * x * inner;
+}
+
+Array normal_cdf(const Array& x) { return 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1); }
 
 }  // namespace
 
-Array relu(const Array& x) { return maximum(x, 0); }
+Array relu(const Array& x) {
+  // The slope at 0 is 0. Asking the result lets reverse mode forget the operand.
+  return with_derivative(composite("relu", {x}, {}, [](const Array& x) { return maximum(x, 0); }),
+                         [](const Arrays&, const Array& y, const Tangents& t) {
+                           return where(y > 0, t[0].value(), 0);
+                         });
+}
 
 Array silu(const Array& x) {
-  return widened("silu", x, {}, [](const Array& x) { return x * sigmoid(x); });
+  return with_slope(
+      "silu", x, [](const Array& x) { return x * sigmoid(x); },
+      [](const Array& x, const Array&) { return gated_slope(x, x, 1); });
 }
 
 Array gelu(const Array& x) {
-  return widened("gelu", x, {},
-                 [](const Array& x) { return x * 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1); });
+  constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  return with_slope(
+      "gelu", x, [](const Array& x) { return x * normal_cdf(x); },
+      [](const Array& x, const Array&) {
+        return normal_cdf(x) + x * kPeak * exp(square(x) * -0.5);
+      });
 }
 
 Array gelu_tanh(const Array& x) {
-  return widened("gelu_tanh", x, {}, [](const Array& x) {
-    // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its precision for negative u.
-    constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return x * sigmoid(x * (square(x) * (kSlope * 0.044715) + kSlope));
-  });
+  // (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its precision for negative u.
+  constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = kLinear * 0.044715;
+  static constexpr auto kInner = [](const Array& x) { return x * (square(x) * kCubic + kLinear); };
+  return with_slope(
+      "gelu_tanh", x, [](const Array& x) { return x * sigmoid(kInner(x)); },
+      [](const Array& x, const Array&) {
+        return gated_slope(x, kInner(x), square(x) * (3 * kCubic) + kLinear);
+      });
 }
 
 Array softplus(const Array& x) {
-  return widened("softplus", x, {}, [](const Array& x) { return relu(x) + log1p(exp(-abs(x))); });
+  return with_slope(
+      "softplus", x, [](const Array& x) { return relu(x) + log1p(exp(-abs(x))); },
+      [](const Array& x, const Array&) { return sigmoid(x); });
 }
 
 Array softmax(const Array& x, int axis) {
   axis = normalize_axis(axis, x.rank());
-  return widened("softmax", x, {{"axis", axis}}, [=](const Array& x) {
-    const Array weights = exp(x - max(x, {axis}, kKeepDims));
-    return weights / sum(weights, {axis}, kKeepDims);
-  });
+  return widened(
+      "softmax", x, {{"axis", axis}},
+      [=](const Array& x) {
+        const Array weights = exp(x - max(x, {axis}, kKeepDims));
+        return weights / sum(weights, {axis}, kKeepDims);
+      },
+      [=](const Array&, const Array& y, const Array& t) {
+        return y * (t - sum(y * t, {axis}, kKeepDims));
+      });
 }
 
 Array log_softmax(const Array& x, int axis) {
   axis = normalize_axis(axis, x.rank());
-  return widened("log_softmax", x, {{"axis", axis}}, [=](const Array& x) {
-    const Array shifted = x - max(x, {axis}, kKeepDims);
-    return shifted - log(sum(exp(shifted), {axis}, kKeepDims));
-  });
+  return widened(
+      "log_softmax", x, {{"axis", axis}},
+      [=](const Array& x) {
+        const Array shifted = x - max(x, {axis}, kKeepDims);
+        return shifted - log(sum(exp(shifted), {axis}, kKeepDims));
+      },
+      [=](const Array& x, const Array&, const Array& t) {
+        return t - sum(softmax(x, axis) * t, {axis}, kKeepDims);
+      });
 }
 
 Array standardize(const Array& x, const Axes& axes, double epsilon) {
   // Two passes, since the mean of squares less the squared mean cancels when the mean is large.
-  const Array wide = widen(x);
-  const Array centred = wide - mean(wide, axes, kKeepDims);
-  return cast(centred * rsqrt(mean(square(centred), axes, kKeepDims) + epsilon), x.dtype());
+  const auto centred = [=](const Array& x) { return x - mean(x, axes, kKeepDims); };
+  const auto scale = [=](const Array& x) {
+    return rsqrt(mean(square(centred(x)), axes, kKeepDims) + epsilon);
+  };
+  return widened(
+      "standardize", x, {}, [=](const Array& x) { return centred(x) * scale(x); },
+      [=](const Array& x, const Array& y, const Array& t) {
+        const Array scaled = t * scale(x);
+        return centred(scaled) - y * mean(y * scaled, axes, kKeepDims);
+      });
 }
 
 Array layer_norm(const Array& x, const Array& weight, const std::optional<Array>& bias,

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/elementwise.h"
+#include "ops/rules.h"
 #include "ops/views.h"
 
 namespace treadle::ops {
@@ -28,7 +29,7 @@ Array mean(const Array& x, const Axes& axes, bool keep_dims) {
 
 Array log_sum_exp(const Array& x, const Axes& axes, bool keep_dims) {
   const Array wide = is_float(x.dtype()) ? widen(x) : cast(x, DType::f64);
-  const Array most = max(wide, axes, kKeepDims);
+  const Array most = max(stop_gradient(wide), axes, kKeepDims);
   // Subtracting an infinite maximum would give NaN.
   const Array shift = where(abs(most) < std::numeric_limits<double>::infinity(), most, 0);
   const Array kept = cast(log(sum(exp(wide - shift), axes, kKeepDims)) + shift, x.dtype());

@@ -44,7 +44,8 @@ struct CallRules {
   std::function<ops::Dual(const ops::Arrays& operands, const ops::Tangents&, const ops::Itself&)>
       jvp;
   /// For an operation that is applied to tangents: a cotangent for each operand, from one for each
-  /// result, of which one at least is given. Those of known operands are ignored.
+  /// result, of which one at least is given. Those of known operands are ignored. An empty list
+  /// leaves this case to the body.
   std::function<ops::Tangents(const ops::Knowns& operands, const ops::Tangents& cotangents)>
       transpose;
   /// The results with a first axis for the batch, or nothing to leave this case to the body.

@@ -50,6 +50,7 @@ CallRules guarded_rules(const Primitive& original) {
       Graph& graph = present(cotangents)[0].graph();
       const TracedRule rule =
           trace_transpose_rule(graph, original, given(from(operands, 1)), given(cotangents));
+      if (rule.tangents.empty()) return Tangents();
       const Arrays arguments = joined(present(operands), present(cotangents));
       return joined(Tangents(1),
                     rule.unpack(ops::call(graph, *guarded(rule.graph), arguments)).tangents);

@@ -99,9 +99,11 @@ Subgraph transposed(const Graph& f, const Mask& known, const Mask& live) {
 Tangents transpose_node(Graph& graph, const Node& node, const Knowns& operands,
                         const Tangents& cotangents, bool needs_barrier) {
   const CallRules& rules = rules_of(node.primitive);
-  if (rules.transpose) return rules.transpose(operands, cotangents);
-  if (const auto* p = node.as<prim::Composite>()) {
-    return transpose(graph, *p->body, operands, cotangents);
+  if (rules.transpose) {
+    if (Tangents results = rules.transpose(operands, cotangents); !results.empty()) return results;
+  }
+  if (node.is<prim::Composite, prim::Call>() && !rules.recompute) {
+    return transpose(graph, *subgraphs_of(node.primitive)[0], operands, cotangents);
   }
   if (const auto* p = node.as<prim::Scan>()) return transpose_scan(graph, *p, operands, cotangents);
   if (node.is<prim::While>()) {
@@ -119,7 +121,7 @@ Tangents transpose_node(Graph& graph, const Node& node, const Knowns& operands,
     for (Subgraph& branch : cond->branches) {
       branch = transposed(*branch, from(known, 1), given(cotangents));
     }
-  } else if (auto* call = std::get_if<prim::Call>(&primitive)) {  // Only checkpoints are left.
+  } else if (auto* call = std::get_if<prim::Call>(&primitive)) {
     call->body = transposed(*call->body, known, given(cotangents));
     for (Array& x : knowns) {
       if (needs_barrier) x = ops::apply(prim::Barrier{}, {x});
@@ -173,18 +175,16 @@ class Transposer {
     }
     Knowns operands;
     std::vector<Cotangent*> sums;
-    bool from_outside = in_loop_;
     for (const ValueId operand : node.operands) {
       const bool linear = split_.unknown[operand];
       operands.push_back(values_[operand]);
       sums.push_back(linear ? &sums_[operand] : nullptr);
-      from_outside = from_outside && (linear || !f_[operand].is<prim::Result>());
     }
     if (!has_results(node.primitive) && !node.is<prim::Composite>()) {
       transpose_primitive(node, cotangents[0].value(), operands, sums);
       return;
     }
-    const Tangents results = transpose_node(graph_, node, operands, cotangents, !from_outside);
+    const Tangents results = transpose_node(graph_, node, operands, cotangents, !in_loop_);
     for (std::size_t i = 0; i < sums.size(); ++i) {
       if (const Tangent& result = results[i]; result && sums[i] != nullptr) sums[i]->add(*result);
     }

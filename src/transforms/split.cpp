@@ -119,7 +119,7 @@ class Splitter {
     // What is the same in every step is never stacked. The compiler lifts it out of both loops.
     const Ids known_outputs = picked(g.outputs(), outputs, false);
     const Ids stacked = from(known_outputs, p.carries - unknown_carries);
-    Mask free = plain_reach(g, marking(g, from(g.inputs(), p.constants)));
+    Mask free = plain_reach(g, marking(g, joined(from(g.inputs(), p.constants), g.effects())));
     free.flip();
     for (const ValueId value : joined(from(g.inputs(), sequences), stacked)) free[value] = true;
     const Ids unknown_outputs = picked(g.outputs(), outputs);

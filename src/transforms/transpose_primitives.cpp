@@ -8,12 +8,6 @@ namespace {
 /// Up to this many overlapping windows are added term by term, and more by a reduction.
 constexpr std::int64_t kMostTerms = 8;
 
-/// Puts `step - 1` zeros after each element along `axis`.
-Array spaced(const Array& x, int axis, std::int64_t step) {
-  if (step == 1) return x;
-  return merge_axes(pad(expand_dims(x, {axis + 1}), axis + 1, 0, step - 1), axis, axis + 2);
-}
-
 /// From [..., position, tap, ...], the sums of the elements with equal position + tap * shift.
 Array overlap_add(const Array& x, int axis, std::int64_t shift) {
   const std::int64_t taps = x.size(axis + 1).value();
@@ -39,9 +33,9 @@ Array from_windows(Array x, const prim::Windows& p) {
   shape[axis + 1] = size;
   x = reshape(x, shape);
   if (p.stride == 1 && shape[axis].is_constant() && shape[axis].value() < size) {
-    return overlap_add(spaced(swap_axes(x, axis, axis + 1), axis, p.dilation), axis, 1);
+    return overlap_add(dilate(swap_axes(x, axis, axis + 1), axis, p.dilation - 1), axis, 1);
   }
-  if (p.dilation > 1) return overlap_add(spaced(x, axis, p.stride), axis, p.dilation);
+  if (p.dilation > 1) return overlap_add(dilate(x, axis, p.stride - 1), axis, p.dilation);
   // Places that are equal modulo the stride meet only each other.
   const std::int64_t taps = ceil_div(size, p.stride).value();
   x = split_axis(pad(x, axis + 1, 0, taps * p.stride - size), axis + 1, {taps, p.stride});
@@ -151,11 +145,8 @@ struct TransposeRules {
   void operator()(const prim::Slice& p) const {
     if (p.length == 0) return;
     if (p.step == 0) return sums[0]->add_at(p.axis, p.start, sum(ct, {p.axis}, ops::kKeepDims));
-    const std::int64_t step = std::abs(p.step);
-    const Dim span = (p.length - 1) * step + 1;
-    const Array rising = p.step > 0 ? ct : flip(ct, p.axis);
-    sums[0]->add_at(p.axis, p.step > 0 ? p.start : p.start - span + 1,
-                    slice(spaced(rising, p.axis, step), p.axis, 0, span));
+    const Array rising = dilate(p.step > 0 ? ct : flip(ct, p.axis), p.axis, std::abs(p.step) - 1);
+    sums[0]->add_at(p.axis, p.step > 0 ? p.start : p.start - rising.size(p.axis) + 1, rising);
   }
 
   void operator()(const prim::Pad& p) const {
@@ -242,6 +233,7 @@ struct TransposeRules {
 
   /// On real pairs, the transpose is the adjoint.
   void operator()(prim::Fourier p) const {
+    require(!p.real, p);
     p.inverse = !p.inverse;
     give(0, ops::apply(p, {ct}));
   }
