@@ -106,6 +106,14 @@ class Assembler {
         step.buffers.push_back(add_check(emitted.checks[BufferTag::check_of(tag)]));
         continue;
       }
+      if (tag >= BufferTag::kFirstTemporary) {
+        const TensorType& type = emitted.temporaries[tag - BufferTag::kFirstTemporary];
+        const auto [entry, fresh] = temporaries_.try_emplace({group.anchor, tag});
+        if (fresh) entry->second = add_buffer({Pool::scratch, 0, type.dtype, type.shape});
+        step.buffers.push_back(entry->second);
+        step.bytes += program_.buffers[entry->second].bytes();
+        continue;
+      }
       if (buffers_[tag] < 0) declare(tag, Pool::scratch, 0);
       step.buffers.push_back(buffers_[tag]);
       // A kernel that picks from a large table touches no more elements than it visits.
@@ -169,6 +177,7 @@ class Assembler {
   const Emission& emission_;
   const Graph& graph_;
   std::vector<int> buffers_;
+  std::map<std::pair<ValueId, int>, int> temporaries_;  ///< By anchor and tag.
   std::unordered_multimap<std::size_t, int> kernels_by_size_;
   std::map<const Program*, std::map<int, ValueId>> custom_outputs_;
   Program program_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "base/error.h"
 #include "compiler/index_maps.h"
@@ -202,6 +203,28 @@ void Elements::write(std::span<const ValueId> outputs, const Index& point, Value
   }
 }
 
+void Elements::write_record(std::span<const ValueId> outputs, std::span<const Index> points,
+                            Value mask, Value store_mask, std::span<const Known> known) {
+  for (const ValueId output : outputs) {
+    std::vector<Index> indices;
+    std::vector<Value> fields;
+    std::optional<Dim> start;
+    bool adjacent = true;
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      indices.push_back(instantiate(emission_.fusion.membership[output].position, points[i]));
+      fields.push_back(cast(get(output, indices[i], mask, known[i]),
+                            emission_.fusion.storage[output].value()));
+      const Dim offset = emission_.layouts.offset(output, indices[i]);
+      if (!start) start = offset;
+      adjacent = adjacent && offset - *start == static_cast<std::int64_t>(i);
+    }
+    if (adjacent && store_record(builder_, memory(output), *start, mask & store_mask, fields))
+      continue;
+    for (std::size_t i = 0; i < points.size(); ++i)
+      store(output, indices[i], mask & store_mask, fields[i]);
+  }
+}
+
 kernel::MemoryRef Elements::memory(ValueId value) {
   using Kind = kernel::Memory::Kind;
   Kind kind = emission_.weights[value] ? Kind::weight : Kind::input;
@@ -209,7 +232,29 @@ kernel::MemoryRef Elements::memory(ValueId value) {
   return builder_.buffer(value, kind, emission_.fusion.storage[value].value());
 }
 
+/// Where the fastest axes are short and their indices constant, the element is a field of a record.
+/// Loading all of that serves the other fields too.
+std::optional<Value> Elements::load_field(ValueId value, const Index& index, Value mask) {
+  const Shape& shape = graph_[value].type.shape;
+  std::int64_t size = 1;
+  std::int64_t field = 0;
+  for (const int axis : emission_.layouts.order(value) | std::views::reverse) {
+    if (!index[axis].is_constant() || shape[axis].range().max > kernel::kLongestRecord / size) break;
+    if (!shape[axis].is_constant()) break;
+    field += index[axis].value() * size;
+    size *= shape[axis].value();
+  }
+  const Dim start = emission_.layouts.offset(value, index) - field;
+  const bool pays = emission_.context.target.is_gpu() ? size == 2 || builder_.lanes_of(start) > 1
+                                                      : builder_.lanes_of(start) > 1;
+  if (!pays || field < 0 || field >= size || start.divisor() % size != 0) return std::nullopt;
+  const auto fields = load_record(builder_, memory(value), start, mask, static_cast<int>(size));
+  return fields.empty() ? std::nullopt : std::optional(fields[field]);
+}
+
 Value Elements::load(ValueId value, const Index& index, Value mask) {
+  if (const auto field = load_field(value, index, mask))
+    return cast(*field, compute_type(graph_[value].type.dtype));
   const Dim offset = emission_.layouts.offset(value, index);
   const int before = builder_.scattered_accesses();
   Value stored = emission_.context.target.is_gpu()

@@ -20,10 +20,12 @@ struct Emission {
   std::vector<bool> packed;
 };
 
-/// A buffer argument's tag: the value that it holds, or else the check that it reports.
+/// A buffer argument's tag: the value that it holds, or else the check that it reports, or one of the
+/// group's `temporaries`.
 struct BufferTag {
   static int of_check(int check) { return -1 - check; }
   static int check_of(int tag) { return -1 - tag; }
+  static constexpr int kFirstTemporary = 1 << 30;
 };
 
 /// Writes the code for single elements of a graph's values, inside the kernel of one group. It
@@ -49,6 +51,15 @@ class Elements {
   /// Computes and stores those of `outputs` that belong at `point` of the group's space.
   void write(std::span<const ValueId> outputs, const Index& point, kernel::Value mask,
              kernel::Value store_mask, const Known& known);
+  /// The same at several `points`, each with its own `known`. Where they are neighbours in memory,
+  /// as the parts of a complex number are, their vectors are interleaved and stored whole.
+  void write_record(std::span<const ValueId> outputs, std::span<const Index> points,
+                    kernel::Value mask, kernel::Value store_mask, std::span<const Known> known);
+
+  /// Number `number` of the buffers that only the kernels of this group see.
+  kernel::MemoryRef temporary(int number, DType dtype) {
+    return builder_.buffer(BufferTag::kFirstTemporary + number, kernel::Memory::Kind::output, dtype);
+  }
 
   kernel::Value load(ValueId value, const Index& index, kernel::Value mask);
   void store(ValueId value, const Index& index, kernel::Value mask, kernel::Value element);
@@ -76,6 +87,7 @@ class Elements {
   class Walk;
 
   kernel::MemoryRef memory(ValueId value);
+  std::optional<kernel::Value> load_field(ValueId value, const Index& index, kernel::Value mask);
   Dim checked(Check check, kernel::Value index, kernel::Value& mask);
 
   const Emission& emission_;

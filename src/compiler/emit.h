@@ -10,10 +10,16 @@ struct EmittedKernel {
   std::set<ValueId> computed;
   Dim flops;
   DType arithmetic = DType::f32;
+  /// The types of `Elements::temporary`, alike in all the kernels of a group.
+  std::vector<TensorType> temporaries = {};
 };
 
 /// Writes the kernel of a group whose anchor is a Dot.
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type);
+
+/// The same for a Sort of keys, and for a Fourier that fits a workgroup.
+std::vector<EmittedKernel> emit_sort(const Emission& emission, int number, DType index_type);
+EmittedKernel emit_fourier(const Emission& emission, int number, DType index_type);
 
 /// Writes the kernels of any other group: one, or for a Scatter two.
 std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type);

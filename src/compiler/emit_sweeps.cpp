@@ -365,6 +365,9 @@ class SweepEmitter {
 }  // namespace
 
 std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type) {
+  const Node& anchor = emission.graph[emission.fusion.groups[group].anchor];
+  if (anchor.is<prim::Sort>()) return emit_sort(emission, group, index_type);
+  if (anchor.is<prim::Fourier>()) return {emit_fourier(emission, group, index_type)};
   return SweepEmitter(emission, group, index_type).run();
 }
 

@@ -49,6 +49,13 @@ Graph keep_axes(const Graph& graph, const PassContext& context);
 /// Does a long reduction in two steps, which is more accurate and lets every core take part.
 Graph split_reductions(const Graph& graph, const PassContext& context);
 
+/// Leaves only sorts of unsigned keys, upwards along the last axis. Finds a few first elements of a
+/// long row without sorting the rest.
+Graph key_sorts(const Graph& graph, const PassContext& context);
+
+/// Builds each Fourier transform from ones that fit a workgroup and have only small prime factors.
+Graph split_fouriers(const Graph& graph, const PassContext& context);
+
 /// On a GPU, stores a convolution's image channels-last with zero channels added, if its pixels
 /// could not otherwise be copied whole. That is typically the three colours of a model's input.
 Graph align_channels(const Graph& graph, const PassContext& context);

@@ -11,5 +11,6 @@
 #include "ops/nn.h"
 #include "ops/reductions.h"
 #include "ops/resize.h"
+#include "ops/sorting.h"
 #include "ops/views.h"
 // IWYU pragma: end_exports

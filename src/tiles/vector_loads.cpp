@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace treadle::kernel {
 namespace {
@@ -14,6 +15,19 @@ Dim in_lane(const Dim& offset, const Dim& lane, int number) {
     return symbol.name == lane.terms()[0].factors[0]->name ? std::optional<Dim>(number)
                                                            : std::nullopt;
   });
+}
+
+/// Where the records start, if they lie end to end and are worth moving together.
+std::optional<Dim> start_of_records(Builder& builder, const Dim& offset, int size) {
+  const int lanes = builder.lanes_of(offset);
+  const Dim start = offset - builder.lane(lanes) * size;
+  const bool fits = lanes > 1 ? size <= kLongestRecord : size == 2 || size == 4;
+  return size > 1 && fits && builder.lanes_of(start) == 1 ? std::optional(start) : std::nullopt;
+}
+
+std::vector<Value> masks_of_records(Value mask, int size) {
+  const std::vector<Value> masks(size, mask);
+  return mask.lanes() == 1 || mask.constant() ? masks : interleave(masks);
 }
 
 }  // namespace
@@ -67,15 +81,71 @@ Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int nei
   return transposed(std::move(rows))[neighbour];
 }
 
+std::vector<Value> load_record(Builder& builder, MemoryRef memory, const Dim& offset, Value mask,
+                               int size) {
+  const std::optional<Dim> start = start_of_records(builder, offset, size);
+  if (!start || mask.is_false()) return {};
+  const int lanes = builder.lanes_of(offset);
+  std::vector<Value> vectors;
+  if (lanes == 1) {
+    vectors = {builder.load(memory, *start + builder.lane(size), any(mask))};
+  } else {
+    for (const Value part : masks_of_records(mask, size)) {
+      const Dim place = *start + std::ssize(vectors) * lanes + builder.lane(lanes);
+      vectors.push_back(builder.load(memory, place, part));
+    }
+  }
+  std::vector<Value> fields;
+  for (int field = 0; field < size; ++field) {
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) picks[i] = i * size + field;
+    fields.push_back(permute(vectors, std::move(picks)));
+  }
+  return fields;
+}
+
+bool store_record(Builder& builder, MemoryRef memory, const Dim& offset, Value mask,
+                  std::span<const Value> fields) {
+  const int size = static_cast<int>(fields.size());
+  const std::optional<Dim> start = start_of_records(builder, offset, size);
+  if (!start) return false;
+  const int lanes = builder.lanes_of(offset);
+  std::vector<Value> vectors;
+  for (const Value field : fields) vectors.push_back(slice(field, 0, lanes));
+  if (lanes == 1) {
+    std::vector<int> picks(size);
+    std::iota(picks.begin(), picks.end(), 0);
+    builder.store(memory, *start + builder.lane(size), slice(mask, 0, 1), permute(vectors, picks));
+    return true;
+  }
+  const std::vector<Value> masks = masks_of_records(mask, size);
+  for (int i = 0; const Value vector : interleave(vectors)) {
+    builder.store(memory, *start + i * lanes + builder.lane(lanes), masks[i], vector);
+    ++i;
+  }
+  return true;
+}
+
+std::vector<Value> interleave(std::span<const Value> vectors) {
+  const int count = static_cast<int>(vectors.size());
+  const int lanes = vectors[0].lanes();
+  std::vector<Value> result;
+  for (int first = 0; first < count * lanes; first += lanes) {
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) picks[i] = (first + i) % count * lanes + (first + i) / count;
+    result.push_back(permute(vectors, std::move(picks)));
+  }
+  return result;
+}
+
 std::vector<Value> transposed(std::vector<Value> rows) {
   const int height = static_cast<int>(rows.size());
   const int width = rows[0].lanes();
   for (int round = 1; round < height; round *= 2) {
     std::vector<Value> zipped;
-    for (int row = 0; row < height; ++row) {
-      std::vector<int> picks(width);  // Interleaves the first or the second halves of two rows.
-      for (int i = 0; i < width; ++i) picks[i] = i % 2 * width + (row % 2 * width + i) / 2;
-      zipped.push_back(permute(std::array{rows[row / 2], rows[(height + row) / 2]}, picks));
+    for (int row = 0; row < height / 2; ++row) {
+      for (const Value half : interleave(std::array{rows[row], rows[height / 2 + row]}))
+        zipped.push_back(half);
     }
     rows = std::move(zipped);
   }

@@ -24,5 +24,7 @@ struct Table {
 
 /// Matrix products, convolutions and attention.
 void add_products(Table& row);
+/// Sorts, Fourier transforms, linear algebra and long sweeps.
+void add_numerics(Table& row);
 
 }  // namespace treadle::test

@@ -87,6 +87,12 @@ Operators reduction_operators() {
          const Array scores = log_softmax(call[0], 1);
          return Arrays{negative_log_likelihood(call, scores), scores};
        }},
+      {"TopK",
+       [](const Call& call) {
+         const Top top = top_k(call[0], call.has(1) ? call.dim(1) : call.integer("k"),
+                               call.axis(call[0].rank(), -1), call.flag("largest", true));
+         return Arrays{top.values, top.positions};
+       }},
       reduction("ReduceL1", [](const Array& x, const Axes& axes,
                                bool keep) { return sum(abs(x), axes, keep); }),
       reduction("ReduceL2", [](const Array& x, const Axes& axes,
