@@ -212,8 +212,8 @@ void Elements::write_record(std::span<const ValueId> outputs, std::span<const In
     bool adjacent = true;
     for (std::size_t i = 0; i < points.size(); ++i) {
       indices.push_back(instantiate(emission_.fusion.membership[output].position, points[i]));
-      fields.push_back(cast(get(output, indices[i], mask, known[i]),
-                            emission_.fusion.storage[output].value()));
+      fields.push_back(
+          cast(get(output, indices[i], mask, known[i]), emission_.fusion.storage[output].value()));
       const Dim offset = emission_.layouts.offset(output, indices[i]);
       if (!start) start = offset;
       adjacent = adjacent && offset - *start == static_cast<std::int64_t>(i);
@@ -239,7 +239,8 @@ std::optional<Value> Elements::load_field(ValueId value, const Index& index, Val
   std::int64_t size = 1;
   std::int64_t field = 0;
   for (const int axis : emission_.layouts.order(value) | std::views::reverse) {
-    if (!index[axis].is_constant() || shape[axis].range().max > kernel::kLongestRecord / size) break;
+    if (!index[axis].is_constant() || shape[axis].range().max > kernel::kLongestRecord / size)
+      break;
     if (!shape[axis].is_constant()) break;
     field += index[axis].value() * size;
     size *= shape[axis].value();

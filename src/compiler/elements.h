@@ -20,8 +20,8 @@ struct Emission {
   std::vector<bool> packed;
 };
 
-/// A buffer argument's tag: the value that it holds, or else the check that it reports, or one of the
-/// group's `temporaries`.
+/// A buffer argument's tag: the value that it holds, or else the check that it reports, or one of
+/// the group's `temporaries`.
 struct BufferTag {
   static int of_check(int check) { return -1 - check; }
   static int check_of(int tag) { return -1 - tag; }
@@ -58,7 +58,8 @@ class Elements {
 
   /// Number `number` of the buffers that only the kernels of this group see.
   kernel::MemoryRef temporary(int number, DType dtype) {
-    return builder_.buffer(BufferTag::kFirstTemporary + number, kernel::Memory::Kind::output, dtype);
+    return builder_.buffer(BufferTag::kFirstTemporary + number, kernel::Memory::Kind::output,
+                           dtype);
   }
 
   kernel::Value load(ValueId value, const Index& index, kernel::Value mask);

@@ -28,7 +28,8 @@ class Keys {
     if (is_signed(dtype_)) key = key ^ sign_;
     if (is_float(dtype_) && ties) {
       const Array size = key & ~sign_;
-      key = where(size > infinity_, ~(sign_ ^ sign_), where(key < sign_, sign_ + size, sign_ - size));
+      key =
+          where(size > infinity_, ~(sign_ ^ sign_), where(key < sign_, sign_ + size, sign_ - size));
     } else if (is_float(dtype_)) {
       key = where(key < sign_, key | sign_, ~key) - negative_nans();
     }
@@ -66,7 +67,8 @@ Array by_chunks(const prim::Sort& p, const Array& x, std::int64_t chunk) {
   const Dim count = ceil_div(length, chunk);
   const Array chunks =
       split_axis(pad(x, -1, 0, count * chunk - length, keys.last()), -1, {count, chunk});
-  Array chosen = first_of_rows({p.axis, p.count, false, true}, min(keys.encode(chunks, true), {-1}));
+  Array chosen =
+      first_of_rows({p.axis, p.count, false, true}, min(keys.encode(chunks, true), {-1}));
   // Ties go by position, so the chunks keep their order.
   if (p.positions && p.count != 1)
     chosen = cast(first_of_rows({p.axis, p.count}, cast(chosen, DType::u32)), DType::i64);
@@ -89,7 +91,8 @@ Array first_of_rows(const prim::Sort& p, const Array& x) {
   if (p.count == 1) return keys.decode(min(keys.encode(x, false), {-1}, kKeepDims));
   if (!guards.less(x.size(-1), p.count * kShortestChunk * kFewChunks)) {
     const std::uint64_t ratio = guards.example(x.size(-1)) / guards.example(p.count);
-    const std::int64_t chunk = std::max(std::int64_t{1} << (std::bit_width(ratio) - 1) / 2, kShortestChunk);
+    const std::int64_t chunk =
+        std::max(std::int64_t{1} << (std::bit_width(ratio) - 1) / 2, kShortestChunk);
     if (guards.less(p.count * chunk, x.size(-1))) return by_chunks(p, x, chunk);
   }
   const Array sorted =
@@ -104,7 +107,8 @@ Graph key_sorts(const Graph& graph, const PassContext& /*context*/) {
     const auto* sort = graph[old].as<prim::Sort>();
     if (sort == nullptr) return out.add(graph[old].primitive, std::move(operands));
     const Array x(out, operands[0]);
-    if (sort->positions && out.guards().less(std::numeric_limits<std::uint32_t>::max(), x.size(sort->axis))) {
+    if (sort->positions &&
+        out.guards().less(std::numeric_limits<std::uint32_t>::max(), x.size(sort->axis))) {
       fail(ErrorKind::unsupported, "sorting gives positions only below 2^32, and ", x.type(),
            " is longer. Sort it in parts");
     }

@@ -28,8 +28,9 @@ Layouts::Layouts(const Graph& graph) : graph_(graph) {
   for (const ValueId output : graph.outputs()) is_output[output] = true;
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
-    const bool pinned = is_output[value] || node.operands.empty() ||
-                        node.is<prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Stored, prim::Custom>();
+    const bool pinned =
+        is_output[value] || node.operands.empty() ||
+        node.is<prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Stored, prim::Custom>();
     orders_.push_back(pinned ? axis_range(0, node.type.rank()) : choose(node));
     // The latest product or reduction leads, as the kernel that computes the value is likely its.
     int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];

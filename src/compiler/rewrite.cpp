@@ -59,8 +59,8 @@ bool is_view(const Node& node) {
 }
 
 bool is_anchor(const Node& node) {
-  return node
-      .is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Sort, prim::Fourier, prim::Mix, prim::Custom>();
+  return node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Sort,
+                 prim::Fourier, prim::Mix, prim::Custom>();
 }
 
 bool is_widening(const Graph& graph, const Node& node) {

@@ -46,8 +46,8 @@ class Splitter {
     }
     const std::int64_t columns = length / rows;
     const Array matrix = transform(p, split_axis(x, p.axis, {rows, columns}));
-    const Array steps = iota(x.graph(), columns, p.axis, x.rank()) *
-                        iota(x.graph(), rows, p.axis + 1, x.rank());
+    const Array steps =
+        iota(x.graph(), columns, p.axis, x.rank()) * iota(x.graph(), rows, p.axis + 1, x.rank());
     const Complex turns = unit_roots(p.inverse ? steps : -steps, length, x.dtype());
     Array turned = paired(parts_of(swap_axes(matrix, p.axis, p.axis + 1)) * turns);
     // Vectors of lines need a transposition in memory, where threads need none.
@@ -68,9 +68,9 @@ class Splitter {
     const Complex chirp = unit_roots(p.inverse ? steps : -steps, 2 * length, x.dtype());
     const auto padded = [&](const Complex& z) { return pad(paired(z), p.axis, 0, size - length); };
     const Array ahead = paired(conjugate(chirp));
-    const Array filter = concatenate(
-        {pad(ahead, p.axis, 0, size - 2 * length + 1), slice(ahead, p.axis, length - 1, length - 1, -1)},
-        p.axis);
+    const Array filter = concatenate({pad(ahead, p.axis, 0, size - 2 * length + 1),
+                                      slice(ahead, p.axis, length - 1, length - 1, -1)},
+                                     p.axis);
     const Complex response = parts_of(transform({p.axis}, filter) / size);
     const Complex spectrum = parts_of(transform({p.axis}, padded(parts_of(x) * chirp)));
     const Array filtered = transform({p.axis, true}, paired(spectrum * response));

@@ -9,7 +9,8 @@ Array sort(const Array& x, int axis, bool descending) {
 }
 
 Array argsort(const Array& x, int axis, bool descending) {
-  return ops::apply(prim::Sort{normalize_axis(axis, x.rank()), x.size(axis), descending, true}, {x});
+  return ops::apply(prim::Sort{normalize_axis(axis, x.rank()), x.size(axis), descending, true},
+                    {x});
 }
 
 Top top_k(const Array& x, const Dim& count, int axis, bool largest) {

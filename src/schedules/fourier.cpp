@@ -313,7 +313,8 @@ std::int64_t longest_fourier(const Target& target, DType dtype, bool across) {
 }
 
 void schedule(const Context& context, const Fourier& fourier) {
-  context.target.is_gpu() ? WithThreads(context, fourier).run() : WithVectors(context, fourier).run();
+  context.target.is_gpu() ? WithThreads(context, fourier).run()
+                          : WithVectors(context, fourier).run();
 }
 
 }  // namespace treadle::kernel

@@ -140,7 +140,8 @@ class SortingNetwork::Writer {
 
   void play(const Round& round, const Dim& origin, const Dim& task) {
     const std::int64_t step = two_to(round.low);
-    const Dim start = task / (step / lanes_) * (step << round.bits) + task % (step / lanes_) * lanes_;
+    const Dim start =
+        task / (step / lanes_) * (step << round.bits) + task % (step / lanes_) * lanes_;
     std::vector<Dim> places;
     std::vector<Element> held;
     for (int i = 0; i < 1 << round.bits; ++i) {
@@ -149,7 +150,8 @@ class SortingNetwork::Writer {
     }
     for (const Stage& stage : round.stages) {
       if (stage.bit == stage.level - 1) {
-        for (std::size_t i = 0; i < held.size(); ++i) turn(held[i], origin + places[i], stage.level);
+        for (std::size_t i = 0; i < held.size(); ++i)
+          turn(held[i], origin + places[i], stage.level);
       }
       if (stage.bit >= network_.lane_bits_) {
         const std::size_t distance = two_to(stage.bit - round.low);
@@ -214,7 +216,8 @@ class SortingNetwork::Writer {
     return element;
   }
 
-  void store(const Round& round, const Dim& origin, const Dim& place, const Element& element) const {
+  void store(const Round& round, const Dim& origin, const Dim& place,
+             const Element& element) const {
     const Dim lane = builder_.lane(lanes_);
     const Dim position = origin + place + lane;
     if (&round == &rounds_.back() && last_)

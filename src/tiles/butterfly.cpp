@@ -23,7 +23,8 @@ Complex turned(Complex x, int k, int period) {
   return x * Complex{x.re.like(std::cos(angle)), x.re.like(-std::sin(angle))};
 }
 
-/// Taylor's series in `square` of cos, if `first` is 0, or of sin(x) / x, up to an eighth of a turn.
+/// Taylor's series in `square` of cos, if `first` is 0, or of sin(x) / x, up to an eighth of a
+/// turn.
 Value series(Value square, int first) {
   const int last = first + (square.dtype() == DType::f64 ? 16 : 10 - 2 * first);
   const auto coefficient = [&](int power) {

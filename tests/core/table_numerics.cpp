@@ -36,8 +36,7 @@ void add_sorts(Table& row) {
   row("top one", [](In in) { return top(in[0], 1, 0, false); }, {awkward({100, 3}, f32)});
   row("top of long rows with ties", [](In in) { return top(in[0], 7, 1, true); },
       {whole({kN, 3001}, 0, 900, f16)});
-  row("top of a row of NaNs", [](In in) { return top(in[0], 5, 0, false); },
-      {cycle({999}, {NAN})});
+  row("top of a row of NaNs", [](In in) { return top(in[0], 5, 0, false); }, {cycle({999}, {NAN})});
 }
 
 void add_fouriers(Table& row) {
