@@ -66,8 +66,10 @@ treadle_layer(api checker compiler offload onnx runtime)
 treadle_layer(array api)
 treadle_layer(numpy array)
 
+add_subdirectory(backends/llvm)
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
+add_subdirectory(backends/oneapi)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)
@@ -77,6 +79,7 @@ if(BUILD_TESTING)
   add_subdirectory(tests/lockstep)
   add_subdirectory(tests/offload)
   add_subdirectory(tests/memory)
+  add_subdirectory(tests/oneapi)
 endif()
 
 include(cmake/library.cmake)

@@ -44,6 +44,10 @@ dependencies:
   - gtest=1.17
   - onednn=3.13
   - pytest=9.1
+  - level-zero=1.33
+  - ocl-icd=2.3
+  - opencl-headers=2025
+  - spirv-tools=2026.4
   - clang-tools=22.1.0
   - clang-22=22.1.0
   - ruff=0.16

@@ -169,7 +169,8 @@ std::string devices_text(const Json& report) {
   for (const Json& device : report["devices"]) {
     const std::string description = device["description"];
     rows.push_back({device["name"], device["available"]
-                                        ? cat(description, ", ", plain(device["cores"]), " cores")
+                                        ? cat(description, ", ", plain(device["cores"]), " cores",
+                                              device["software"] ? ", software" : "")
                                         : cat("not available: ", description)});
   }
   rows.push_back({"auto", cat("takes ", plain(report["auto"]))});

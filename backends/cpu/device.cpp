@@ -6,14 +6,16 @@
 #include <mutex>
 
 #include "allocator.h"
-#include "compiler.h"
 #include "host.h"
-#include "linker.h"
+#include "llvm/linker.h"
 #include "thread_pool.h"
 #include "treadle/export.h"
 
 namespace treadle::cpu {
 namespace {
+
+using llvm_library::LinkedKernel;
+using llvm_library::Linker;
 
 /// Workgroup memory for some threads.
 struct Scratch {
@@ -111,9 +113,9 @@ class CpuDevice : public Device {
     download({static_cast<std::byte*>(to), bytes}, from, 0);
   }
 
-  std::string compiler() const override { return compiler_identity(); }
+  std::string compiler() const override { return llvm_library::compiler_identity(); }
   std::string compile(const std::string& source) override {
-    return compile_object(source, processor_);
+    return llvm_library::compile_object(source, processor_);
   }
   std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
     return std::make_unique<LinkedKernel>(linker_, binary);
@@ -156,10 +158,7 @@ class CpuDevice : public Device {
   Scratch scratch_{0, target_.cores};  ///< Enough for every recording so far.
 };
 
-std::shared_ptr<Device> open(int /*ordinal*/) {
-  initialize_llvm();
-  return std::make_shared<CpuDevice>();
-}
+std::shared_ptr<Device> open(int /*ordinal*/) { return std::make_shared<CpuDevice>(); }
 
 }  // namespace
 }  // namespace treadle::cpu

@@ -1,6 +1,5 @@
 #include "host.h"
 
-#include <llvm-c/TargetMachine.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -14,7 +13,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "llvm_handles.h"
 #include "thread_pool.h"
 
 namespace treadle::cpu {
@@ -108,7 +106,7 @@ int thread_count() {
 }  // namespace
 
 Processor host_processor() {
-  Processor host{take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())};
+  Processor host = llvm_library::this_processor();
   const std::string_view cap = environment("TREADLE_CPU_ISA");
   if (cap.empty()) return host;
   if (std::ranges::find(kIsas, cap, &Isa::name) == kIsas.end()) {
@@ -136,7 +134,7 @@ Target host_target(const Processor& processor) {
 
 std::string host_description() {
   const std::string name = line_after("/proc/cpuinfo", "model name\t: ");
-  return name.empty() ? take(LLVMGetHostCPUName()) : name;
+  return name.empty() ? llvm_library::this_processor().name : name;
 }
 
 }  // namespace treadle::cpu

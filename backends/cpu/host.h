@@ -3,14 +3,11 @@
 #include <string>
 
 #include "device/target.h"
+#include "llvm/compiler.h"
 
 namespace treadle::cpu {
 
-/// The processor that code is generated for, in LLVM's words.
-struct Processor {
-  std::string name;
-  std::string features;
-};
+using llvm_library::Processor;
 
 /// This machine's processor, or the lesser one that TREADLE_CPU_ISA asks for.
 Processor host_processor();

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/library.h"
+#include "device/shared_library.h"
 
 namespace treadle::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "cuda/library.h"
+#include "device/shared_library.h"
 
 namespace treadle::cuda {
 

@@ -37,8 +37,10 @@ inline DType dtype_of(DLDataType type, std::string_view name) {
 
 /// Takes a full name, such as "cuda:0".
 inline DLDevice device_of(std::string_view device) {
-  if (!device.starts_with(kCuda)) return {kDLCPU, 0};
-  return {kDLCUDA, std::stoi(std::string(device.substr(kCuda.size())))};
+  if (device == "cpu") return {kDLCPU, 0};
+  const int ordinal = std::stoi(std::string(device.substr(device.find(':') + 1)));
+  if (device.starts_with(kCuda)) return {kDLCUDA, ordinal};
+  return {device.starts_with("oneapi") ? kDLOneAPI : kDLWebGPU, ordinal};
 }
 
 inline std::string name_of(DLDevice device, std::string_view name) {
@@ -61,6 +63,11 @@ Managed* manage(std::shared_ptr<void> data, std::string_view device, DType dtype
     Managed managed{};
   };
   const DLDevice place = device_of(device);
+  if (place.device_type != kDLCPU && place.device_type != kDLCUDA) {
+    throw Error(ErrorKind::unsupported,
+                "no other library can use Treadle's memory on " + std::string(device) +
+                    ", which belongs to a context of its own. Copy the tensor to cpu first");
+  }
   auto* owner = new Export{std::move(data), std::move(shape), std::move(strides)};
   Managed& managed = owner->managed;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {

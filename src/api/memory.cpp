@@ -226,6 +226,11 @@ Memory::Window Memory::map_buffer(DType dtype) const {
   require_type(descriptor(), dtype);
   const Resident mine = resident(*this);
   if (mine.on_host()) return {mine.buffer, mine.buffer};
+  if (mine.place->device->shares_memory()) {
+    mine.place->device->synchronize();
+    raise_faults(state_->place);
+    return {mine.buffer, mine.buffer};
+  }
   const Resident copy = allocate_resident(descriptor(), host_place());
   copy_buffer(mine, copy);
   raise_faults(state_->place);

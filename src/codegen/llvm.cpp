@@ -1,49 +1,37 @@
+// Prints lane IR as LLVM IR for a CPU.
+
 #include <algorithm>
-#include <functional>
-#include <numeric>
 
 #include "base/error.h"
 #include "codegen/llvm_abi.h"
-#include "codegen/llvm_writer.h"
+#include "codegen/llvm_printer.h"
 #include "codegen/print.h"
 #include "device/device.h"
 
-namespace treadle {
+namespace treadle::llvm_ir {
 namespace {
 
 using kernel::Id;
 using kernel::Instruction;
 using kernel::Memory;
 using kernel::Op;
-using kernel::Type;
-using llvm_ir::constant;
-using llvm_ir::mangle;
-using llvm_ir::Operand;
-using llvm_ir::spell;
-
-DType storage_type(DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; }
-bool is_always(const Operand& mask) {
-  return mask.name == constant({DType::boolean, 1}, mask.type.lanes).name;
-}
 
 /// Prints a kernel as a loop over workgroups, and an entry point that unpacks its arguments. They
 /// are two functions because only parameters can be `noalias`.
-class Printer {
+class CpuPrinter final : Printer {
  public:
-  explicit Printer(const kernel::Kernel& kernel)
-      : kernel_(kernel), results_(kernel.instructions.size()) {}
+  explicit CpuPrinter(const kernel::Kernel& kernel) : Printer(kernel, 1) {}
 
-  std::string print() {
+  std::string module() {
     const Operand first = out_.cast({{DType::i64}, "%first"}, kernel_.index_type);
     const Operand end = out_.cast({{DType::i64}, "%end"}, kernel_.index_type);
     loop(first, end, 1, [&](const Operand& workgroup) {
       workgroup_ = workgroup;
-      print(kernel_.body);
+      print_block(kernel_.body);
     });
     return cat("@zero = private constant [512 x i8] zeroinitializer, align 64\n\n",
-               "define internal void @workgroups(", parameters(), ") noinline nounwind {\nentry:\n",
-               variables_, out_.body(), "  ret void\n}\n\n", entry_point(),
-               join(out_.declarations(), "\n"), '\n', metadata_);
+               "define internal void @workgroups(", parameters(), ") noinline nounwind ",
+               definition(), entry_point(), declarations());
   }
 
  private:
@@ -55,7 +43,7 @@ class Printer {
   }
 
   std::string entry_point() const {
-    llvm_ir::Writer out;
+    Writer out;
     for (int i = 0; i < kernel_.buffer_count + kernel_.scalar_count; ++i) {
       const int scalar = i - kernel_.buffer_count;
       out.line(
@@ -68,66 +56,26 @@ class Printer {
                "  ret void\n}\n\n");
   }
 
-  void print(const kernel::Block& block) {
-    for (const Id id : block) results_[id] = print(id, kernel_[id]);
-  }
-
-  Operand print(Id id, const Instruction& instruction) {
-    std::vector<Operand> in;
-    for (const Id operand : instruction.operands) in.push_back(results_[operand]);
+  Operand print(Id id, const Instruction& instruction, std::span<const Operand> in) override {
     const Type type = instruction.type;
     switch (instruction.op) {
-      case Op::constant: return constant(instruction.scalar(), type.lanes);
-      case Op::argument:
-        return out_.cast({{DType::i64}, cat("%scalar", instruction.immediate)}, type.dtype);
       case Op::workgroup: return workgroup_;
       case Op::batch:
         return instruction.immediate == 0 ? Operand{type, "%first"}
                                           : out_.emit(type, "sub i64 %end, 1");
       case Op::thread: return constant({type.dtype});
-      case Op::lanes: {
-        std::vector<int> numbers(type.lanes);
-        std::iota(numbers.begin(), numbers.end(), 0);
-        return llvm_ir::sequence(type.dtype, numbers);
-      }
-      case Op::map: return out_.map(instruction.fn(), in);
-      case Op::cast: return out_.cast(in[0], type.dtype);
-      case Op::bitcast: return out_.convert("bitcast", in[0], type.dtype);
-      case Op::splat: return out_.splat(in[0], type.lanes);
-      case Op::permute: return out_.permute(std::move(in), instruction.picks);
       case Op::any: return any(in[0]);
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);
       case Op::atomic: return atomic(instruction, in);
-      case Op::variable:
-        variables_ += cat("  %variable", id, " = alloca ", spell(type), '\n');
-        return {type, cat("%variable", id)};
-      case Op::read: return out_.emit(type, "load ", spell(type), ", ptr ", in[0].name);
-      default: perform(id, instruction, in); return {};
-    }
-  }
-
-  /// Prints an instruction that has no result.
-  void perform(Id id, const Instruction& instruction, std::span<const Operand> in) {
-    switch (instruction.op) {
       case Op::store:
-        return store(instruction, in[0], in[1], out_.cast(in[2], storage_type(in[2].type.dtype)));
+        store(instruction, in[0], in[1], out_.cast(in[2], storage_type(in[2].type.dtype)));
+        return {};
       case Op::prefetch:
-        return out_.line("call void @llvm.prefetch.p0(", address(instruction, in[0]),
-                         ", i32 0, i32 ", std::clamp<std::int64_t>(4 - instruction.immediate, 0, 3),
-                         ", i32 1)");
-      case Op::write: return out_.line("store ", in[1], ", ptr ", in[0].name);
-      case Op::loop:
-        return loop(constant({in[0].type.dtype}), in[0], instruction.immediate,
-                    [&](const Operand& counter) {
-                      results_[id] = counter;
-                      print(instruction.body);
-                    });
-      case Op::repeat: return repeat(in[0], instruction.body);
-      case Op::branch:
-        return branch(
-            in[0], [&] { print(instruction.body); }, [&] { print(instruction.otherwise); });
-      case Op::barrier: return;
-      default: bug("a GPU instruction in a kernel for a CPU");
+        out_.line("call void @llvm.prefetch.p0(", address(instruction, in[0]), ", i32 0, i32 ",
+                  std::clamp<std::int64_t>(4 - instruction.immediate, 0, 3), ", i32 1)");
+        return {};
+      case Op::barrier: return {};
+      default: return Printer::print(id, instruction, in);
     }
   }
 
@@ -186,7 +134,7 @@ class Printer {
     } else if (is_always(mask)) {
       out_.line("store ", value, ", ", address(access, offset), ", align ", byte_width(type.dtype));
     } else {
-      branch(mask, [&] { store(access, offset, constant({DType::boolean, 1}), value); }, [] {});
+      branch(mask, [&] { store(access, offset, constant({DType::boolean, 1}), value); });
     }
   }
 
@@ -205,77 +153,21 @@ class Printer {
       return out_.convert(
           "bitcast", out_.emit(bits, "extractvalue {", spell(bits), ", i1} ", pair, ", 0"), dtype);
     }
-    constexpr std::array kNames{"add", "min", "max", "and", "or", "xor", "xchg"};
-    std::string name = kNames.at(access.immediate);
-    const bool orders = kind == min || kind == max;
-    if (is_float(dtype) && kind != exchange) name = cat('f', name, orders ? "imum" : "");
-    if (is_unsigned(dtype) && orders) name = 'u' + name;
-    return out_.emit(access.type, "atomicrmw ", name, ' ', place, ", ", in[2], " monotonic");
+    return out_.emit(access.type, "atomicrmw ", update_name(kind, dtype), ' ', place, ", ", in[2],
+                     " monotonic");
   }
 
-  void repeat(const Operand& again, const kernel::Block& body) {
-    const std::string name = cat("repeat", labels_++);
-    const auto test = [&] {
-      out_.line("br ", out_.emit({}, "load i1, ptr ", again.name), ", label %", name, ", label %",
-                name, ".done");
-    };
-    test();
-    out_.begin_block(name);
-    print(body);
-    test();
-    out_.begin_block(cat(name, ".done"));
-  }
-
-  /// Prints the loop already rotated, with its test at the end.
-  void loop(const Operand& first, const Operand& end, std::int64_t unroll,
-            const std::function<void(const Operand&)>& body) {
-    const int number = labels_++;
-    const std::string name = cat("loop", number);
-    const Operand counter{first.type, cat('%', name, ".counter")};
-    const Operand next{first.type, cat('%', name, ".next")};
-    const std::string targets = cat(", label %", name, ", label %", name, ".done");
-    const std::string before = out_.block();
-    out_.line("br ", out_.compare("icmp slt", first, end), targets);
-    out_.begin_block(name);
-    out_.line(counter.name, " = phi ", spell(first.type), " [", first.name, ", %", before, "], [",
-              next.name, ", %", name, ".latch]");
-    body(counter);
-    out_.line("br label %", name, ".latch");
-    out_.begin_block(cat(name, ".latch"));
-    out_.line(next.name, " = add nuw nsw ", counter, ", 1");
-    out_.line("br ", out_.compare("icmp slt", next, end), targets, ", !llvm.loop !", number);
-    out_.begin_block(cat(name, ".done"));
-    metadata_ += cat('!', number, " = distinct !{!", number, ", !{!\"llvm.loop.unroll.",
-                     unroll > 1 ? cat("count\", i32 ", unroll) : "disable\"", "}}\n");
-  }
-
-  void branch(const Operand& condition, const std::function<void()>& body,
-              const std::function<void()>& otherwise) {
-    const std::string name = cat("if", labels_++);
-    out_.line("br ", condition, ", label %", name, ", label %", name, ".else");
-    out_.begin_block(name);
-    body();
-    out_.line("br label %", name, ".done");
-    out_.begin_block(cat(name, ".else"));
-    otherwise();
-    out_.line("br label %", name, ".done");
-    out_.begin_block(cat(name, ".done"));
-  }
-
-  const kernel::Kernel& kernel_;
-  std::vector<Operand> results_;
   Operand workgroup_;
-  llvm_ir::Writer out_;
-  std::string variables_;
-  std::string metadata_;
-  int labels_ = 0;
 };
 
 }  // namespace
+}  // namespace treadle::llvm_ir
+
+namespace treadle {
 
 std::string print_llvm(const kernel::Kernel& kernel, const Target& /*target*/) {
   ensure(kernel.threads == 1, "a CPU workgroup is one thread");
-  return Printer(kernel).print();
+  return llvm_ir::CpuPrinter(kernel).module();
 }
 
 }  // namespace treadle

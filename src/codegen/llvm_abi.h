@@ -12,4 +12,10 @@ using CpuKernel = void (*)(const std::int64_t* arguments, void* workgroup_memory
 
 inline constexpr std::int64_t kWorkgroupAlignment = 1024;
 
+/// The entry point that `print_spirv` writes for a kernel that may be recorded. Its one argument
+/// points to the buffers' addresses and the scalars, which can then change under a closed command
+/// list. A standalone kernel has `kEntryPoint`, and takes them one by one. If either has workgroup
+/// memory, that is its last argument.
+inline constexpr const char* kRecordedEntryPoint = "treadle_recorded_kernel";
+
 }  // namespace treadle

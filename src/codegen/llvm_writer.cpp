@@ -143,19 +143,30 @@ Operand Writer::intrinsic(std::string_view name, std::span<const Operand> operan
               join(operands, ", "), ')');
 }
 
+std::string Writer::call(std::string_view callee, std::span<const Operand> arguments,
+                         std::string_view attributes) {
+  std::vector<std::string> types;
+  for (const Operand& argument : arguments) types.push_back(spell(argument.type));
+  declarations_.insert(cat("declare ", callee, '(', join(types, ", "), ") ", attributes));
+  return cat("call ", callee, '(', join(arguments, ", "), ')');
+}
+
+Operand Writer::by_lane(std::span<const Operand> operands,
+                        const std::function<Operand(std::span<const Operand>)>& function) {
+  std::vector<Operand> results;
+  for (int lane = 0; lane < operands[0].type.lanes; ++lane) {
+    std::vector<Operand> elements;
+    for (const Operand& operand : operands) elements.push_back(extract(operand, lane));
+    results.push_back(function(elements));
+  }
+  return assemble(results);
+}
+
 Operand Writer::library_call(Fn fn, std::span<const Operand> operands) {
   const Type element{operands[0].type.dtype};
   const std::string callee = cat(spell(element), " @", fn, element.dtype == DType::f32 ? "f" : "");
-  declarations_.insert(cat("declare ", callee, '(',
-                           join(std::vector(operands.size(), spell(element)), ", "),
-                           ") nounwind willreturn memory(none)"));
-  std::vector<Operand> results;
-  for (int lane = 0; lane < operands[0].type.lanes; ++lane) {
-    std::vector<Operand> arguments;
-    for (const Operand& operand : operands) arguments.push_back(extract(operand, lane));
-    results.push_back(emit(element, "call ", callee, '(', join(arguments, ", "), ')'));
-  }
-  return assemble(results);
+  return by_lane(operands,
+                 [&](auto arguments) { return emit(element, call(callee, arguments, kPure)); });
 }
 
 Operand Writer::extremum(Fn fn, const Operand& a, const Operand& b) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <span>
 #include <string>
@@ -11,6 +12,9 @@
 namespace treadle::llvm_ir {
 
 using kernel::Type;
+
+/// The attributes of a function whose result depends only on its arguments.
+inline constexpr std::string_view kPure = "nounwind willreturn memory(none)";
 
 /// A register or a constant.
 struct Operand {
@@ -66,8 +70,16 @@ class Writer {
   Operand map(Fn fn, std::span<const Operand> operands);
   Operand cast(const Operand& value, DType to);
 
+  /// Declares a function of another library, and returns the text of a call. `callee` is its
+  /// result type and its name.
+  std::string call(std::string_view callee, std::span<const Operand> arguments,
+                   std::string_view attributes);
+  /// The vector of what `function` gives for each lane of the operands.
+  Operand by_lane(std::span<const Operand> operands,
+                  const std::function<Operand(std::span<const Operand>)>& function);
+
   const std::string& body() const { return body_; }
-  /// Those of the maths library. Intrinsics need none.
+  /// Those of `call`. Intrinsics need none.
   const std::set<std::string>& declarations() const { return declarations_; }
 
  private:

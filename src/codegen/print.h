@@ -9,11 +9,16 @@ namespace treadle {
 
 std::string print_llvm(const kernel::Kernel& kernel, const Target& target);
 std::string print_cuda(const kernel::Kernel& kernel, const Target& target);
+/// LLVM IR too, for its SPIR-V target.
+std::string print_spirv(const kernel::Kernel& kernel, const Target& target);
 
 /// The kernel's source in the target's language, ready for `Device::compile`.
 inline std::string print(const kernel::Kernel& kernel, const Target& target) {
-  return target.language == Target::Language::cuda ? print_cuda(kernel, target)
-                                                   : print_llvm(kernel, target);
+  switch (target.language) {
+    case Target::Language::cuda: return print_cuda(kernel, target);
+    case Target::Language::spirv: return print_spirv(kernel, target);
+    default: return print_llvm(kernel, target);
+  }
 }
 
 }  // namespace treadle

@@ -1,4 +1,4 @@
-// What every back end must do, tried with hand-built kernels and no graph.
+// The conformance suite: what every back end must do, tried with hand-built kernels and no graph.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,8 +24,30 @@ using kernel::Value;
 
 class Backend : public OnDevice<> {
  protected:
-  std::unique_ptr<LoadedKernel> load(Builder& builder) {
-    return device_->load(device_->compile(print(builder.finish().kernel, device_->target())));
+  std::unique_ptr<LoadedKernel> load(Builder& builder, bool standalone = false) {
+    kernel::Kernel kernel = builder.finish().kernel;
+    kernel.standalone = standalone;
+    return device_->load(device_->compile(print(kernel, device_->target())));
+  }
+
+  template <class T>
+  std::shared_ptr<void> put(const std::vector<T>& values, Placement placement = Placement::device) {
+    auto memory = device_->allocate(values.size() * sizeof(T), placement);
+    device_->upload(memory.get(), 0, std::as_bytes(std::span(values)));
+    return memory;
+  }
+
+  template <class T = int>
+  std::vector<T> get(const std::shared_ptr<void>& memory, int count, std::int64_t offset = 0) {
+    std::vector<T> values(count);
+    device_->download(std::as_writable_bytes(std::span(values)), memory.get(), offset);
+    return values;
+  }
+
+  void launch(const LoadedKernel& reversal, int count, const void* from, void* to) {
+    const std::array<std::int64_t, 3> arguments{std::bit_cast<std::int64_t>(from),
+                                                std::bit_cast<std::int64_t>(to), count};
+    device_->launch({&reversal, {count, 1, 1}, {1, 1, 1}, 4, arguments});
   }
 
   /// `function` of each element. Their number is a multiple of 16.
@@ -40,19 +62,16 @@ class Backend : public OnDevice<> {
         function(b.load(b.buffer(0, Memory::Kind::input, from), index, b.always()));
     b.store(b.buffer(1, Memory::Kind::output, to), index, b.always(), result);
     const auto kernel = load(b);
-    std::vector<To> out(in.size());
-    const auto source = device_->allocate(in.size() * sizeof(From), Placement::device);
+    const auto source = put(in);
     const auto target = device_->allocate(in.size() * sizeof(To), Placement::device);
-    device_->upload(source.get(), 0, std::as_bytes(std::span(in)));
     device_->record({{kernel.get(), workgroups, 1, 0, {{0}, {1}}}})
         ->run(std::array{source.get(), target.get()});
-    device_->download(std::as_writable_bytes(std::span(out)), target.get(), 0);
-    return out;
+    return get<To>(target, in.size());
   }
 
   /// A kernel that writes `in[count - 1 - i] + 1` to `out[i]`, by way of workgroup memory. Each
   /// launch of a chain thus needs what other threads wrote in the one before.
-  std::unique_ptr<LoadedKernel> load_reversal() {
+  std::unique_ptr<LoadedKernel> load_reversal(bool standalone = false) {
     Builder b(DType::i64);
     const Dim count = Dim::symbol("count");
     const Dim i = b.workgroups(count);
@@ -62,7 +81,7 @@ class Backend : public OnDevice<> {
     b.barrier();
     const Value value = b.load(own, 0, b.always());
     b.store(b.buffer(1, Memory::Kind::output, DType::i32), i, b.always(), value + value.like(1));
-    return load(b);
+    return load(b, standalone);
   }
 
   bool chain_is_right(const LoadedKernel& reversal, int count) {
@@ -75,23 +94,111 @@ class Backend : public OnDevice<> {
     }
     std::vector<int> values(count);
     std::iota(values.begin(), values.end(), 0);
-    const auto even = device_->allocate(4L * count, Placement::device);
+    const auto even = put(values);
     const auto odd = device_->allocate(4L * count, Placement::device);
-    device_->upload(even.get(), 0, std::as_bytes(std::span(values)));
     const auto recording = device_->record(commands);
     for (int run = 1; run < kRuns; ++run) recording->run(std::array{even.get(), odd.get()});
     const std::size_t timed = recording->profile(std::array{even.get(), odd.get()}).size();
-    std::vector<int> results(count);
-    device_->download(std::as_writable_bytes(std::span(results)), even.get(), 0);
     for (int& value : values) value += kLaunches * kRuns;
-    return results == values && timed == commands.size();
+    return get(even, count) == values && timed == commands.size();
   }
 };
 
 TEST_P(Backend, LaunchesSeeEarlierOnes) {
   const auto reversal = load_reversal();
-  for (const int count : {1, 2, 3, 7, 64, 127, 1000, 40001})
+  for (const int count : {1, 2, 3, 7, 64, 127, 1000, 70001})
     EXPECT_TRUE(chain_is_right(*reversal, count)) << count;
+}
+
+TEST_P(Backend, CopiesMoveExactlyTheirBytes) {
+  std::vector<char> expected(1003, 'a');
+  for (const Placement placement : {Placement::device, Placement::boundary, Placement::shared}) {
+    const auto memory = put(expected, placement);
+    EXPECT_TRUE(device_->can_reach(memory.get()));
+    for (const auto& [offset, count] : {std::pair{0, 0}, {1, 1}, {5, 6}, {256, 512}, {998, 5}}) {
+      const std::vector<char> patch(count, static_cast<char>(expected[offset] + 1));
+      device_->upload(memory.get(), offset, std::as_bytes(std::span(patch)));
+      std::ranges::copy(patch, expected.begin() + offset);
+      EXPECT_EQ(get<char>(memory, count, offset), patch);
+    }
+    const auto other = put(std::vector<char>(1003, '-'));
+    device_->copy(other.get(), memory.get(), 1001);
+    std::vector<char> copied = expected;
+    copied[1001] = copied[1002] = '-';
+    EXPECT_EQ(get<char>(other, 1003), copied);
+  }
+  EXPECT_EQ(device_->can_reach(expected.data()), device_->uses_host_memory());
+}
+
+TEST_P(Backend, RecordingsTakeOtherSlotsAtEachRun) {
+  const auto reversal = load_reversal();
+  const auto recording = device_->record({{reversal.get(), 2, 1, 4, {{1, 256}, {0, 128}}, {2}}});
+  std::vector<std::shared_ptr<void>> results;
+  for (int run = 0; run < 3; ++run) {
+    results.push_back(put(std::vector(35, -1)));
+    recording->run(std::array{results.back().get(), put(std::vector(66, run)).get()});
+  }
+  for (int run = 0; run < 3; ++run) {
+    EXPECT_EQ(get(results[run], 4, 124), (std::vector{-1, run + 1, run + 1, -1}));
+  }
+  EXPECT_TRUE(device_->record({})->profile({}).empty());
+}
+
+TEST_P(Backend, TheHostUsesSharedMemoryInPlace) {
+  const auto reversal = load_reversal();
+  const auto recording = device_->record({{reversal.get(), 2, 1, 4, {{0}, {1}}, {2}}});
+  const auto source = put(std::vector{10, 20});
+  for (const Placement placement : {Placement::shared, Placement::device}) {
+    if (placement == Placement::device && !device_->shares_memory()) continue;
+    const auto memory = device_->allocate(12, placement);
+    const std::span values(static_cast<int*>(memory.get()), 3);
+    std::ranges::fill(values, 7);
+    recording->run(std::array{source.get(), memory.get()});
+    EXPECT_TRUE(std::ranges::equal(values, std::array{21, 11, 7}));
+  }
+}
+
+TEST_P(Backend, LaunchesCopiesAndRecordingsFormOneQueue) {
+  const auto reversal = load_reversal();
+  const auto recording = device_->record({{reversal.get(), 2, 1, 4, {{0}, {1}}, {2}}});
+  for (const bool standalone : {true, false}) {
+    auto launched = load_reversal(standalone);
+    auto a = put(std::vector{10, 20});
+    const auto b = put(std::vector{0, 0});
+    launch(*launched, 2, a.get(), b.get());
+    launch(*launched, 0, a.get(), b.get());
+    launch(*launched, 2, b.get(), a.get());
+    recording->run(std::array{a.get(), b.get()});
+    launch(*launched, 2, b.get(), a.get());
+    device_->copy(b.get(), a.get(), 8);
+    launch(*launched, 2, b.get(), a.get());
+    launch(*launched, 2, a.get(), b.get());
+    // Neither memory that is used anew nor a kernel that is gone may disturb what was queued.
+    a.reset();
+    a = put(std::vector{-1, -1});
+    EXPECT_EQ(get(b, 2), (std::vector{16, 26}));
+    launch(*launched, 2, b.get(), a.get());
+    launched.reset();
+    EXPECT_EQ(get(a, 2), (std::vector{27, 17}));
+  }
+}
+
+TEST_P(Backend, OffsetsPassFourGibibytes) {
+  if (device_->target().language == Target::Language::wgsl) {
+    GTEST_SKIP() << "WGSL indexes a binding with 32 bits";
+  }
+  constexpr std::int64_t kFar = std::int64_t{1} << 32;
+  Builder b(DType::i64);
+  const kernel::MemoryRef memory = b.buffer(0, Memory::Kind::output, DType::i32);
+  const Value value = b.load(memory, b.workgroups(1), b.always());
+  b.store(memory, Dim::symbol("far"), b.always(), value + value);
+  const auto kernel = load(b);
+  const auto large = device_->allocate(kFar + 256, Placement::device);
+  const std::array first{21, 0};
+  device_->upload(large.get(), 0, std::as_bytes(std::span(first)));
+  device_->record({{kernel.get(), 1, 1, 0, {{0}}, {kFar / 4 + 1}}})->run(std::array{large.get()});
+  EXPECT_EQ(get(large, 1, kFar + 4), std::vector{42});
+  EXPECT_EQ(get(large, 2), (std::vector{21, 0}));
 }
 
 TEST_P(Backend, ThreadsCompileAndRunAtOnce) {
@@ -208,6 +315,9 @@ TEST_P(Backend, HotMathsIsWithinAFewUlps) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Backend, kDevices, name_by_device);
+// The second device of the Level Zero test driver is a discrete one.
+INSTANTIATE_TEST_SUITE_P(Second, Backend, testing::Values("oneapi:1"),
+                         [](const auto&) { return "oneapi"; });
 
 }  // namespace
 }  // namespace treadle::test

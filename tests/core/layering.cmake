@@ -34,7 +34,7 @@ foreach(layer IN LISTS layers)
 endforeach()
 file(GLOB backends RELATIVE ${ROOT}/backends ${ROOT}/backends/*)
 foreach(backend IN LISTS backends)
-  check_folder(backends/${backend} ${backend} ${sees_codegen})
+  check_folder(backends/${backend} ${backend} llvm ${sees_codegen})
 endforeach()
 check_folder(include)
 # These reach a model through the public API alone, but share the helpers for text and numbers.

@@ -227,8 +227,7 @@ def test_half_precision_keeps_f32_ports(device):
 def test_the_device_comes_from_the_argument_then_the_environment(monkeypatch):
     present = [device.name for device in treadle.devices() if device.available]
     assert InferenceSession(ENCODER).device == present[0] == "cpu"
-    best = "cuda:0" if "cuda:0" in present else "cpu"
-    assert InferenceSession(ENCODER, "auto").device == treadle.resolve_device("auto") == best
+    assert InferenceSession(ENCODER, "auto").device == treadle.resolve_device("auto")
     monkeypatch.setenv("TREADLE_DEVICE", "abacus")
     assert InferenceSession(ENCODER, providers=["CPUExecutionProvider"]).device == "cpu"
     with pytest.raises(treadle.DeviceError, match=r'"abacus" \(from TREADLE_DEVICE\)'):

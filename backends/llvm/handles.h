@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace treadle::cpu {
+namespace treadle::llvm_library {
 
 /// Owns a handle of LLVM's C API.
 template <class T, class Result>
@@ -30,4 +30,4 @@ inline void check(LLVMErrorRef error, std::string_view action) {
   if (error != nullptr) fail(ErrorKind::device, "LLVM could not ", action, ": ", take(error));
 }
 
-}  // namespace treadle::cpu
+}  // namespace treadle::llvm_library

@@ -8,9 +8,10 @@
 #include <utility>
 
 #include "base/scalar.h"
-#include "llvm_handles.h"
+#include "compiler.h"
+#include "handles.h"
 
-namespace treadle::cpu {
+namespace treadle::llvm_library {
 namespace {
 
 float widen_half(_Float16 half) {
@@ -59,6 +60,7 @@ Lookup find_entry_point(LLVMOrcLLJITRef jit, LLVMOrcJITDylibRef library) {
 }  // namespace
 
 Linker::Linker() {
+  initialize();
   check(LLVMOrcCreateLLJIT(&jit_, nullptr), "start its linker");
   LLVMOrcExecutionSessionSetErrorReporter(
       LLVMOrcLLJITGetExecutionSession(jit_),
@@ -121,4 +123,4 @@ LinkedKernel::~LinkedKernel() {
   linker_->recycle(library_);
 }
 
-}  // namespace treadle::cpu
+}  // namespace treadle::llvm_library

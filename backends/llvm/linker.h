@@ -10,11 +10,12 @@
 
 #include "codegen/llvm_abi.h"
 #include "device/device.h"
+#include "treadle/export.h"
 
-namespace treadle::cpu {
+namespace treadle::llvm_library {
 
 /// Links object files into this process.
-class Linker {
+class TREADLE_API Linker {
  public:
   Linker();
   Linker(const Linker&) = delete;
@@ -38,12 +39,12 @@ class Linker {
 };
 
 /// A kernel's code, which is unmapped on destruction.
-class LinkedKernel : public LoadedKernel {
+class LinkedKernel final : public LoadedKernel {
  public:
-  LinkedKernel(std::shared_ptr<Linker> linker, std::string_view object);
+  TREADLE_API LinkedKernel(std::shared_ptr<Linker> linker, std::string_view object);
   LinkedKernel(const LinkedKernel&) = delete;
   LinkedKernel& operator=(const LinkedKernel&) = delete;
-  ~LinkedKernel() override;
+  TREADLE_API ~LinkedKernel() override;
 
   CpuKernel entry() const { return entry_; }
 
@@ -53,4 +54,4 @@ class LinkedKernel : public LoadedKernel {
   CpuKernel entry_ = nullptr;
 };
 
-}  // namespace treadle::cpu
+}  // namespace treadle::llvm_library

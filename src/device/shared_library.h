@@ -10,7 +10,7 @@
 #define TREADLE_IMPORT_AS_EXPANDED(function) \
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>(find(#function))
 
-namespace treadle::cuda {
+namespace treadle {
 
 /// A shared library that is opened at run time, so that machines without it can load this module.
 /// It stays open for good.
@@ -33,4 +33,4 @@ class Library {
   void* handle_;
 };
 
-}  // namespace treadle::cuda
+}  // namespace treadle

@@ -1,0 +1,4 @@
+# Nothing of Level Zero is needed to build. Its loader is opened at run time.
+add_library(treadle_oneapi MODULE device.cpp gpu.cpp kernel.cpp loader.cpp queue.cpp recording.cpp)
+target_link_libraries(treadle_oneapi PRIVATE treadle_device treadle_llvm)
+treadle_self_contained(treadle_oneapi backends/exports.map)
