@@ -29,13 +29,13 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def interleave(
-    calls: Mapping[str, Callable[[], object]], rounds: int, turn: float = 0.2
+    calls: Mapping[str, Callable[[], object]], rounds: int, turn: float = 0.2, pause: float = PAUSE
 ) -> dict[str, Timing]:
     """Times the calls in turns of `turn` seconds, so that the machine's drift hits all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(PAUSE)
+            time.sleep(pause)
             call()  # Wakes the threads and refills the caches.
             taken: list[float] = []
             while len(taken) < 3 or sum(taken) < turn:

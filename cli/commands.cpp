@@ -36,8 +36,10 @@ Progress progress_for(const Options& options) {
 }
 
 Session open_session(const Options& options) {
-  return Session(options.model,
-                 {options.device, parse_precision(options.precision), progress_for(options)});
+  return Session(options.model, {.device = options.device,
+                                 .precision = parse_precision(options.precision),
+                                 .progress = progress_for(options),
+                                 .libraries = !options.no_libraries});
 }
 
 Json start_report(const Session& session, const Options& options) {
@@ -87,8 +89,12 @@ Json first_elements(const Tensor& tensor) {
 }
 
 Json describe(const Plan::Step& step) {
-  return {{"kernel", step.kernel},         {"label", step.label}, {"computes", step.origins},
-          {"workgroups", step.workgroups}, {"flops", step.flops}, {"bytes", step.bytes}};
+  return {{"kernel", step.kernel < 0 ? Json("library") : Json(step.kernel)},
+          {"label", step.label},
+          {"computes", step.origins},
+          {"workgroups", step.workgroups},
+          {"flops", step.flops},
+          {"bytes", step.bytes}};
 }
 
 Json describe(const Plan::Value& value) {

@@ -31,6 +31,7 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
       "cpu, cuda, cuda:1, webgpu, oneapi or auto. The default is TREADLE_DEVICE, else cpu");
   command->add_option("-p,--precision", options.precision, "f32, f16 or bf16")
       ->capture_default_str();
+  command->add_flag("--no-libraries", options.no_libraries, "Use only generated kernels");
   CLI::Option* input = add_list("-i,--input", options.inputs, "[NAME=]FILE",
                                 "An .npy or .npz file to feed. With none, inputs are random");
   add_list("--dim", options.dims, "NAME=SIZE", "The size of a dynamic dimension, if not 1")

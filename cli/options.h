@@ -11,6 +11,7 @@ struct Options {
   std::string model;
   std::string device;
   std::string precision = "f32";
+  bool no_libraries = false;
   bool json = false;
   bool quiet = false;
 

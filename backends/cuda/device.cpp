@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cuda/blas.h"
 #include "cuda/compiler.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
@@ -47,6 +48,7 @@ class CudaDevice final : public Device {
     }
     target_ = describe(capability_, attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                        attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+    target_.has_library = has_library;
   }
 
   std::string description() const override { return name_; }
@@ -116,6 +118,7 @@ class CudaDevice final : public Device {
     // A core must drain before it can divide its cache anew, which would keep recorded kernels from
     // overlapping. Those that are only launched keep the larger cache.
     for (const Command& command : commands) {
+      if (command.library) continue;
       check(driver().cuFuncSetAttribute(static_cast<const Function*>(command.kernel)->handle,
                                         CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                         CU_SHAREDMEM_CARVEOUT_MAX_SHARED),

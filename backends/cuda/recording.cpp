@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "cuda/blas.h"
+
 namespace treadle::cuda {
 namespace {
 
@@ -20,7 +22,11 @@ class Launch {
     }
     arguments_.insert(arguments_.end(), command_.scalars.begin(), command_.scalars.end());
     pointers_.resize(arguments_.size());
+    if (command_.library) product_ = prepare(*command_.library, command_.scalars);
   }
+
+  bool is_library_call() const { return product_ != nullptr; }
+  void call_library(CUstream stream) { product_->launch(arguments_, stream); }
 
   std::size_t number() const { return number_; }
 
@@ -54,6 +60,7 @@ class Launch {
   std::size_t number_;
   std::vector<std::int64_t> arguments_;
   std::vector<void*> pointers_;
+  std::unique_ptr<LibraryProduct> product_;
 };
 
 /// A graph whose nodes run one after another.
@@ -89,9 +96,9 @@ class Chain {
           "binding a kernel's arguments");
   }
 
-  void run(CUstream stream) {
-    check(driver().cuGraphLaunch(executable_.get(), stream), "launching kernels");
-    check(driver().cuStreamSynchronize(stream), "running kernels");
+  std::size_t size() const { return nodes_.size(); }
+  void launch(CUstream stream) {
+    if (size() > 0) check(driver().cuGraphLaunch(executable_.get(), stream), "launching kernels");
   }
 
  private:
@@ -109,6 +116,43 @@ class Chain {
   std::vector<CUgraphNode> nodes_;
 };
 
+/// Chains, with a call of a library between each two. Such calls are long enough to hide their
+/// launch, and inside a graph they would have to be captured anew whenever an argument moved.
+class Sequence {
+ public:
+  explicit Sequence(CUcontext context) : context_(context) { chains_.emplace_back(context); }
+
+  /// `launch` must stay where it is.
+  void add(Launch& launch, bool overlap) {
+    places_.emplace_back(chains_.size() - 1, chains_.back().size());
+    if (!launch.is_library_call()) return chains_.back().add(launch, overlap);
+    calls_.push_back(&launch);
+    chains_.emplace_back(context_);
+  }
+  void add(CUevent event) { chains_.back().add(event); }
+  void instantiate() { std::ranges::for_each(chains_, &Chain::instantiate); }
+
+  /// Takes over the new arguments of the launch that was added as `number`.
+  void update(std::size_t number, Launch& launch) {
+    const auto [chain, node] = places_[number];
+    if (!launch.is_library_call()) chains_[chain].update(node, launch);
+  }
+
+  void run(CUstream stream) {
+    for (std::size_t i = 0; i < chains_.size(); ++i) {
+      chains_[i].launch(stream);
+      if (i < calls_.size()) calls_[i]->call_library(stream);
+    }
+    check(driver().cuStreamSynchronize(stream), "running kernels");
+  }
+
+ private:
+  CUcontext context_;
+  std::vector<Chain> chains_;
+  std::vector<Launch*> calls_;
+  std::vector<std::pair<std::size_t, std::size_t>> places_;
+};
+
 class GraphRecording final : public Recording {
  public:
   GraphRecording(CUcontext context, std::shared_ptr<Queue> queue, std::vector<Command> commands,
@@ -119,26 +163,26 @@ class GraphRecording final : public Recording {
         // A blocking stream, so that what the caller queued on the default stream comes first.
         stream_(make(context, kRecording, driver().cuStreamDestroy, driver().cuStreamCreate,
                      unsigned{CU_STREAM_DEFAULT})),
-        chain_(context) {
+        sequence_(context) {
     for (std::size_t i = 0; i < commands.size(); ++i) {
-      if (commands[i].workgroups == 0) continue;
-      chain_.add(launches_.emplace_back(std::move(commands[i]), i), overlap);
+      if (commands[i].workgroups > 0) launches_.emplace_back(std::move(commands[i]), i);
     }
-    chain_.instantiate();
+    for (Launch& launch : launches_) sequence_.add(launch, overlap);
+    sequence_.instantiate();
   }
 
   void run(std::span<void* const> slots) override {
     const Current current(context_);
     bind(slots);
     queue_->join(nullptr);
-    chain_.run(stream_.get());
+    sequence_.run(stream_.get());
   }
 
   std::vector<double> profile(std::span<void* const> slots) override {
     const Current current(context_);
     bind(slots);
     queue_->join(nullptr);
-    Chain timed(context_);
+    Sequence timed(context_);
     std::vector<Owned<CUevent>> events;
     const auto mark = [&] {
       events.push_back(
@@ -168,7 +212,7 @@ class GraphRecording final : public Recording {
     // After a failure, a node may lag behind the arguments of its launch.
     const bool trusted = std::exchange(in_step_, false);
     for (std::size_t i = 0; i < launches_.size(); ++i) {
-      if (launches_[i].bind(slots) || !trusted) chain_.update(i, launches_[i]);
+      if (launches_[i].bind(slots) || !trusted) sequence_.update(i, launches_[i]);
     }
     in_step_ = true;
   }
@@ -177,7 +221,7 @@ class GraphRecording final : public Recording {
   std::shared_ptr<Queue> queue_;
   std::size_t commands_;
   Owned<CUstream> stream_;
-  Chain chain_;
+  Sequence sequence_;
   std::vector<Launch> launches_;
   bool in_step_ = true;
 };

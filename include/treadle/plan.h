@@ -26,7 +26,8 @@ struct Plan {
   struct Step {
     std::string label;                 ///< What it does, such as "dot+add+max".
     std::vector<std::string> origins;  ///< The model's values that it computes.
-    int kernel = 0;                    ///< Its place in `sources`. Steps share equal kernels.
+    /// Its place in `sources`, or -1 if a vendor library does it. Steps share equal kernels.
+    int kernel = 0;
     std::int64_t workgroups = 0;
     std::int64_t flops = 0;         ///< Its arithmetic, counting a multiply-add as 2.
     std::int64_t bytes = 0;         ///< The least memory that it must move.

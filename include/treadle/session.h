@@ -28,6 +28,8 @@ struct SessionOptions {
   DType precision = DType::f32;
   Progress progress;
   std::vector<CustomOperator> operators = {};
+  /// Whether cuBLASLt, if it is installed, does the products at which it is faster.
+  bool libraries = true;
 };
 
 /// The precision called "f32", "f16" or "bf16", or by NumPy's name for it.

@@ -30,10 +30,11 @@ std::string device_of(const std::vector<std::string>& providers) {
 }
 
 void construct(Session* self, nb::handle model, const Text& device, const Text& precision,
-               const Names& providers) {
+               const Names& providers, bool libraries) {
   if (device && providers) fail(ErrorKind::argument, "give a device or providers, but not both");
-  const SessionOptions options{providers ? device_of(*providers) : device.value_or(""),
-                               parse_precision(precision.value_or("f32"))};
+  const SessionOptions options{.device = providers ? device_of(*providers) : device.value_or(""),
+                               .precision = parse_precision(precision.value_or("f32")),
+                               .libraries = libraries};
   if (PyObject_CheckBuffer(model.ptr()) != 0) {
     const auto bytes = nb::borrow<nb::bytes>(checked(PyBytes_FromObject(model.ptr())));
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -184,7 +185,8 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "InferenceSession", "An ONNX model, compiled for a device.",
                       nb::is_weak_referenceable(), nb::dynamic_attr())
       .def("__init__", construct, "path_or_bytes"_a, "device"_a = nb::none(),
-           "precision"_a = nb::none(), nb::kw_only(), "providers"_a = nb::none())
+           "precision"_a = nb::none(), nb::kw_only(), "providers"_a = nb::none(),
+           "libraries"_a = true)
       .def("run", run, "output_names"_a.none(), "feeds"_a,
            "Computes the named values, or for None the model's outputs.")
       .def("get_inputs", &Session::inputs, nb::rv_policy::copy)

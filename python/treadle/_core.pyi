@@ -155,6 +155,7 @@ class InferenceSession:
         precision: str | None = None,
         *,
         providers: Sequence[str] | None = None,
+        libraries: bool = True,
     ) -> None: ...
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, _TensorLike]

@@ -162,7 +162,8 @@ std::shared_ptr<const Variant> Programs::specialize(const Request& request, cons
     report(0);
     const Graph graph = import(request, variant);
     report(1);
-    program = compile(graph, setup_.device.device->target(), {.precision = options.precision});
+    program = compile(graph, setup_.device.device->target(),
+                      {.precision = options.precision, .libraries = options.libraries});
     report(2);
   } catch (const Error& error) {
     // What cannot be done for symbolic sizes can often be done for known ones.

@@ -150,7 +150,7 @@ class Assembler {
     };
     std::vector<int> renamed(inner.buffers.size(), -1);
     for (Program::Step step : inner.steps) {
-      step.kernel = intern(inner.kernels[step.kernel]);
+      if (!step.library) step.kernel = intern(inner.kernels[step.kernel]);
       for (int& buffer : step.buffers) {
         if (renamed[buffer] < 0) renamed[buffer] = adopt(inner.buffers[buffer]);
         buffer = renamed[buffer];

@@ -10,9 +10,9 @@
 namespace treadle {
 namespace {
 
-constexpr std::array kPasses{use_winograd,   simplify,     sink_scales,    merge_projections,
-                             keep_axes,      key_sorts,    split_fouriers, split_reductions,
-                             align_channels, pack_factors, simplify};
+constexpr std::array kPasses{use_winograd,   simplify,      sink_scales,    merge_projections,
+                             keep_axes,      key_sorts,     split_fouriers, split_reductions,
+                             align_channels, use_libraries, pack_factors,   simplify};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   const Graph& graph = hoisted.graph;

@@ -15,6 +15,8 @@ struct CompileOptions {
   bool fuse = true;
   /// The inputs that the program may overwrite, and leave its outputs in.
   std::vector<int> donated = {};
+  /// Whether a vendor's library does the products at which it is faster.
+  bool libraries = true;
 };
 
 /// Compiles `graph` for `target`. The program serves the sizes for which the graph's guards hold

@@ -27,7 +27,7 @@ struct PassContext {
 
 using Pass = Graph (*)(const Graph&, const PassContext&);
 
-/// Does 3×3 convolutions on a CPU with fewer multiplications, where that outweighs reading larger
+/// Does 3×3 convolutions in f32 with fewer multiplications, where that outweighs reading larger
 /// weights: as products of Winograd transforms.
 Graph use_winograd(const Graph& graph, const PassContext& context);
 
@@ -59,6 +59,9 @@ Graph split_fouriers(const Graph& graph, const PassContext& context);
 /// On a GPU, stores a convolution's image channels-last with zero channels added, if its pixels
 /// could not otherwise be copied whole. That is typically the three colours of a model's input.
 Graph align_channels(const Graph& graph, const PassContext& context);
+
+/// Hands the products at which the device's vendor library is faster to that library.
+Graph use_libraries(const Graph& graph, const PassContext& context);
 
 /// Stores each constant right factor in the order in which the target's products read it.
 Graph pack_factors(const Graph& graph, const PassContext& context);

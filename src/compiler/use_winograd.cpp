@@ -67,12 +67,18 @@ bool is_eligible(const Graph& graph, const Node& node) {
 int choose_tile(const Ints& result, double inputs, const Target& target) {
   const auto outputs = static_cast<double>(result[1]);
   const double weights = inputs * outputs;
-  const double per_cycle = target.vector_bytes / 2.0;  // Multiply-adds.
+  const double per_cycle = target.is_gpu() ? 88 : target.vector_bytes / 2.0;  // Multiply-adds.
   const auto cycles = [&](int tile) {
     const std::int64_t down = (result[2] + tile - 1) / tile;
     const std::int64_t across = (result[3] + tile - 1) / tile;
     const auto tiles = static_cast<double>(result[0] * down * across);
     const int points = (tile + kTaps - 1) * (tile + kTaps - 1);
+    if (target.is_gpu()) {
+      // A transform passes through main memory, and its two kernels take some 5 µs to start.
+      constexpr double kStart = 10'000;
+      const double transforms = points * tiles * (inputs + outputs) * 1.5 + kStart * target.cores;
+      return points * weights * std::max(tiles, 64.0) / per_cycle + (tile == 1 ? 0 : transforms);
+    }
     // A weight takes about a cycle to come from main memory, and as long to pass through a
     // transform.
     const double transforms = tile == 1 ? 0 : tiles * (inputs + outputs);
@@ -112,7 +118,7 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
 
 Graph use_winograd(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph);
-  const bool suits = !context.target.is_gpu() && context.options.precision == DType::f32;
+  const bool suits = context.options.precision == DType::f32;
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
     if (suits && is_eligible(graph, node) && fixed[node.operands[1]]) {

@@ -9,6 +9,9 @@
 #define TREADLE_IMPORT(function) TREADLE_IMPORT_AS_EXPANDED(function)
 #define TREADLE_IMPORT_AS_EXPANDED(function) \
   decltype(&::function) function = reinterpret_cast<decltype(&::function)>(find(#function))
+/// The same, for a function that no header declares.
+#define TREADLE_IMPORT_AS(function, ...) \
+  std::type_identity_t<__VA_ARGS__> function = reinterpret_cast<__VA_ARGS__>(find(#function))
 
 namespace treadle {
 

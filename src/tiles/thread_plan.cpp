@@ -32,7 +32,7 @@ constexpr auto kForms = std::to_array<Form>({
 
     {none, 128, 128, 2, 4, 1}, {none, 128, 64, 4, 2, 1}, {none, 64, 64, 2, 2, 1},
     {none, 32, 32, 1, 1, 4},   {none, 16, 16, 1, 1, 4},  {none, 128, 32, 4, 1, 1},
-    {none, 64, 32, 4, 1, 1},
+    {none, 64, 32, 4, 1, 1},   {none, 128, 64, 2, 2, 1}, {none, 256, 128, 2, 4, 1},
 });
 // clang-format on
 

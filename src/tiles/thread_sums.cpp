@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace treadle::kernel {
 namespace {
 
 /// The depth of one matrix instruction.
 constexpr int kMatrixDepth = 16;
+/// How many multiply-adds the body of a loop may have.
+constexpr int kMostUnrolled = 2048;
 
 /// Reads 16 x 16 elements as four blocks, of which this thread's address is in the one that is
 /// `across` blocks along the outer axis and `down` blocks along the depth.
@@ -48,7 +51,11 @@ Seat::Seat(Builder& builder, const ThreadPlan& plan) : builder(builder), plan(pl
     return builder.name(builder.value(builder.thread() / unit % count), {0, count - 1});
   };
   member = digit(1, 32);
-  pair = digit(1, 4);
+  // Workgroup memory serves 16-byte loads twice as fast if each four neighbours ask for only two
+  // places. So multiply-adds seat them in squares, where matrix instructions need them in a row.
+  pair = digit(pair_stride(), 4);
+  line = pair_stride() == 1 ? digit(4, 8)
+                            : builder.name(builder.value(digit(1, 2) + 2 * digit(8, 4)), {0, 7});
   row_group = digit(32, plan.row_groups);
   column_group = digit(32 * plan.row_groups, plan.column_groups);
   depth_group = digit(32 * plan.row_groups * plan.column_groups, plan.depth_groups);
@@ -136,24 +143,39 @@ void RegisterTile::add_by_threads(const Slabs& left, const Slabs& right, const D
   Builder& builder = seat_.builder;
   const int count = std::min(16 / byte_width(left.shape().dtype), 4);
   const int groups = seat_.plan.depth_groups;
-  builder.loop(left.shape().depth / count / groups, [&](const Dim& round) {
+  const int joined = interleaved_ ? count / 2 : 1;
+  const auto add_round = [&](const Dim& round) {
     const Dim depth = (round * groups + seat_.depth_group) * count;
     std::vector<std::vector<Value>> rows;
     for (int row = 0; row < seat_.row_slots(); ++row) {
       rows.push_back(load_elements(builder, left, stage, seat_.row(row), 1, depth, count));
     }
-    for (int j = 0; j < column_slots_; ++j) {
-      const auto pairs = load_elements(builder, right, stage, column(j), 2, depth, count);
-      for (int i = 0; i < seat_.row_slots(); ++i) {
-        Value sum = slot(i, j).get();
-        for (int k = 0; k < count; ++k) {
-          sum =
-              is_float(sum.dtype()) ? fma(rows[i][k], pairs[k], sum) : sum + rows[i][k] * pairs[k];
-        }
-        slot(i, j).set(sum);
+    std::vector<std::vector<Value>> pairs;
+    for (int j = 0; j < column_slots_; j += joined) {
+      const Dim first =
+          interleaved_ ? first_column() + j / 4 * 32 + 8 * seat_.pair + j % 4 * 2 : column(j);
+      const auto steps = load_elements(builder, right, stage, first, 2 * joined, depth, count);
+      for (int part = 0; part < joined; ++part) {
+        pairs.emplace_back();
+        for (const Value step : steps) pairs.back().push_back(slice(step, 2 * part, 2));
       }
     }
-  });
+    // Each row goes back the way that the last came, so that a factor stays at hand throughout.
+    for (int k = 0; k < count; ++k) {
+      for (int i = 0; i < seat_.row_slots(); ++i) {
+        for (int along = 0; along < column_slots_; ++along) {
+          const int j = i % 2 == 0 ? along : column_slots_ - 1 - along;
+          const Value sum = slot(i, j).get();
+          slot(i, j).set(is_float(sum.dtype()) ? fma(rows[i][k], pairs[j][k], sum)
+                                               : sum + rows[i][k] * pairs[j][k]);
+        }
+      }
+    }
+  };
+  // Unrolled, one round's loads go on during the sums of the round before.
+  const int rounds = left.shape().depth / count / groups;
+  const int unrolled = kMostUnrolled / (2 * count * static_cast<int>(slots_.size()));
+  builder.loop(rounds, add_round, std::gcd(rounds, std::max(unrolled, 1)));
 }
 
 void RegisterTile::add_by_subgroups(std::span<const Value> lefts, const Slabs& right,

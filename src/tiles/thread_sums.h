@@ -14,12 +14,15 @@ struct Seat {
   int bands() const { return plan.rows / 16 / plan.row_groups; }
   int row_slots() const { return 2 * bands(); }
   Dim band_row(int band) const { return (row_group + band * plan.row_groups) * 16; }
-  Dim row(int slot) const { return band_row(slot / 2) + slot % 2 * 8 + member / 4; }
+  Dim row(int slot) const { return band_row(slot / 2) + slot % 2 * 8 + line; }
+  /// How far apart the members that share a row are.
+  int pair_stride() const { return plan.matrix == Target::Matrix::none ? 2 : 1; }
 
   Builder& builder;
   ThreadPlan plan;
   Dim member;  ///< The thread's number in its subgroup.
   Dim pair;    ///< Which of the four pairs in each 8 columns it has.
+  Dim line;    ///< Which of each 8 rows.
   Dim row_group;
   Dim column_group;
   Dim depth_group;
@@ -45,6 +48,8 @@ class RegisterTile final : public Tile {
   Dim first_column() const { return seat_.column_group * (8 * column_slots_); }
   /// The first of the slot's two columns.
   Dim column(int slot) const { return first_column() + 8 * slot + 2 * seat_.pair; }
+  /// Has multiply-adds give each thread 8 consecutive columns of every 32, in place of 4 pairs.
+  void interleave() { interleaved_ = true; }
   const Variable& slot(int row, int column) const;
   std::span<const Variable> slots() const { return slots_; }
 
@@ -64,6 +69,7 @@ class RegisterTile final : public Tile {
 
   const Seat& seat_;
   int column_slots_;
+  bool interleaved_ = false;
   std::vector<Variable> slots_;
 };
 

@@ -42,7 +42,7 @@ class ThreadRow final : public Row {
     });
     Value total = reduce_lanes(fn, pairs.value());
     for (const int distance : {1, 2}) {
-      total = builder.map(fn, {total, builder.shuffle_xor(total, distance)});
+      total = builder.map(fn, {total, builder.shuffle_xor(total, distance * seat_.pair_stride())});
     }
     return seat_.plan.column_groups == 1 ? total : across_subgroups(fn, total);
   }
@@ -89,12 +89,12 @@ class ThreadTiler final : public Tiler {
         static_cast<int>(std::clamp<std::int64_t>(steps.range().max, 1, plan_.stages));
     const Feed left = feed(product, product.left, product.rows, plan_.rows, plan_.depth, stages);
     Feed right = feed(product, product.right, product.columns, plan_.columns, plan_.depth, stages);
+    const bool along_depth = right.slabs().shape().along_depth;
     const bool interleaved = !chained_ && !plan_.splits_depth() &&
-                             right.slabs().shape().along_depth &&
+                             (along_depth || plan_.matrix == Matrix::none) &&
                              plan_.columns / plan_.column_groups % 32 == 0;
-    if (interleaved) right.interleave();
-
     RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
+    if (interleaved) along_depth ? right.interleave() : sum.interleave();
     stream(left, right, steps, sum);
     if (chained_ || interleaved) {
       drain_directly(sum, product, interleaved ? 4 : 1, sink);

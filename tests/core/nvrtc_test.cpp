@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "codegen/print.h"
 #include "cuda/compiler.h"
+#include "device/library_call.h"
 #include "harness.h"
 #include "treadle/error.h"
 
@@ -32,6 +33,26 @@ void compile_sample(const Target& target, int seed) {
 
 TEST(Nvrtc, CompilesTheTableForH100) { compile_sample(cuda::h100(), 1); }
 TEST(Nvrtc, CompilesTheTableForA100) { compile_sample(cuda::a100(), 2); }
+
+TEST(Libraries, TakeLargeProductsWhereTheyLieIfThereAreAny) {
+  const auto calls = [](const Target& target, Dim rows, const CompileOptions& options) {
+    Graph graph;
+    const ValueId left = graph.add_input({DType::f32, {rows, 2048}});
+    const ValueId right = graph.add(prim::Transpose{{1, 0}}, {graph.add_input(graph[left].type)});
+    graph.add_output(graph.add(prim::Dot{0, 1}, {left, right}));
+    const Program program = compile(graph, target, options);
+    EXPECT_EQ(program.steps.size(), 1);
+    const auto& call = program.steps[0].library;
+    return call && !call->left_transposed && call->right_transposed;
+  };
+  Target target = cuda::h100();
+  EXPECT_FALSE(calls(target, 2048, {}));
+  target.has_library = [](const LibraryCall&) { return true; };
+  EXPECT_TRUE(calls(target, 2048, {}));
+  EXPECT_FALSE(calls(target, 64, {}));
+  EXPECT_FALSE(calls(target, 2048, {.libraries = false}));
+  EXPECT_FALSE(calls(target, 2048, {.precision = DType::f16}));
+}
 
 }  // namespace
 }  // namespace treadle::test
