@@ -46,6 +46,7 @@ struct Driver : Library {
   TREADLE_IMPORT(cuGraphCreate);
   TREADLE_IMPORT(cuGraphDestroy);
   TREADLE_IMPORT(cuGraphAddKernelNode);
+  TREADLE_IMPORT(cuGraphKernelNodeSetAttribute);
   TREADLE_IMPORT(cuGraphAddEventRecordNode);
   TREADLE_IMPORT(cuGraphAddDependencies);
   TREADLE_IMPORT(cuGraphInstantiateWithFlags);

@@ -25,6 +25,7 @@ class Launch {
     if (command_.library) product_ = prepare(*command_.library, command_.scalars);
   }
 
+  bool is_cooperative() const { return command_.cooperative; }
   bool is_library_call() const { return product_ != nullptr; }
   void call_library(CUstream stream) { product_->launch(arguments_, stream); }
 
@@ -76,7 +77,14 @@ class Chain {
     check(driver().cuGraphAddKernelNode(&node, graph_.get(), nullptr, 0, &parameters), kRecording);
     constexpr CUgraphEdgeData kProgrammatic{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                             .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-    link(node, overlap ? &kProgrammatic : nullptr);
+    if (launch.is_cooperative()) {
+      const CUkernelNodeAttrValue on{.cooperative = 1};
+      check(driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &on),
+            kRecording);
+    }
+    // A kernel that needs all the cores has them to itself.
+    const bool follows_one = std::exchange(last_is_cooperative_, launch.is_cooperative());
+    link(node, overlap && !follows_one && !last_is_cooperative_ ? &kProgrammatic : nullptr);
   }
 
   void add(CUevent event) {
@@ -114,6 +122,7 @@ class Chain {
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;
   std::vector<CUgraphNode> nodes_;
+  bool last_is_cooperative_ = false;
 };
 
 /// Chains, with a call of a library between each two. Such calls are long enough to hide their

@@ -348,6 +348,13 @@ class Printer {
     }
     const Expressions lanes = undefined(in);
     Operands operands;
+    if (in.op == Op::observe) {
+      operands.add("=l", lanes);
+      operands.add("l", {pointer(in, 0)});
+      line(operands.statement(
+          cat("ld.", in.immediate == 1 ? "acquire" : "relaxed", ".gpu.global.b64 %0, [%1];")));
+      return lanes;
+    }
     const std::string results = operands.add(in.op == Op::load_part ? "=f" : "=r", lanes);
     const std::string address = operands.add("r", {operand(in, 0)});
     if (in.op == Op::load_part) {
@@ -379,6 +386,45 @@ class Printer {
       case Op::parts_barrier:
         return ptx(cat("barrier.cluster.arrive", in.immediate == 1 ? "" : ".relaxed",
                        ".aligned; barrier.cluster.wait.aligned;"));
+      default: return message(in);
+    }
+  }
+
+  /// The statement of an instruction by which cores talk to each other.
+  std::string message(const Instruction& in) const {
+    Operands operands;
+    const auto words = [&](std::initializer_list<int> numbers) {
+      for (const int number : numbers) operands.add("r", {cat("(u32)", operand(in, number))});
+    };
+    switch (in.op) {
+      case Op::announce:
+        operands.add("l", {pointer(in, 0), operand(in, 2)});
+        return guard(in, 0) +
+               operands.statement(cat("st.", in.immediate == 1 ? "release" : "relaxed",
+                                      ".gpu.global.b64 [%0], %1;"));
+      case Op::open_mailbox:
+        words({0});
+        return guard(in, 0) + operands.statement(
+                                  "mbarrier.init.shared::cta.b64 [%0], 1; "
+                                  "fence.mbarrier_init.release.cluster;");
+      case Op::send: {
+        words({0, 1, 2});
+        const int lanes = type_of(in, 4).lanes;
+        const std::string values = operands.add("f", values_[in.operands[4]]);
+        return cat("if (", operand(in, 3), ") ",
+                   operands.statement(
+                       cat("{ .reg .b32 a, m; mapa.shared::cluster.u32 a, %0, %2; "
+                           "mapa.shared::cluster.u32 m, %1, %2; "
+                           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes",
+                           lanes > 1 ? cat(".v", lanes) : "", ".f32 [a], ", values, ", [m]; }")));
+      }
+      case Op::receive:
+        words({0, 1, 2});
+        return operands.statement(
+            cat("{ .reg .pred p; setp.ne.u32 p, %1, 0; "
+                "@p mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], ",
+                in.immediate,
+                "; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %2; @!p bra again; }"));
       default: bug("an instruction has no CUDA form");
     }
   }

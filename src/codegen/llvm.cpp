@@ -74,6 +74,13 @@ class CpuPrinter final : Printer {
         out_.line("call void @llvm.prefetch.p0(", address(instruction, in[0]), ", i32 0, i32 ",
                   std::clamp<std::int64_t>(4 - instruction.immediate, 0, 3), ", i32 1)");
         return {};
+      case Op::observe:
+        return out_.emit(instruction.type, "load atomic i64, ", address(instruction, in[0]),
+                         " acquire, align 8");
+      case Op::announce:
+        ensure(is_always(in[1]), "an announcement on a CPU has no mask");
+        out_.line("store atomic ", in[2], ", ", address(instruction, in[0]), " release, align 8");
+        return {};
       case Op::barrier: return {};
       default: return Printer::print(id, instruction, in);
     }

@@ -42,6 +42,7 @@ struct Command {
   std::vector<std::int64_t> scalars;
   /// If set, a vendor library gets the arguments, and there is no kernel.
   std::shared_ptr<const LibraryCall> library = {};
+  bool cooperative = false;  ///< See `Kernel::cooperative`.
 };
 
 /// Commands, ready to be submitted whole. One thread uses it at a time.

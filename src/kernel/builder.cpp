@@ -47,7 +47,8 @@ Dim Builder::workgroups(const Dim& count, int threads) {
   return name(emit({Op::workgroup, {index_type()}}, true), {0, last});
 }
 
-void Builder::arrange(int parts, int residents) {
+void Builder::arrange(int parts, int residents, bool cooperative) {
+  kernel_.cooperative = cooperative;
   kernel_.parts = parts;
   kernel_.residents = residents;
 }

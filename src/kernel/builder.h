@@ -90,8 +90,8 @@ class Builder {
 
   /// Sets the launch's size, once, and returns this workgroup's number.
   Dim workgroups(const Dim& count, int threads = 1);
-  /// Sets `Kernel::parts` and `Kernel::residents`.
-  void arrange(int parts, int residents);
+  /// Sets `Kernel::parts`, `Kernel::residents` and `Kernel::cooperative`.
+  void arrange(int parts, int residents, bool cooperative = false);
   Dim thread() const { return thread_; }
   /// 0, 1, ... `width` - 1 across a vector. An index that has it stands for `width` indices.
   Dim lane(int width);

@@ -8,6 +8,10 @@ bool has_effect(Op op) {
     case Op::prefetch:
     case Op::write:
     case Op::atomic:
+    case Op::announce:
+    case Op::open_mailbox:
+    case Op::send:
+    case Op::receive:
     case Op::loop:
     case Op::repeat:
     case Op::branch:

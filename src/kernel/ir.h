@@ -50,6 +50,10 @@ enum class Op : std::uint8_t {
   /// (offset, mask, value, expected) Updates one element as the `Atomic` `immediate` says, and
   /// gives what it held, or 0 if the mask is off. Only an exchange that compares has `expected`.
   atomic,
+  /// (offset) Reads a u64 that other workgroups write meanwhile. If `immediate` is 1, this
+  /// thread then sees all that the writer did before. Only CPUs and CUDA have it.
+  observe,
+  announce,  ///< (offset, mask, value) Writes such an integer. `immediate` is as for `observe`.
 
   variable,  ///< Declares a mutable value with no content yet.
   read,      ///< (variable)
@@ -98,6 +102,12 @@ enum class Op : std::uint8_t {
   load_part,  ///< (address, part) Reads 16 bytes of f32 from the workgroup memory of any part.
   /// Waits for the threads of all parts. If `immediate` is 1, it orders their use of memory.
   parts_barrier,
+  /// (address, mask) Makes the 8 bytes there a mailbox, which counts what is sent to this part.
+  open_mailbox,
+  /// (address, mailbox, part, mask, value) Starts to write 1, 2 or 4 f32 to any part's memory.
+  send,
+  /// (mailbox, leader, round) Waits for the next `immediate` bytes. One thread is the leader.
+  receive,
 };
 
 enum class Estimate : std::uint8_t { exp2, reciprocal };
@@ -188,6 +198,8 @@ struct Kernel {
   int parts = 1;
   /// How many workgroups should fit on a core together, which limits registers. 0 leaves it open.
   int residents = 0;
+  /// Whether its workgroups wait for each other, so that a GPU must run them all at once.
+  bool cooperative = false;
   /// Whether it is never recorded, and so never starts before the previous kernel has ended. It can
   /// then skip a GPU's handshake between the two, and read its inputs through the constant path.
   bool standalone = false;

@@ -97,9 +97,9 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
   in_parallel(missing.size(), [&](std::size_t n) {
     const std::size_t i = missing[n];
     std::unique_ptr<LoadedKernel> loaded = load_or_compile(*device, disk, keys[i], sources[i]);
-    compiled[i] =
-        std::make_shared<const CompiledKernel>(device, std::move(sources[i]), std::move(loaded),
-                                               kernels[i]->threads, kernels[i]->workgroup_bytes);
+    compiled[i] = std::make_shared<const CompiledKernel>(
+        device, std::move(sources[i]), std::move(loaded), kernels[i]->threads,
+        kernels[i]->workgroup_bytes, kernels[i]->cooperative);
     in_memory.insert(*device, keys[i], compiled[i]);
     const std::scoped_lock lock(progress_mutex);
     if (progress) progress("compiling kernels", ++done, static_cast<int>(missing.size()));

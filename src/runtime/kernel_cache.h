@@ -17,6 +17,7 @@ struct CompiledKernel {
   std::unique_ptr<LoadedKernel> loaded;
   int threads = 1;
   std::int64_t workgroup_bytes = 0;
+  bool cooperative = false;
 };
 using CompiledKernels = std::vector<std::shared_ptr<const CompiledKernel>>;
 
