@@ -34,7 +34,7 @@ void alternate_directions(Program& program) {
   std::ranges::for_each(program.kernels, count_from_argument);
   bool backwards = false;
   for (Program::Step& step : program.steps) {
-    if (step.library) continue;
+    if (step.kernel < 0) continue;
     step.scalars.push_back(backwards ? step.workgroups - 1 : 0);
     backwards = !backwards;
   }

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "compiler/emit.h"
+#include "compiler/assembler.h"
 #include "compiler/index_maps.h"
+#include "compiler/loops/loop_kernel.h"
+#include "compiler/rewrite.h"
 
 namespace treadle {
 namespace {
@@ -12,181 +14,193 @@ namespace {
 using Pool = Program::Pool;
 
 /// A GPU is much faster with 32-bit indices. The margin covers blocks that overhang a tensor.
-DType choose_index_type(const Graph& graph, const Target& target) {
-  if (!target.is_gpu()) return DType::i64;
+bool needs_wide_indices(const Graph& graph, const Target& target) {
+  if (!target.is_gpu()) return true;
   constexpr std::int64_t kLimit = (std::int64_t{1} << 31) - (1 << 27);
   for (ValueId value = 0; value < graph.size(); ++value) {
-    const auto* size = graph[value].as<prim::Size>();
-    const Dim most = size != nullptr ? size->value : product(graph[value].type.shape);
-    if (!graph.guards().less(most, kLimit) || !graph.guards().less(-kLimit, most))
-      return DType::i64;
+    const Node& node = graph[value];
+    const auto* size = node.as<prim::Size>();
+    Dim most = size != nullptr ? size->value : product(node.type.shape);
+    if (node.is<prim::Result>()) most *= 2;  // A carry may lie twice in one buffer.
+    if (!graph.guards().less(most, kLimit) || !graph.guards().less(-kLimit, most)) return true;
   }
-  return DType::i32;
+  return false;
 }
 
-class Assembler {
- public:
-  Assembler(const Emission& emission, int first_weight)
-      : emission_(emission), graph_(emission.graph), buffers_(graph_.size(), -1) {
-    for (int number = 0; number < std::ssize(graph_.inputs()); ++number) {
-      const bool weight = number >= first_weight;
-      declare(graph_.inputs()[number], weight ? Pool::weight : Pool::input,
-              weight ? number - first_weight : number);
-    }
-    for (int number = 0; number < std::ssize(graph_.outputs()); ++number) {
-      declare(graph_.outputs()[number], Pool::output, number);
-    }
-    for (const Group& group : emission_.fusion.groups) {
-      if (const auto* custom = graph_[group.anchor].as<prim::Custom>()) {
-        custom_outputs_[custom->program.get()][custom->number] = group.anchor;
-      }
-    }
-  }
-
-  Program run() && {
-    const DType index_type = choose_index_type(graph_, emission_.context.target);
-    for (int number = 0; number < std::ssize(emission_.fusion.groups); ++number) {
-      const Group& group = emission_.fusion.groups[number];
-      if (graph_[group.anchor].is<prim::Custom>()) {
-        splice(graph_[group.anchor]);
-      } else if (graph_[group.anchor].is<prim::Dot>()) {
-        add_step(group, emit_product(emission_, number, index_type));
-      } else if (product(graph_[group.anchor].type.shape) != 0) {
-        for (EmittedKernel& kernel : emit_sweeps(emission_, number, index_type)) {
-          add_step(group, std::move(kernel));
-        }
-      }
-    }
-    return std::move(program_);
-  }
-
- private:
-  int add_buffer(Program::Buffer buffer) {
-    program_.buffers.push_back(std::move(buffer));
-    return static_cast<int>(program_.buffers.size()) - 1;
-  }
-
-  void declare(ValueId value, Pool pool, int number) {
-    const Node& node = graph_[value];
-    buffers_[value] =
-        add_buffer({pool, number, emission_.fusion.storage[value].value(),
-                    pick(node.type.shape, emission_.layouts.order(value)), node.origin});
-  }
-
-  int add_check(Program::Check check) {
-    const int number = static_cast<int>(program_.checks.size());
-    program_.checks.push_back(std::move(check));
-    return add_buffer({Pool::status, number, DType::i64, {2}});
-  }
-
-  int add_check(const Elements::Check& check) {
-    const Node& node = graph_[check.node];
-    return add_check({node.origin, check.axis, graph_[node.operands[0]].type.shape[check.axis]});
-  }
-
-  int intern(kernel::Kernel kernel) {
-    const std::size_t size = kernel.instructions.size();
-    for (auto [it, end] = kernels_by_size_.equal_range(size); it != end; ++it) {
-      if (program_.kernels[it->second] == kernel) return it->second;
-    }
-    const int number = static_cast<int>(program_.kernels.size());
-    program_.kernels.push_back(std::move(kernel));
-    kernels_by_size_.emplace(size, number);
-    return number;
-  }
-
-  void add_step(const Group& group, EmittedKernel emitted) {
-    Program::Step step{.kernel = intern(std::move(emitted.launch.kernel)),
-                       .workgroups = emitted.launch.workgroups,
-                       .scalars = std::move(emitted.launch.scalars),
-                       .flops = emitted.flops,
-                       .arithmetic = emitted.arithmetic};
-    for (const int tag : emitted.launch.buffers) {
-      if (tag < 0) {
-        step.buffers.push_back(add_check(emitted.checks[BufferTag::check_of(tag)]));
-        continue;
-      }
-      if (tag >= BufferTag::kFirstTemporary) {
-        const TensorType& type = emitted.temporaries[tag - BufferTag::kFirstTemporary];
-        const auto [entry, fresh] = temporaries_.try_emplace({group.anchor, tag});
-        if (fresh) entry->second = add_buffer({Pool::scratch, 0, type.dtype, type.shape});
-        step.buffers.push_back(entry->second);
-        step.bytes += program_.buffers[entry->second].bytes();
-        continue;
-      }
-      if (buffers_[tag] < 0) declare(tag, Pool::scratch, 0);
-      step.buffers.push_back(buffers_[tag]);
-      // A kernel that picks from a large table touches no more elements than it visits.
-      const Program::Buffer& buffer = program_.buffers[buffers_[tag]];
-      const Dim visited = emitted.flops / 2 * byte_width(buffer.dtype);
-      const Guards& guards = graph_.guards();
-      step.bytes +=
-          guards.example(visited) < guards.example(buffer.bytes()) ? visited : buffer.bytes();
-    }
-    describe(step, group, emitted.computed);
-    program_.steps.push_back(std::move(step));
-  }
-
-  /// Adds the steps of a Custom's program, unless those of another of its outputs are there.
-  void splice(const Node& node) {
-    const Program& inner = *node.as<prim::Custom>()->program;
-    const auto outputs = custom_outputs_.extract(&inner);
-    if (outputs.empty()) return;
-    const auto adopt = [&](const Program::Buffer& buffer) {
-      if (buffer.pool == Pool::status) {
-        return add_check({.origin = node.origin, .sites = inner.checks[buffer.number].sites});
-      }
-      std::optional<ValueId> value;
-      if (buffer.pool == Pool::input) value = node.operands[buffer.number];
-      if (buffer.pool == Pool::output && outputs.mapped().contains(buffer.number)) {
-        value = outputs.mapped().at(buffer.number);
-      }
-      // What is empty, or read by nothing else, has no place in the graph.
-      if (!value || !emission_.fusion.storage[*value]) {
-        return add_buffer({Pool::scratch, 0, buffer.dtype, buffer.shape});
-      }
-      if (buffers_[*value] < 0) declare(*value, Pool::scratch, 0);
-      return buffers_[*value];
-    };
-    std::vector<int> renamed(inner.buffers.size(), -1);
-    for (Program::Step step : inner.steps) {
-      if (!step.library) step.kernel = intern(inner.kernels[step.kernel]);
-      for (int& buffer : step.buffers) {
-        if (renamed[buffer] < 0) renamed[buffer] = adopt(inner.buffers[buffer]);
-        buffer = renamed[buffer];
-      }
-      step.origins = {node.origin};
-      program_.steps.push_back(std::move(step));
-    }
-  }
-
-  void describe(Program::Step& step, const Group& group, const std::set<ValueId>& computed) const {
-    const auto add_once = [](std::vector<std::string>& names, const std::string& name) {
-      if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
-    };
-    std::vector<std::string> names;
-    for (const ValueId value : computed) {
-      if (!graph_[value].is<prim::Stored>()) add_once(names, name_of(graph_[value].primitive));
-      add_once(step.origins, graph_[value].origin);
-    }
-    for (const ValueId output : group.outputs) add_once(step.origins, graph_[output].origin);
-    if (group.attention) names = {"attention"};
-    step.label = names.empty() ? "copy" : join(names, "+");
-  }
-
-  const Emission& emission_;
-  const Graph& graph_;
-  std::vector<int> buffers_;
-  std::map<std::pair<ValueId, int>, int> temporaries_;  ///< By anchor and tag.
-  std::unordered_multimap<std::size_t, int> kernels_by_size_;
-  std::map<const Program*, std::map<int, ValueId>> custom_outputs_;
-  Program program_;
-};
+Program::Buffer buffer_for(const Lowered& lowered, ValueId value, Pool pool, int number = 0) {
+  const Node& node = lowered.graph[value];
+  return {pool, number, lowered.fusion.storage[value].value(),
+          pick(node.type.shape, lowered.layouts.order(value)), node.origin};
+}
 
 }  // namespace
 
-Program assemble(const Emission& emission, int first_weight) {
-  return Assembler(emission, first_weight).run();
+int Draft::add_buffer(Program::Buffer buffer) {
+  program.buffers.push_back(std::move(buffer));
+  return static_cast<int>(program.buffers.size()) - 1;
+}
+
+int Draft::add_check(Program::Check check) {
+  const int number = static_cast<int>(program.checks.size());
+  program.checks.push_back(std::move(check));
+  return add_buffer({Pool::status, number, DType::i64, {2}});
+}
+
+int Draft::intern(kernel::Kernel kernel) {
+  const std::size_t size = kernel.instructions.size();
+  for (auto [it, end] = kernels_by_size.equal_range(size); it != end; ++it) {
+    if (program.kernels[it->second] == kernel) return it->second;
+  }
+  const int number = static_cast<int>(program.kernels.size());
+  program.kernels.push_back(std::move(kernel));
+  kernels_by_size.emplace(size, number);
+  return number;
+}
+
+Assembler::Assembler(Draft& draft, const Lowered& lowered, Surroundings around,
+                     std::span<const Place> inputs, std::span<const Place> outputs)
+    : draft_(draft),
+      program_(draft.program),
+      lowered_(lowered),
+      graph_(lowered.graph),
+      around_(std::move(around)),
+      places_(graph_.size()),
+      first_buffer_(static_cast<int>(program_.buffers.size())),
+      emission_{graph_,        lowered.fusion,  lowered.layouts,
+                draft.context, lowered.weights, lowered.packed} {
+  around_.wide = around_.wide || needs_wide_indices(graph_, draft.context.target);
+  const std::vector<ValueId>& homes = lowered.aliases.homes;
+  for (std::size_t i = 0; i < outputs.size(); ++i) places_[homes[graph_.outputs()[i]]] = outputs[i];
+  for (std::size_t i = 0; i < inputs.size(); ++i) places_[graph_.inputs()[i]] = inputs[i];
+  if (around_.counters.empty()) return;
+  emission_.counters = around_.counters;
+  for (const ValueId home : homes) emission_.starts.push_back(places_[home].start);
+}
+
+void Assembler::run() {
+  for (int number = 0; number < std::ssize(lowered_.fusion.groups); ++number) {
+    const Group& group = lowered_.fusion.groups[number];
+    const Node& anchor = graph_[group.anchor];
+    if (anchor.is<prim::Scan, prim::While>()) {
+      add_loop(group);
+    } else if (anchor.is<prim::Cond>()) {
+      add_cond(group);
+    } else if (needs_memory(anchor.primitive)) {
+      add_call(group);
+    } else {
+      add_kernels(number);
+    }
+  }
+}
+
+const Place& Assembler::place(ValueId value) {
+  const ValueId home = lowered_.aliases.homes[value];
+  if (places_[home].buffer < 0) {
+    places_[home].buffer = draft_.add_buffer(buffer_for(lowered_, home, Pool::scratch));
+  }
+  return places_[home];
+}
+
+std::vector<Place> Assembler::places(std::span<const ValueId> values) {
+  std::vector<Place> found;
+  for (const ValueId value : values) found.push_back(place(reshaped(graph_, value)));
+  return found;
+}
+
+Place Assembler::temporary(const TensorType& type) {
+  return {draft_.add_buffer({Pool::scratch, 0, type.dtype, type.shape})};
+}
+
+void Assembler::add_kernels(int number) {
+  const Group& group = lowered_.fusion.groups[number];
+  const Node& anchor = graph_[group.anchor];
+  const DType index_type = around_.wide ? DType::i64 : DType::i32;
+  if (const auto* loop = anchor.as<prim::Stepped>()) {
+    add_step(group, loop->kernel->emit(emission_, number, index_type));
+    program_.steps.back().form = loop->kernel->form;
+    program_.steps.back().reason = loop->kernel->reason;
+  } else if (anchor.is<prim::Dot>()) {
+    add_step(group, emit_product(emission_, number, index_type));
+  } else if (product(anchor.type.shape) != 0) {
+    // The first kernel of a value that continues another would only copy that onto itself.
+    const int idle = lowered_.aliases.continues[group.anchor] ? 1 : 0;
+    std::vector<EmittedKernel> kernels = emit_sweeps(emission_, number, index_type);
+    for (EmittedKernel& kernel : std::span(kernels).subspan(idle))
+      add_step(group, std::move(kernel));
+  }
+}
+
+void Assembler::add_step(const Group& group, EmittedKernel emitted) {
+  Program::Step step{.kernel = draft_.intern(std::move(emitted.launch.kernel)),
+                     .workgroups = emitted.launch.workgroups,
+                     .scalars = std::move(emitted.launch.scalars),
+                     .flops = emitted.flops,
+                     .arithmetic = emitted.arithmetic};
+  for (const int tag : emitted.launch.buffers) {
+    if (tag < 0) {
+      const auto [value, axis] = emitted.checks[BufferTag::check_of(tag)];
+      const Node& node = graph_[value];
+      step.buffers.push_back(
+          draft_.add_check({node.origin, axis, graph_[node.operands[0]].type.shape[axis]}));
+    } else if (tag >= BufferTag::kFirstTemporary) {
+      const auto [entry, fresh] = temporaries_.try_emplace({group.anchor, tag});
+      if (fresh)
+        entry->second = temporary(emitted.temporaries[tag - BufferTag::kFirstTemporary]).buffer;
+      step.buffers.push_back(entry->second);
+      step.bytes += program_.buffers[entry->second].bytes();
+    } else if (tag >= graph_.size()) {
+      step.buffers.push_back(around_.buffers[tag - graph_.size()]);
+    } else {
+      step.buffers.push_back(place(tag).buffer);
+      // A kernel that picks from a large table touches no more elements than it visits.
+      const Dim count = product(graph_[tag].type.shape);
+      const Dim visited = emitted.flops / 2;
+      const Guards& guards = graph_.guards();
+      step.bytes += (guards.example(visited) < guards.example(count) ? visited : count) *
+                    byte_width(lowered_.fusion.storage[tag].value());
+    }
+  }
+  describe(step, group, emitted.computed);
+  program_.steps.push_back(std::move(step));
+}
+
+void Assembler::describe(Program::Step& step, const Group& group,
+                         const std::set<ValueId>& computed) const {
+  const auto add_once = [](std::vector<std::string>& names, const std::string& name) {
+    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
+  };
+  std::vector<std::string> names;
+  if (graph_[group.anchor].is<prim::Stepped>()) names = {"scan"};
+  for (const ValueId value : computed) {
+    if (!graph_[value].is<prim::Stored, prim::Stepped, prim::Result>()) {
+      add_once(names, name_of(graph_[value].primitive));
+    }
+    add_once(step.origins, graph_[value].origin);
+  }
+  for (const ValueId output : group.outputs) add_once(step.origins, graph_[output].origin);
+  if (group.attention) names = {"attention"};
+  step.label = names.empty() ? "copy" : join(names, "+");
+}
+
+Program assemble(const Lowered& lowered, int first_weight, const PassContext& context) {
+  Draft draft{context};
+  std::vector<Place> inputs;
+  for (int number = 0; const ValueId input : lowered.graph.inputs()) {
+    const bool weight = number >= first_weight;
+    inputs.push_back(
+        {draft.add_buffer(buffer_for(lowered, input, weight ? Pool::weight : Pool::input,
+                                     weight ? number - first_weight : number))});
+    ++number;
+  }
+  std::vector<Place> outputs;
+  for (int number = 0; const ValueId output : lowered.graph.outputs()) {
+    Program::Buffer buffer = buffer_for(lowered, output, Pool::output, number++);
+    const auto* donor = lowered.graph[lowered.aliases.homes[output]].as<prim::Input>();
+    if (donor != nullptr) buffer.donor = donor->number;
+    outputs.push_back({draft.add_buffer(std::move(buffer))});
+  }
+  Assembler(draft, lowered, {}, inputs, outputs).run();
+  return std::move(draft.program);
 }
 
 }  // namespace treadle

@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "compiler/fusion.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -21,7 +23,7 @@ struct Demand {
   /// The one node whose index every reader uses: an anchor or a view.
   int reader = kNobody;
   bool factor = false;   ///< A product reads it, and needs plain memory to go at full speed.
-  bool exact = false;    ///< A shallow product reads it.
+  bool exact = false;    ///< What reads it cannot do with a narrower type.
   bool windows = false;  ///< Overlapping windows read it.
   int depth = 0;
   int quotients = 0;  ///< The most levels of them that the reshapes on the way add to an index.
@@ -54,7 +56,11 @@ class Chooser {
   void run() {
     fusion_.storage.resize(graph_.size());
     for (ValueId value = graph_.size() - 1; value >= 0; --value) visit(value);
-    std::erase_if(order_, [&](int group) { return fusion_.groups[group].outputs.empty(); });
+    std::erase_if(order_, [&](int number) {
+      const Group& group = fusion_.groups[number];
+      return group.outputs.empty() && !has_effect(graph_[group.anchor].primitive);
+    });
+    for (const int group : order_) find_inputs(group);
     sort_groups();
   }
 
@@ -64,6 +70,7 @@ class Chooser {
     bool packed = false;      ///< A view of a packed factor.
     bool activation = false;  ///< It follows from a product.
     bool windowed = false;    ///< It follows from Windows with no reduction in between.
+    bool updated = false;     ///< A Scatter would like to write over it.
     int cost = 0;             ///< To compute it from stored values, at worst.
   };
 
@@ -75,6 +82,7 @@ class Chooser {
     facts.packed = packed;
     facts.activation = node.is<prim::Dot>();
     facts.windowed = node.is<prim::Windows>();
+    if (node.is<prim::Scatter>()) facts_[reshaped(graph_, node.operands[0])].updated = true;
     if (node.is<prim::Map, prim::Cast, prim::Bitcast>()) facts.cost = 1;
     if (node.is<prim::Concat>()) facts.cost = 4;
     if (node.is<prim::Gather>()) facts.cost = 8;  // It checks its indices.
@@ -110,7 +118,9 @@ class Chooser {
       return;
     }
     const bool demanded = demand.reader != Demand::kNobody;
-    if (facts_[value].output || (demanded && must_store(value))) {
+    const bool written =
+        node.is<prim::Result>() && needs_memory(graph_[node.operands[0]].primitive);
+    if (facts_[value].output || written || (demanded && must_store(value))) {
       store(value);
     } else if (demanded) {
       Demand passed = demand;
@@ -132,6 +142,12 @@ class Chooser {
   void read_operands(ValueId value, int group) {
     const Node& node = graph_[value];
     if (fusion_.groups[group].anchor == value) order_.push_back(group);
+    if (needs_memory(node.primitive)) {
+      for (const ValueId operand : node.operands) {
+        demands_[reshaped(graph_, operand)].add({.reader = value, .exact = true});
+      }
+      return;
+    }
     const Demand read{.reader = node.is<prim::Gather, prim::Broadcast>()
                                     ? Demand::kMany
                                     : fusion_.groups[group].anchor,
@@ -157,12 +173,13 @@ class Chooser {
   bool must_store(ValueId value) const {
     const Node& node = graph_[value];
     const Demand& demand = demands_[value];
-    if (node.is<prim::Custom>()) return true;
+    if (node.is<prim::Result>()) return true;
     if (node.operands.empty() || facts_[value].packed) return false;
     if (is_anchor(node) || node.is<prim::Stored>() || demand.depth >= kDeepest ||
         demand.quotients + quotients_in(node) > kDeepestQuotient) {
       return true;
     }
+    if (is_small_part_of_updated(value)) return true;
     const bool member = group_of(value) != Membership::kNone;
     if (node.is<prim::Reshape>() && (member || demand.factor)) {
       return !graph_[node.operands[0]].is<prim::Broadcast>() && !layouts_.keeps_rows(value);
@@ -179,6 +196,20 @@ class Chooser {
     return demand.reader == Demand::kMany && facts_[value].cost > kCheap;
   }
 
+  /// Such a part is taken out at once. Read later, it would keep the whole from being updated in
+  /// place.
+  bool is_small_part_of_updated(ValueId value) const {
+    const Node& node = graph_[value];
+    if (!node.is<prim::Gather, prim::Slice>()) return false;
+    const ValueId whole = viewed(graph_, node.operands[0]);
+    const auto count = [&](ValueId v) {
+      return graph_.guards().example(product(graph_[v].type.shape));
+    };
+    const auto narrows = [&](ValueId user) { return graph_[user].is<prim::Slice>(); };
+    return facts_[whole].updated && 2 * count(value) <= count(whole) &&
+           !std::ranges::all_of(users_[value], narrows);
+  }
+
   /// Whether readers can cheaply compute a member from what its kernel stores in any case.
   bool follows_from_stored(ValueId value) const {
     const auto leaves_group = [&](ValueId operand) {
@@ -193,8 +224,8 @@ class Chooser {
   /// computes in f32, and only gains from narrow weights.
   bool may_narrow(ValueId value) const {
     if (facts_[value].output || !context_.target.is_gpu() || demands_[value].exact) return false;
-    const auto is_custom = [&](ValueId node) { return graph_[node].is<prim::Custom>(); };
-    if (is_custom(value) || std::ranges::any_of(users_[value], is_custom)) return false;
+    const Node& node = graph_[value];
+    if (node.is<prim::Result, prim::Scatter>() || facts_[value].updated) return false;
     if (demands_[value].factor) return true;
     const ValueId anchor = fusion_.groups[group_of(value)].anchor;
     if (is_shallow(anchor)) return false;
@@ -205,19 +236,42 @@ class Chooser {
     return facts_[value].activation && !statistic && !logits;
   }
 
-  /// The groups whose outputs `group` reads.
-  std::vector<int> producers(int group) const {
+  void find_inputs(int number) {
+    Group& group = fusion_.groups[number];
+    std::vector<ValueId> roots = group.outputs;
+    if (needs_memory(graph_[group.anchor].primitive)) {
+      roots = graph_[group.anchor].operands;
+      for (ValueId& root : roots) root = reshaped(graph_, root);
+    }
+    group.inputs = find_sources(graph_, fusion_, roots, number);
+    for (const ValueId input : group.inputs) {
+      if (facts_[input].updated) readers_.emplace(input, number);
+    }
+  }
+
+  /// The groups whose outputs `group` reads, and that have no place yet.
+  std::vector<int> awaited(int group, const std::vector<int>& place) const {
     std::vector<int> found;
-    std::vector<ValueId> pending = fusion_.groups[group].outputs;
-    std::unordered_set<ValueId> seen;
-    while (!pending.empty()) {
-      const ValueId value = pending.back();
-      pending.pop_back();
-      if (!seen.insert(value).second) continue;
-      if (fusion_.storage[value] && group_of(value) != group) {
-        if (group_of(value) != Membership::kNone) found.push_back(group_of(value));
-      } else {
-        pending.insert(pending.end(), graph_[value].operands.begin(), graph_[value].operands.end());
+    for (const ValueId input : fusion_.groups[group].inputs) {
+      const int producer = group_of(input);
+      if (producer != Membership::kNone && place[producer] == Membership::kNone) {
+        found.push_back(producer);
+      }
+    }
+    return found;
+  }
+
+  /// The groups that can read a Scatter's data now, before it is overwritten.
+  std::vector<int> last_readers(int group, const std::vector<int>& place) const {
+    const Node& anchor = graph_[fusion_.groups[group].anchor];
+    std::vector<int> found;
+    if (!anchor.is<prim::Scatter>()) return found;
+    for (auto [it, end] = readers_.equal_range(reshaped(graph_, anchor.operands[0])); it != end;
+         ++it) {
+      const Node& reader = graph_[fusion_.groups[it->second].anchor];
+      if (place[it->second] == Membership::kNone && !reader.is<prim::Scatter>() &&
+          !has_effect(reader.primitive) && awaited(it->second, place).empty()) {
+        found.push_back(it->second);
       }
     }
     return found;
@@ -230,8 +284,8 @@ class Chooser {
     for (std::vector<int>& pending = order_; !pending.empty();) {
       const int group = pending.back();
       if (place[group] == Membership::kNone) {
-        std::vector<int> waiting = producers(group);
-        std::erase_if(waiting, [&](int other) { return place[other] != Membership::kNone; });
+        std::vector<int> waiting = awaited(group, place);
+        if (waiting.empty()) waiting = last_readers(group, place);
         pending.insert(pending.end(), waiting.begin(), waiting.end());
         if (!waiting.empty()) continue;
         place[group] = static_cast<int>(sorted.size());
@@ -255,10 +309,29 @@ class Chooser {
   std::vector<std::vector<ValueId>> users_;
   std::vector<Facts> facts_;
   std::vector<Demand> demands_;
-  std::vector<int> order_;  ///< The groups, from the last anchor to the first.
+  std::vector<int> order_;               ///< The groups, from the last anchor to the first.
+  std::multimap<ValueId, int> readers_;  ///< The groups that read each updated value.
 };
 
 }  // namespace
+
+std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,
+                                  std::span<const ValueId> values, int group) {
+  std::vector<ValueId> found;
+  std::unordered_set<ValueId> seen;
+  for (std::vector<ValueId> pending(values.begin(), values.end()); !pending.empty();) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    const bool own = group != Membership::kNone && fusion.membership[value].group == group;
+    if (fusion.storage[value] && !own) {
+      found.push_back(value);
+    } else {
+      pending.insert(pending.end(), graph[value].operands.begin(), graph[value].operands.end());
+    }
+  }
+  return found;
+}
 
 void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
                    const std::vector<bool>& packed, const PassContext& context) {

@@ -4,35 +4,22 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
-#include "compiler/rewrite.h"
 #include "compiler/weights.h"
 
 namespace treadle {
 namespace {
 
-constexpr std::array kPasses{use_winograd,   simplify,      sink_scales,    merge_projections,
-                             keep_axes,      key_sorts,     split_fouriers, split_reductions,
-                             align_channels, use_libraries, pack_factors,   simplify};
+constexpr std::array kPasses{use_winograd,    simplify,       prune_control,     carry_predicates,
+                             optimize_bodies, sink_scales,    merge_projections, keep_axes,
+                             key_sorts,       split_fouriers, split_reductions,  align_channels,
+                             use_libraries,   pack_factors,   simplify};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
-  const Graph& graph = hoisted.graph;
-  const auto first_weight = static_cast<int>(graph.inputs().size() - hoisted.weights.size());
-  std::vector<bool> weights(graph.size());
-  std::vector<bool> packed(graph.size());
-  for (ValueId value = 0; value < graph.size(); ++value) {
-    const Node& node = graph[value];
-    if (const auto* input = node.as<prim::Input>(); input && input->number >= first_weight) {
-      weights[value] = true;
-      packed[value] = hoisted.weights[input->number - first_weight].packed;
-    } else if (is_view(node) || is_widening(graph, node)) {
-      packed[value] = packed[node.operands[0]];
-    }
-  }
-
-  const Layouts layouts(graph);
-  Fusion fusion = form_groups(graph, context);
-  choose_stored(fusion, graph, layouts, packed, context);
-  Program program = assemble({graph, fusion, layouts, context, weights, packed}, first_weight);
+  std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());
+  const auto first_weight = static_cast<int>(roles.size());
+  for (const int input : context.options.donated) roles.at(input).heir = Role::kAny;
+  for (const HoistedWeight& weight : hoisted.weights) roles.push_back({true, weight.packed});
+  Program program = assemble(Lowered(hoisted.graph, roles, context), first_weight, context);
 
   // Weights are prepared by the same compiler, at full precision.
   const CompileOptions exact;
@@ -48,11 +35,15 @@ Program lower(Hoisted hoisted, const PassContext& context) {
 
 }  // namespace
 
-Program compile(const Graph& graph, const Target& target, const CompileOptions& options) {
-  const PassContext context{target, options};
+Graph optimize(const Graph& graph, const PassContext& context) {
   Graph current = graph;
   for (const Pass pass : kPasses) current = pass(current, context);
-  Program program = lower(hoist_weights(current), context);
+  return current;
+}
+
+Program compile(const Graph& graph, const Target& target, const CompileOptions& options) {
+  const PassContext context{target, options};
+  Program program = lower(hoist_weights(optimize(graph, context)), context);
   if (target.is_gpu()) alternate_directions(program);
   return program;
 }

@@ -172,6 +172,21 @@ class Elements::Walk {
   std::multimap<ValueId, Result> results_;
 };
 
+Elements::Elements(const Emission& emission, kernel::Builder& builder, int group)
+    : emission_(emission), graph_(emission.graph), builder_(builder), group_(group) {
+  for (int number = 0; number < std::ssize(emission.counters); ++number) {
+    const Dim& counter = emission.counters[number];
+    const auto moves = [&](ValueId value) { return mentions(emission.starts[value], counter); };
+    const Group& own = emission.fusion.groups[group];
+    if (std::ranges::none_of(own.inputs, moves) && std::ranges::none_of(own.outputs, moves))
+      continue;
+    const kernel::MemoryRef memory = builder.buffer(
+        graph_.size() + number, kernel::Memory::Kind::input, counter_type(emission.context.target));
+    counters_[to_string(counter)] =
+        builder.name(builder.load(memory, 0, builder.always()), counter.range());
+  }
+}
+
 Value Elements::get(ValueId value, const Index& index, Value mask, const Known& known) {
   return Walk(*this, known).get(value, index, mask);
 }
@@ -214,7 +229,7 @@ void Elements::write_record(std::span<const ValueId> outputs, std::span<const In
       indices.push_back(instantiate(emission_.fusion.membership[output].position, points[i]));
       fields.push_back(
           cast(get(output, indices[i], mask, known[i]), emission_.fusion.storage[output].value()));
-      const Dim offset = emission_.layouts.offset(output, indices[i]);
+      const Dim offset = this->offset(output, indices[i]);
       if (!start) start = offset;
       adjacent = adjacent && offset - *start == static_cast<std::int64_t>(i);
     }
@@ -232,6 +247,15 @@ kernel::MemoryRef Elements::memory(ValueId value) {
   return builder_.buffer(value, kind, emission_.fusion.storage[value].value());
 }
 
+Dim Elements::offset(ValueId value, const Index& index) const {
+  const Dim within = emission_.layouts.offset(value, index);
+  if (emission_.starts.empty()) return within;
+  return within + emission_.starts[value].substitute([&](const Dim::Atom& symbol) {
+    const auto found = counters_.find(symbol.name);
+    return found != counters_.end() ? std::optional(found->second) : std::nullopt;
+  });
+}
+
 /// Where the fastest axes are short and their indices constant, the element is a field of a record.
 /// Loading all of that serves the other fields too.
 std::optional<Value> Elements::load_field(ValueId value, const Index& index, Value mask) {
@@ -245,7 +269,7 @@ std::optional<Value> Elements::load_field(ValueId value, const Index& index, Val
     field += index[axis].value() * size;
     size *= shape[axis].value();
   }
-  const Dim start = emission_.layouts.offset(value, index) - field;
+  const Dim start = offset(value, index) - field;
   const bool pays = emission_.context.target.is_gpu() ? size == 2 || builder_.lanes_of(start) > 1
                                                       : builder_.lanes_of(start) > 1;
   if (!pays || field < 0 || field >= size || start.divisor() % size != 0) return std::nullopt;
@@ -256,7 +280,7 @@ std::optional<Value> Elements::load_field(ValueId value, const Index& index, Val
 Value Elements::load(ValueId value, const Index& index, Value mask) {
   if (const auto field = load_field(value, index, mask))
     return cast(*field, compute_type(graph_[value].type.dtype));
-  const Dim offset = emission_.layouts.offset(value, index);
+  const Dim offset = this->offset(value, index);
   const int before = builder_.scattered_accesses();
   Value stored = emission_.context.target.is_gpu()
                      ? builder_.load(memory(value), offset, mask)
@@ -270,7 +294,7 @@ Value Elements::load(ValueId value, const Index& index, Value mask) {
 }
 
 void Elements::store(ValueId value, const Index& index, Value mask, Value element) {
-  builder_.store(memory(value), emission_.layouts.offset(value, index), mask,
+  builder_.store(memory(value), offset(value, index), mask,
                  cast(element, emission_.fusion.storage[value].value()));
 }
 

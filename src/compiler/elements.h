@@ -18,10 +18,18 @@ struct Emission {
   /// By value: whether it is a weight, and whether it is (a view of) a packed factor.
   std::vector<bool> weights;
   std::vector<bool> packed;
+  /// By value, if there are any: the element of its buffer at which it starts.
+  std::vector<Dim> starts = {};
+  /// The symbols in `starts` that a kernel reads from memory, as the loops around it count there.
+  std::vector<Dim> counters = {};
 };
 
+inline DType counter_type(const Target& target) {
+  return target.is_gpu() ? DType::i32 : DType::i64;
+}
+
 /// A buffer argument's tag: the value that it holds, or else the check that it reports, or one of
-/// the group's `temporaries`.
+/// the group's `temporaries`. The counters come after the last value.
 struct BufferTag {
   static int of_check(int check) { return -1 - check; }
   static int check_of(int tag) { return -1 - tag; }
@@ -42,8 +50,8 @@ class Elements {
     bool operator==(const Check&) const = default;
   };
 
-  Elements(const Emission& emission, kernel::Builder& builder, int group)
-      : emission_(emission), graph_(emission.graph), builder_(builder), group_(group) {}
+  /// The builder must be in its outermost block.
+  Elements(const Emission& emission, kernel::Builder& builder, int group);
 
   /// The element at `index`, in its compute type. Where `mask` is off, the index may be out of
   /// range.
@@ -62,6 +70,8 @@ class Elements {
                            dtype);
   }
 
+  /// Where an element of a stored value lies in its buffer.
+  Dim offset(ValueId value, const Index& index) const;
   kernel::Value load(ValueId value, const Index& index, kernel::Value mask);
   void store(ValueId value, const Index& index, kernel::Value mask, kernel::Value element);
 
@@ -95,6 +105,7 @@ class Elements {
   const Graph& graph_;
   kernel::Builder& builder_;
   int group_;
+  std::map<std::string, Dim> counters_;  ///< What this kernel has read, by symbol.
   std::vector<Check> checks_;
   std::vector<Dim> gathers_;
   std::optional<int> neighbour_;

@@ -4,6 +4,7 @@
 #include "compiler/fusion.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -29,7 +30,9 @@ class Grouper {
       for (const ValueId operand : node.operands) {
         latest_[value] = std::max(latest_[value], latest_[operand]);
       }
-      if (auto place = fuse_ ? place_in(latest_[value], node) : std::nullopt) {
+      if (node.is<prim::Result>()) {
+        enter(value, {latest_[value], generic_index(node.type.shape)});
+      } else if (auto place = fuse_ ? place_in(latest_[value], node) : std::nullopt) {
         enter(value, std::move(*place));
       } else if (is_anchor(node)) {
         start_group(value);
@@ -67,7 +70,7 @@ class Grouper {
   std::optional<Membership> place_in(int group, const Node& node) const {
     if (group == Membership::kNone) return std::nullopt;
     const Node& anchor = graph_[fusion_.groups[group].anchor];
-    if (anchor.is<prim::Scatter, prim::Custom>() ||
+    if (anchor.is<prim::Scatter>() || has_results(anchor.primitive) ||
         fusion_.groups[group].members.size() >= kMostMembers) {
       return std::nullopt;
     }

@@ -28,6 +28,7 @@ struct Group {
   std::vector<ValueId> members;
   std::optional<AttentionMatch> attention;
   std::vector<ValueId> outputs;  ///< The members that are stored.
+  std::vector<ValueId> inputs;   ///< The stored values that it reads.
 };
 
 struct Membership {
@@ -47,13 +48,17 @@ struct Fusion {
   std::vector<std::optional<DType>> storage;
 };
 
-/// The first walk. It leaves `outputs` and `storage` empty.
+/// The first walk. It leaves `outputs`, `inputs` and `storage` empty.
 Fusion form_groups(const Graph& graph, const PassContext& context);
 
 /// The second walk. It adds a group for each stored value that has none, and puts the groups in an
 /// order in which they can run. `packed` tells, by value, the packed factors and their views.
 void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
                    const std::vector<bool>& packed, const PassContext& context);
+
+/// The stored values from which `values` are computed, looking through the members of `group`.
+std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,
+                                  std::span<const ValueId> values, int group = Membership::kNone);
 
 /// Recognises `product` as the end of attention, by structure alone.
 std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,

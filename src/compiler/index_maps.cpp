@@ -69,6 +69,11 @@ int quotient_depth(std::span<const Dim> index) {
   return depth;
 }
 
+bool mentions(const Dim& dim, const Dim& symbol) {
+  const std::string name = to_string(symbol);
+  return dim.any_symbol([&](const Dim::Atom& atom) { return atom.name == name; });
+}
+
 Index generic_index(const Shape& shape) {
   Index index;
   for (const Dim& size : shape) {

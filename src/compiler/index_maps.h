@@ -22,6 +22,9 @@ Index instantiate(const Index& generic, const Index& actual);
 int quotient_depth(std::span<const Dim> index);
 inline constexpr int kDeepestQuotient = 3;
 
+/// Whether `dim` depends on `symbol`.
+bool mentions(const Dim& dim, const Dim& symbol);
+
 /// The items at `axes`, in that order.
 template <class T>
 std::vector<T> pick(const std::vector<T>& items, std::span<const int> axes) {

@@ -30,7 +30,7 @@ Layouts::Layouts(const Graph& graph) : graph_(graph) {
     const Node& node = graph[value];
     const bool pinned =
         is_output[value] || node.operands.empty() ||
-        node.is<prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Stored, prim::Custom>();
+        node.is<prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Stored, prim::Result>();
     orders_.push_back(pinned ? axis_range(0, node.type.rank()) : choose(node));
     // The latest product or reduction leads, as the kernel that computes the value is likely its.
     int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];

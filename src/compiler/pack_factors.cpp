@@ -31,7 +31,7 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
   then(prim::Reshape{{batch, depth, panels, width}});
   then(swap);
   if (storage != type.dtype) then(prim::Cast{storage});
-  then(prim::Stored{});
+  then(prim::Stored{.packed = true});
   if (storage != type.dtype) then(prim::Cast{type.dtype});
   then(swap);
   then(prim::Reshape{{batch, depth, panels * width}});
@@ -57,7 +57,7 @@ void lengthen_inner_loop(Graph& graph, const prim::Dot& dot, std::vector<ValueId
 }  // namespace
 
 Graph pack_factors(const Graph& graph, const PassContext& context) {
-  const std::vector<bool> fixed = find_fixed(graph);
+  const std::vector<bool> fixed = find_fixed(graph, context.invariant);
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const auto* dot = graph[old].as<prim::Dot>();
     if (dot != nullptr && !fixed[old] && fixed[graph[old].operands[1]]) {

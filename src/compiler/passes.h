@@ -8,6 +8,8 @@ namespace treadle {
 struct PassContext {
   const Target& target;
   const CompileOptions& options;
+  /// In a subgraph, by input: whether work on it alone will be moved out, and so is done once.
+  std::vector<bool> invariant = {};
 
   /// The type to which the factors of a product of `dtype` may be rounded.
   DType factor_type(DType dtype) const { return dtype == DType::f32 ? options.precision : dtype; }
@@ -27,6 +29,9 @@ struct PassContext {
 
 using Pass = Graph (*)(const Graph&, const PassContext&);
 
+/// All the passes, in order.
+Graph optimize(const Graph& graph, const PassContext& context);
+
 /// Does 3×3 convolutions in f32 with fewer multiplications, where that outweighs reading larger
 /// weights: as products of Winograd transforms.
 Graph use_winograd(const Graph& graph, const PassContext& context);
@@ -34,6 +39,18 @@ Graph use_winograd(const Graph& graph, const PassContext& context);
 /// Inlines composites and calls, removes empty tensors and idle views, and does element-wise work
 /// before a broadcast instead of after it.
 Graph simplify(const Graph& graph, const PassContext& context);
+
+/// Drops the results, carries and operands that a Scan, While or Cond does not need, and turns
+/// carries that never change into constants. A scan of no step or of one, and a Cond that a
+/// constant decides, go altogether. It leaves all subgraphs simplified.
+Graph prune_control(const Graph& graph, const PassContext& context);
+
+/// Makes the outcome of each While's test its first carry, which its condition then only reads.
+Graph carry_predicates(const Graph& graph, const PassContext& context);
+
+/// Runs all the passes on the subgraphs of each Scan, While and Cond, and then moves out of them
+/// the work that is the same at each step, such as the packing of factors.
+Graph optimize_bodies(const Graph& graph, const PassContext& context);
 
 /// Moves a constant scale from a factor of a batched product to its result, where it fuses.
 Graph sink_scales(const Graph& graph, const PassContext& context);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/subgraphs.h"
+
 namespace treadle {
 namespace {
 
@@ -43,11 +45,13 @@ std::vector<std::vector<ValueId>> users_of(const Graph& graph) {
   return users;
 }
 
-std::vector<bool> find_fixed(const Graph& graph) {
+std::vector<bool> find_fixed(const Graph& graph, const std::vector<bool>& invariant) {
   std::vector<bool> fixed(graph.size());
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
-    fixed[value] = !node.is<prim::Input, prim::Custom>() && !has_symbols(node) &&
+    const auto* input = node.as<prim::Input>();
+    const bool varies = input != nullptr && (invariant.empty() || !invariant[input->number]);
+    fixed[value] = !varies && !has_results(node.primitive) && !has_symbols(node) &&
                    std::ranges::all_of(node.operands, [&](ValueId v) -> bool { return fixed[v]; });
   }
   return fixed;
@@ -60,7 +64,16 @@ bool is_view(const Node& node) {
 
 bool is_anchor(const Node& node) {
   return node.is<prim::Dot, prim::Reduce, prim::Scatter, prim::Cumulative, prim::Sort,
-                 prim::Fourier, prim::Mix, prim::Custom>();
+                 prim::Fourier, prim::Mix>() ||
+         has_results(node.primitive);
+}
+
+bool needs_memory(const Primitive& primitive) {
+  return has_results(primitive) && !std::holds_alternative<prim::Stepped>(primitive);
+}
+
+bool is_packing(const Node& node) {
+  return node.is<prim::Stored>() && node.as<prim::Stored>()->packed;
 }
 
 bool is_widening(const Graph& graph, const Node& node) {
@@ -70,6 +83,11 @@ bool is_widening(const Graph& graph, const Node& node) {
 
 ValueId viewed(const Graph& graph, ValueId value) {
   while (is_view(graph[value])) value = graph[value].operands[0];
+  return value;
+}
+
+ValueId reshaped(const Graph& graph, ValueId value) {
+  while (graph[value].is<prim::Reshape>()) value = graph[value].operands[0];
   return value;
 }
 

@@ -114,13 +114,9 @@ Graph use_libraries(const Graph& graph, const PassContext& context) {
     const int rank = out[operands[0]].type.rank();
     const Matrices left = find_matrices(out, operands[0], dot->batch, rank - dot->depth);
     const Matrices right = find_matrices(out, operands[1], dot->batch, dot->batch + dot->depth);
-    const auto in_memory = [&](ValueId value) {
-      const bool stored = out[value].is<prim::Input, prim::Constant, prim::Stored, prim::Custom>();
-      return stored ? value : out.add(prim::Stored{}, {value});
-    };
     const LibraryCall call{dtype, left.transposed, right.transposed};
-    return out.add(prim::Custom{program_of(call, sizes_of(graph, node)), 0, node.type},
-                   {in_memory(left.value), in_memory(right.value)});
+    const prim::Custom custom{program_of(call, sizes_of(graph, node)), {node.type}};
+    return out.add_results(custom, {left.value, right.value})[0];
   });
 }
 

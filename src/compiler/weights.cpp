@@ -5,7 +5,9 @@
 #include <set>
 
 #include "base/text.h"
+#include "compiler/control.h"
 #include "compiler/rewrite.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
@@ -14,17 +16,16 @@ bool is_tensor_constant(const Node& node) {
   return node.is<prim::Constant>() && node.as<prim::Constant>()->value.count() != 1;
 }
 
-/// For each value, whether it is a weight if a run needs it. Other fixed values cost kernels less
-/// to compute than to load, or would only grow by being stored.
-std::vector<bool> find_worth_storing(const Graph& graph) {
-  const std::vector<bool> fixed = find_fixed(graph);
+/// For each value, whether it is computed ahead if a run needs it. Other fixed values cost kernels
+/// less to compute than to load, or would only grow by being stored.
+std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>& fixed) {
   std::vector<bool> worth(graph.size());
-  std::vector<bool> free(graph.size());  // Immediates, iotas and views of packed factors.
+  std::vector<bool> free(graph.size());  // Immediates, iotas, inputs and views of stored values.
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     if (!fixed[value]) continue;
     if (node.operands.empty()) {
-      free[value] = !is_tensor_constant(node);
+      free[value] = !is_tensor_constant(node) && !has_results(node.primitive);
     } else if (is_view(node) || is_widening(graph, node)) {
       free[value] = free[node.operands[0]] || graph[node.operands[0]].is<prim::Stored>();
     } else if (node.is<prim::Map, prim::Cast, prim::Bitcast>() && product(node.type.shape) == 1) {
@@ -56,7 +57,7 @@ std::string key_of(const Literal& literal) {
 }
 
 HoistedWeight extract(const Graph& graph, ValueId root) {
-  HoistedWeight weight{.packed = graph[root].is<prim::Stored>()};
+  HoistedWeight weight{.packed = is_packing(graph[root])};
   Graph recipe;
   std::map<ValueId, ValueId> renamed;
   for (const ValueId value : ancestors(graph, root)) {
@@ -79,43 +80,32 @@ HoistedWeight extract(const Graph& graph, ValueId root) {
 
 }  // namespace
 
-Hoisted hoist_weights(const Graph& graph) {
-  const std::vector<bool> worth = find_worth_storing(graph);
+std::vector<ValueId> find_precomputed(const Graph& graph, const std::vector<bool>& fixed) {
+  const std::vector<bool> worth = find_worth_storing(graph, fixed);
   std::vector<bool> needed(graph.size());
   for (const ValueId output : graph.outputs()) needed[output] = true;
+  for (const ValueId effect : graph.effects()) needed[effect] = true;
+  std::vector<ValueId> found;
   for (ValueId value = graph.size() - 1; value >= 0; --value) {
-    if (!needed[value] || worth[value]) continue;
-    for (const ValueId operand : graph[value].operands) needed[operand] = true;
-  }
-
-  Hoisted result{Graph(graph.shared_guards()), {}};
-  Graph& out = result.graph;
-  std::vector<ValueId> renamed(graph.size(), -1);
-  for (const ValueId input : graph.inputs()) {
-    out.set_origin(graph[input].origin);
-    renamed[input] = out.add_input(graph[input].type);
-  }
-  for (ValueId value = 0; value < graph.size(); ++value) {
-    if (!needed[value] || renamed[value] >= 0) continue;
-    const Node& node = graph[value];
-    out.set_origin(node.origin);
+    if (!needed[value]) continue;
     if (worth[value]) {
-      result.weights.push_back(extract(graph, value));
-      renamed[value] = out.add_input(node.type);
+      found.push_back(value);
     } else {
-      std::vector<ValueId> operands = node.operands;
-      for (ValueId& operand : operands) operand = renamed[operand];
-      renamed[value] = out.add(node.primitive, std::move(operands));
+      for (const ValueId operand : graph[value].operands) needed[operand] = true;
     }
   }
-  std::set<ValueId> taken(out.inputs().begin(), out.inputs().end());
-  for (const ValueId output : graph.outputs()) {
-    ValueId value = renamed[output];
-    out.set_origin(graph[output].origin);
-    while (!taken.insert(value).second) value = out.add(prim::Stored{}, {value});
-    out.add_output(value);
+  std::ranges::reverse(found);
+  return found;
+}
+
+Hoisted hoist_weights(const Graph& graph) {
+  std::vector<ValueId> inputs = graph.inputs();
+  std::vector<HoistedWeight> weights;
+  for (const ValueId value : find_precomputed(graph, find_fixed(graph))) {
+    inputs.push_back(value);
+    weights.push_back(extract(graph, value));
   }
-  return result;
+  return {carve(graph, inputs, graph.outputs()), std::move(weights)};
 }
 
 }  // namespace treadle

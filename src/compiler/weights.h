@@ -19,11 +19,13 @@ struct HoistedWeight {
 };
 
 struct Hoisted {
-  /// Its inputs are the original ones and then the weights. Its only constants are single elements,
-  /// and its outputs are distinct nodes that are not inputs.
+  /// Its inputs are the original ones and then the weights. Its only constants are single elements.
   Graph graph;
   std::vector<HoistedWeight> weights;
 };
+
+/// Of the `fixed` values, those that the rest of the graph should read from memory.
+std::vector<ValueId> find_precomputed(const Graph& graph, const std::vector<bool>& fixed);
 
 /// Splits the work that depends only on constants from the work of every run.
 Hoisted hoist_weights(const Graph& graph);

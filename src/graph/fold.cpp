@@ -206,8 +206,7 @@ bool is_small(const Shape& shape) {
 
 std::optional<Folded> evaluate_for_free(const Node& node, const Values& values,
                                         const Guards& guards) {
-  if (node.is<prim::Input, prim::Dot, prim::Mix, prim::Custom, prim::Sort, prim::Fourier,
-              prim::Bitcast>() ||
+  if (node.is<prim::Input, prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Bitcast>() ||
       has_results(node.primitive) ||
       !std::ranges::all_of(node.operands, [&](ValueId v) { return values[v].has_value(); }) ||
       !is_small(node.type.shape) || !std::ranges::all_of(node.operands, [&](ValueId v) {

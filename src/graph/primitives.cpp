@@ -19,11 +19,11 @@ std::string to_string(const TensorType& type) { return cat(type.dtype, type.shap
 
 std::string name_of(const Primitive& primitive) {
   static constexpr std::array kNames{
-      "input",   "constant",  "size",      "iota",       "map",       "cast",    "bitcast",
-      "reshape", "transpose", "broadcast", "slice",      "pad",       "concat",  "windows",
-      "gather",  "scatter",   "reduce",    "cumulative", "sort",      "fourier", "dot",
-      "mix",     "stored",    "barrier",   "custom",     "composite", "result",  "call",
-      "scan",    "stepped",   "while",     "cond",       "host"};
+      "input",   "constant",  "size",      "iota",       "map",    "cast",    "bitcast",
+      "reshape", "transpose", "broadcast", "slice",      "pad",    "concat",  "windows",
+      "gather",  "scatter",   "reduce",    "cumulative", "sort",   "fourier", "dot",
+      "mix",     "stored",    "barrier",   "composite",  "result", "call",    "scan",
+      "stepped", "while",     "cond",      "custom",     "host"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return cat(map->fn);
   if (const auto* composite = std::get_if<prim::Composite>(&primitive)) return composite->name;

@@ -204,6 +204,7 @@ struct Mix {
 
 /// The identity, which the compiler must keep in memory, in row-major order.
 struct Stored {
+  bool packed = false;  ///< Whether it holds a factor in the order in which products read it.
   bool operator==(const Stored&) const = default;
 };
 
@@ -211,15 +212,6 @@ struct Stored {
 /// computed from its operand, so a checkpoint's second computation stays one.
 struct Barrier {
   bool operator==(const Barrier&) const = default;
-};
-
-/// Output `number` of a program of users' kernels, which has no symbols and no weights. Nodes that
-/// share a program share its run. Each operand is an Input, a Stored or a Custom.
-struct Custom {
-  std::shared_ptr<const Program> program;
-  int number;
-  TensorType type;
-  bool operator==(const Custom&) const = default;
 };
 
 struct Attribute {
@@ -291,6 +283,13 @@ struct Cond {
   bool operator==(const Cond&) const = default;
 };
 
+/// Runs a program of users' kernels or library calls, which has no weights and no control steps.
+struct Custom {
+  std::shared_ptr<const Program> program;
+  std::vector<TensorType> results;
+  bool operator==(const Custom&) const = default;
+};
+
 /// Calls a function of the user's on the host. One with an `effect` runs each time that it is
 /// reached, in the order of the graph, even if nothing reads its results.
 struct Host {
@@ -307,8 +306,8 @@ using Primitive =
                  prim::Bitcast, prim::Reshape, prim::Transpose, prim::Broadcast, prim::Slice,
                  prim::Pad, prim::Concat, prim::Windows, prim::Gather, prim::Scatter, prim::Reduce,
                  prim::Cumulative, prim::Sort, prim::Fourier, prim::Dot, prim::Mix, prim::Stored,
-                 prim::Barrier, prim::Custom, prim::Composite, prim::Result, prim::Call, prim::Scan,
-                 prim::Stepped, prim::While, prim::Cond, prim::Host>;
+                 prim::Barrier, prim::Composite, prim::Result, prim::Call, prim::Scan,
+                 prim::Stepped, prim::While, prim::Cond, prim::Custom, prim::Host>;
 
 /// A short name, such as "add" or "transpose".
 std::string name_of(const Primitive& primitive);

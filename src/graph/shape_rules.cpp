@@ -254,8 +254,6 @@ struct ShapeRules {
     return in[0];
   }
 
-  TensorType operator()(const prim::Custom& p) const { return p.type; }
-
   using Types = std::vector<TensorType>;
 
   void expect_types(std::span<const TensorType> given, std::span<const TensorType> wanted,
@@ -323,6 +321,7 @@ struct ShapeRules {
   }
 
   TensorType operator()(const prim::Stepped& /*unused*/) const { return {}; }
+  TensorType operator()(const prim::Custom& /*unused*/) const { return {}; }
   TensorType operator()(const prim::Host& /*unused*/) const { return {}; }
 };
 

@@ -29,6 +29,7 @@ bool has_results(const Primitive& primitive) {
 std::vector<TensorType> result_types(const Primitive& primitive) {
   ensure(has_results(primitive), "the primitive has one result");
   if (const auto* host = std::get_if<prim::Host>(&primitive)) return host->results;
+  if (const auto* custom = std::get_if<prim::Custom>(&primitive)) return custom->results;
   if (const auto* loop = std::get_if<prim::Stepped>(&primitive)) return loop->results;
   const Subgraph body = subgraphs_of(primitive).back();
   std::vector<TensorType> types = body->types(body->outputs());

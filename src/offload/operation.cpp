@@ -177,13 +177,10 @@ ops::Arrays custom(Graph& graph, const std::string& name, const ops::Arrays& inp
                    const std::function<void(OperatorCall&)>& define, const Target& target,
                    const Attributes& attributes) {
   OperatorCall::State state{name, target, attributes};
-  std::vector<ValueId> operands;
   for (const ops::Array& input : inputs) {
     Shape shape = input.shape();
     for (Dim& size : shape) size = graph.guards().pin(size);
     state.tensors.push_back({state.add_buffer(Pool::input, state.inputs++, input.dtype(), shape)});
-    const bool stored = graph[input.id()].is<prim::Input, prim::Custom>();
-    operands.push_back(stored ? input.id() : graph.add(prim::Stored{}, {input.id()}));
   }
   OperatorCall call(state);
   define(call);
@@ -197,11 +194,7 @@ ops::Arrays custom(Graph& graph, const std::string& name, const ops::Arrays& inp
     types.push_back({buffer.dtype, buffer.shape});
   }
   const auto program = std::make_shared<const Program>(std::move(state.program));
-  ops::Arrays outputs;
-  for (int number = 0; number < std::ssize(types); ++number) {
-    outputs.emplace_back(graph, graph.add(prim::Custom{program, number, types[number]}, operands));
-  }
-  return outputs;
+  return ops::apply_all(graph, prim::Custom{program, std::move(types)}, inputs);
 }
 
 }  // namespace treadle::offload

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "graph/subgraphs.h"
+#include "treadle/host_function.h"
 
 namespace treadle::reference {
 namespace {
@@ -314,8 +315,26 @@ struct Evaluator {
 
   Tensor operator()(const prim::Stepped& /*unused*/) const { bug("a kernel has no reference"); }
 
-  Tensor operator()(const prim::Host& /*unused*/) const {
-    fail(ErrorKind::unsupported, "only a device can run a host operation");
+  Tensor operator()(const prim::Host& p) const {
+    std::vector<Tensor> all = copies(0);
+    for (const TensorType& type : p.results) {
+      const Ints shape = evaluate(type.shape, bindings);
+      all.push_back({type.dtype, shape, std::vector<Scalar>(count_of(shape), Scalar{type.dtype})});
+    }
+    std::vector<std::vector<std::byte>> memory;
+    std::vector<HostTensor> lent;
+    for (const Tensor& tensor : all) {
+      const Literal value = Literal::of(tensor.dtype, tensor.sizes, tensor.elements);
+      memory.emplace_back(value.bytes().begin(), value.bytes().end());
+      lent.push_back({tensor.dtype, tensor.sizes, memory.back().data()});
+    }
+    p.function->call(HostTensors(lent).first(operands.size()),
+                     HostTensors(lent).subspan(operands.size()));
+    std::vector<Tensor> results;
+    for (std::size_t i = operands.size(); i < all.size(); ++i) {
+      results.push_back(Tensor::of({all[i].dtype, all[i].sizes, std::move(memory[i])}));
+    }
+    return {.results = results};
   }
 
   Tensor operator()(const prim::Composite& p) const { return run(*p.body, operands, bindings)[0]; }

@@ -49,29 +49,11 @@ Instance::Instance(std::shared_ptr<const Executable> executable, Bindings sizes)
   for (const Program::Buffer& buffer : program.buffers) {
     if (buffer.pool != output) continue;
     outputs_[buffer.number] = {buffer.dtype, evaluate(buffer.shape, sizes_),
-                               buffer.bytes().evaluate(sizes_)};
+                               buffer.bytes().evaluate(sizes_), buffer.donor};
   }
   const ArenaPlan plan = executable_->plan(sizes_);
   arena_bytes_ = plan.bytes;
-  const std::vector<Address> addresses = assign_addresses(plan);
-
-  std::vector<Command> commands;
-  commands.reserve(program.steps.size());
-  for (const Program::Step& step : program.steps) {
-    Command command{.workgroups = step.workgroups.evaluate(sizes_),
-                    .scalars = evaluate(step.scalars, sizes_),
-                    .library = step.library};
-    if (!step.library) {
-      const CompiledKernel& kernel = *executable_->kernels[step.kernel];
-      command.kernel = kernel.loaded.get();
-      command.threads = kernel.threads;
-      command.workgroup_bytes = kernel.workgroup_bytes;
-    }
-    command.buffers.reserve(step.buffers.size());
-    for (const int buffer : step.buffers) command.buffers.push_back(addresses[buffer]);
-    commands.push_back(std::move(command));
-  }
-  recording_ = executable_->device->record(std::move(commands));
+  script_ = std::make_unique<Script>(*executable_, sizes_, plan, assign_addresses(plan));
 }
 
 std::vector<Address> Instance::assign_addresses(const ArenaPlan& plan) {
@@ -100,7 +82,7 @@ std::vector<Address> Instance::assign_addresses(const ArenaPlan& plan) {
 }
 
 void Instance::bind_input(int number, const void* data) {
-  slots_[kFirstInputSlot + number] = const_cast<void*>(data);  // Kernels only read it.
+  slots_[kFirstInputSlot + number] = const_cast<void*>(data);  // Only a donated one is written.
 }
 
 bool Context::is_aligned(const void* data, DType dtype) const {
@@ -132,16 +114,11 @@ void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {
   grow(status_, static_cast<std::int64_t>(checks) * kFaultBytes, "checks", Placement::shared);
 }
 
-void Context::run(Instance& instance) {
-  begin(instance);
-  instance.recording_->run(instance.slots_);
-  check(instance);
-}
+void Context::run(Instance& instance) { play(instance, {}); }
 
 std::vector<double> Context::profile(Instance& instance) {
-  begin(instance);
-  std::vector<double> seconds = instance.recording_->profile(instance.slots_);
-  check(instance);
+  std::vector<double> seconds(instance.executable().program.steps.size());
+  play(instance, seconds);
   return seconds;
 }
 
@@ -154,12 +131,16 @@ void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose
   return memory.data.get();
 }
 
-void Context::begin(Instance& instance) {
+void Context::play(Instance& instance, std::span<double> seconds) {
   const std::size_t checks = instance.executable().program.checks.size();
   reserve(instance.arena_bytes_, checks);
   if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
   instance.slots_[kArenaSlot] = arena_.data.get();
   instance.slots_[kStatusSlot] = status_.data.get();
+  Script& script = *instance.script_;
+  if (script.staging_bytes() > std::ssize(staging_)) staging_.resize(script.staging_bytes());
+  script.play({instance.slots_, staging_.data(), [&] { check(instance); }, seconds});
+  check(instance);
 }
 
 void Context::check(const Instance& instance) const {
@@ -169,7 +150,7 @@ void Context::check(const Instance& instance) const {
       fail(ErrorKind::argument, describe_fault(fault->found, check.sites),
            ", in the computation of \"", check.origin, '"');
     }
-    if (fault->found != 0) {
+    if (fault->found != 0 && !check.predicate) {
       const std::int64_t size = check.size.evaluate(instance.sizes_);
       fail(ErrorKind::argument, "index ", fault->value, " is out of range for axis ", check.axis,
            " of size ", size, ", in the computation of \"", check.origin,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/executable.h"
+#include "runtime/script.h"
 
 namespace treadle {
 
@@ -18,7 +19,7 @@ std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_v
 std::string describe_fault(std::int64_t report, std::span<const std::string> sites);
 
 /// An executable for one binding of its sizes: planned and recorded. The arena, inputs and outputs
-/// are slots of the recording, so none of them is fixed. One thread uses it at a time.
+/// are slots of the recordings, so none of them is fixed. One thread uses it at a time.
 class Instance {
  public:
   Instance(std::shared_ptr<const Executable> executable, Bindings sizes);
@@ -49,7 +50,7 @@ class Instance {
   std::int64_t arena_bytes_ = 0;
   std::vector<void*> slots_;
   int first_output_ = 0;
-  std::unique_ptr<Recording> recording_;
+  std::unique_ptr<Script> script_;
 };
 
 struct HostInput {
@@ -74,7 +75,7 @@ class Context {
 
   /// Runs to the end, and then throws if an index was out of range.
   void run(Instance& instance);
-  /// Runs, and gives the seconds that each step took.
+  /// Runs, and gives the seconds that each step took, over all the times that it ran.
   std::vector<double> profile(Instance& instance);
 
  private:
@@ -85,7 +86,7 @@ class Context {
 
   void* grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
              Placement placement = Placement::device);
-  void begin(Instance& instance);
+  void play(Instance& instance, std::span<double> seconds);
   void check(const Instance& instance) const;
 
   std::shared_ptr<Device> device_;
@@ -93,6 +94,7 @@ class Context {
   Memory status_;
   std::vector<Memory> inputs_;
   std::vector<Memory> outputs_;
+  std::vector<std::byte> staging_;  ///< For host functions.
 };
 
 }  // namespace treadle

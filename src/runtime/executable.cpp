@@ -90,7 +90,8 @@ std::vector<Lifetime> Executable::lifetimes(const Bindings& sizes) const {
   for (int step = 0; step < std::ssize(program.steps); ++step) {
     for (const int buffer : program.steps[step].buffers) {
       if (lifetimes[buffer].first < 0) lifetimes[buffer].first = step;
-      lifetimes[buffer].last = step;
+      lifetimes[buffer].last =
+          std::max(lifetimes[buffer].last, step + program.steps[step].governed());
     }
   }
   return lifetimes;
@@ -102,8 +103,7 @@ ArenaPlan Executable::plan(const Bindings& sizes) const {
     const bool in_arena = program.buffers[i].pool == Program::Pool::scratch;
     if (!in_arena || buffers[i].first < 0) buffers[i].bytes = 0;
   }
-  // Whole cache lines, so that no two buffers share one.
-  return plan_arena(buffers, device->target().is_gpu() ? 128 : 64);
+  return plan_arena(buffers, alignment());
 }
 
 std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program program,

@@ -34,6 +34,8 @@ struct Executable {
 
   /// For each of the program's buffers, its size and the steps that use it.
   std::vector<Lifetime> lifetimes(const Bindings& sizes) const;
+  /// That of buffers in the arena: whole cache lines, so that no two share one.
+  std::int64_t alignment() const { return device->target().is_gpu() ? 128 : 64; }
   /// Offsets for each of the program's buffers. Only those of scratch buffers mean anything.
   ArenaPlan plan(const Bindings& sizes) const;
 };

@@ -1,7 +1,5 @@
 #include "transforms/vmap.h"
 
-#include <map>
-
 #include "graph/subgraphs.h"
 #include "ops/ops.h"
 #include "transforms/reach.h"
@@ -73,7 +71,6 @@ class Batcher {
   explicit Batcher(Dim size) : size_(std::move(size)) {}
 
   Batch run(Graph& graph, const Graph& f, const Batch& inputs) {
-    std::map<std::pair<const Program*, Ids>, std::map<int, Batched>> kernels;
     return interpret(graph, f, inputs, [&](const Node& node, const Batch& in) -> Batch {
       const Mask batched = mask_of(in);
       if (!any(batched)) {
@@ -84,12 +81,7 @@ class Batcher {
       if (const auto* p = node.as<prim::Scan>()) return scan(graph, *p, in);
       if (const auto* p = node.as<prim::While>()) return loop(graph, *p, in);
       if (const auto* p = node.as<prim::Cond>()) return cond(graph, *p, in);
-      if (node.is<prim::Host>()) return one_by_one(graph, {node.primitive}, in);
-      if (const auto* p = node.as<prim::Custom>()) {
-        auto& outputs = kernels[{p->program.get(), node.operands}];
-        if (outputs.empty()) outputs = kernel_outputs(graph, f, node, in);
-        return {outputs.at(p->number)};
-      }
+      if (node.is<prim::Custom, prim::Host>()) return one_by_one(graph, node.primitive, in);
       return {{batch_primitive(node, in, size_), true}};
     });
   }
@@ -106,8 +98,8 @@ class Batcher {
     });
   }
 
-  /// The results of all the primitives, from a scan over the examples.
-  Batch one_by_one(Graph& graph, const std::vector<Primitive>& primitives, const Batch& in) {
+  /// The results of the primitive, from a scan over the examples.
+  Batch one_by_one(Graph& graph, const Primitive& primitive, const Batch& in) {
     const Mask batched = mask_of(in);
     const Arrays operands = spread_to(in, batched, size_);
     const Arrays shared = picked(operands, batched, false);
@@ -118,32 +110,11 @@ class Batcher {
       Arrays example;
       std::array next{arguments.begin(), arguments.begin() + std::ssize(shared)};
       for (const bool own : batched) example.push_back(*next.at(own ? 1 : 0)++);
-      Arrays results;
-      for (const Primitive& p : primitives) results = joined(results, add_node(inner, p, example));
-      return results;
+      return add_node(inner, primitive, example);
     });
     return all_batched(ops::apply_all(graph,
                                       prim::Scan{body, size_, static_cast<int>(shared.size())},
                                       joined(shared, picked(operands, batched))));
-  }
-
-  /// The outputs of one run of users' kernels, by number. They share one scan.
-  std::map<int, Batched> kernel_outputs(Graph& graph, const Graph& f, const Node& node,
-                                        const Batch& in) {
-    std::vector<Primitive> siblings;
-    for (ValueId id = 0; id < f.size(); ++id) {
-      const auto* other = f[id].as<prim::Custom>();
-      if (other != nullptr && other->program == node.as<prim::Custom>()->program &&
-          f[id].operands == node.operands) {
-        siblings.emplace_back(*other);
-      }
-    }
-    const Batch results = one_by_one(graph, siblings, in);
-    std::map<int, Batched> outputs;
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      outputs.emplace(std::get<prim::Custom>(siblings[i]).number, results[i]);
-    }
-    return outputs;
   }
 
   Batch call(Graph& graph, const Primitive& primitive, const Batch& in) {

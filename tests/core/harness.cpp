@@ -115,6 +115,14 @@ std::vector<Literal> run(const std::shared_ptr<const Executable>& executable,
   Context(executable->device).run(instance);
   std::vector<Literal> results;
   for (GuardedOutput& output : outputs) results.push_back(output.read());
+  for (int number = 0; const Instance::Output& output : instance.outputs()) {
+    std::vector<std::byte> bytes(output.bytes);
+    if (output.donor >= 0) {
+      device.download(bytes, memory[output.donor].get(), 0);
+      results[number] = {output.dtype, output.sizes, std::move(bytes)};
+    }
+    ++number;
+  }
   return results;
 }
 

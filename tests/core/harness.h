@@ -62,6 +62,8 @@ struct Case {
 /// The operation table.
 const std::vector<Case>& operation_table();
 Case random_graph(int seed);
+/// Loops, branches and host functions, nested in one another.
+Case random_control(int seed);
 
 /// Adds a test failure for a wrong element, and for an access outside an input or an output.
 void check(const Case& test, const std::shared_ptr<Device>& device);

@@ -33,6 +33,10 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(kDevices, testing::Range(0, static_cast<int>(operation_table().size()))),
     name_by_row);
 
+std::string name_by_seed(const testing::TestParamInfo<Numbered>& info) {
+  return cat(std::get<0>(info.param), '_', std::get<1>(info.param));
+}
+
 int random_graph_count() {
   const char* count = std::getenv("TREADLE_RANDOM_GRAPHS");
   return count != nullptr ? std::stoi(count) : 150;
@@ -50,9 +54,17 @@ TEST_P(RandomGraph, MatchesTheReferenceFusedAndUnfused) {
 }
 INSTANTIATE_TEST_SUITE_P(, RandomGraph,
                          testing::Combine(kDevices, testing::Range(0, random_graph_count())),
-                         [](const testing::TestParamInfo<Numbered>& info) {
-                           return cat(std::get<0>(info.param), '_', std::get<1>(info.param));
-                         });
+                         name_by_seed);
+
+using RandomControl = OnDevice<Numbered>;
+TEST_P(RandomControl, MatchesTheReference) {
+  const Case test = random_control(std::get<1>(GetParam()));
+  SCOPED_TRACE(to_string(test.trace().graph));
+  check(test, device_);
+}
+INSTANTIATE_TEST_SUITE_P(, RandomControl,
+                         testing::Combine(kDevices, testing::Range(0, random_graph_count() / 5)),
+                         name_by_seed);
 
 using Indices = OnDevice<>;
 TEST_P(Indices, OutOfRangeAreErrors) {

@@ -26,5 +26,7 @@ struct Table {
 void add_products(Table& row);
 /// Sorts, Fourier transforms, linear algebra and long sweeps.
 void add_numerics(Table& row);
+/// Loops, branches, host functions and updates in place.
+void add_control(Table& row);
 
 }  // namespace treadle::test

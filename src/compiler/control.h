@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace treadle {
+
+/// What a Scan, a While and a Cond have in common. Their subgraphs take constants, carries and
+/// elements of sequences, in that order. The last one gives the node's results.
+struct Control {
+  /// Nothing for any other primitive.
+  static std::optional<Control> of(const Primitive& primitive);
+  /// `primitive`, with these subgraphs and counts.
+  Primitive applied_to(Primitive primitive) const;
+
+  std::vector<Subgraph> bodies;
+  /// The operand that the subgraphs take first. Before it comes the selector of a Cond.
+  int first = 0;
+  int constants = 0;  ///< In a Cond, all of the inputs.
+  int carries = 0;
+};
+
+/// An empty graph with the inputs of `graph`.
+Graph with_inputs_of(const Graph& graph);
+
+/// Marks `value` and what it depends on. What is marked already is not entered.
+void mark_ancestors(const Graph& graph, ValueId value, std::vector<bool>& marked);
+
+/// Copies into `out` what computes `wanted` and, with `effects`, the graph's effects. `renamed`
+/// starts with the values that `out` has already, and -1 for all others.
+void copy_part(Graph& out, const Graph& graph, std::span<const ValueId> wanted, bool effects,
+               std::vector<ValueId>& renamed);
+
+/// The part of `graph` that has its effects and computes `outputs` from `inputs`, which may be any
+/// of its values.
+Graph carve(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs);
+
+}  // namespace treadle

@@ -1,0 +1,293 @@
+#include "runtime/script.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "runtime/round_trip.h"
+#include "treadle/host_function.h"
+
+namespace treadle {
+
+class Script::Part {
+ public:
+  virtual ~Part() = default;
+  /// Without `wait`, its last kernels may still be running when it returns.
+  virtual void play(const Run& run, bool wait) = 0;
+  /// Whether it starts on the host, so that all earlier kernels must have ended.
+  virtual bool starts_on_host() const { return true; }
+};
+
+namespace {
+
+using Part = Script::Part;
+using Parts = std::vector<std::unique_ptr<Part>>;
+
+std::byte* locate(const Run& run, const Address& address) {
+  return static_cast<std::byte*>(run.slots[address.slot]) + address.offset;
+}
+
+std::int32_t read_predicate(const Run& run, const Address& address) {
+  run.check();
+  std::int32_t value = 0;
+  std::memcpy(&value, locate(run, address), sizeof value);
+  return value;
+}
+
+class Segment final : public Part {
+ public:
+  Segment(std::unique_ptr<Recording> recording, std::vector<int> steps, std::int64_t times)
+      : recording_(std::move(recording)), steps_(std::move(steps)), times_(times) {}
+
+  void play(const Run& run, bool wait) override {
+    const bool timed = !run.seconds.empty();
+    const std::int64_t queued = wait || timed ? times_ - 1 : times_;
+    if (queued > 0) recording_->submit(run.slots, queued);
+    if (timed) {
+      const std::vector<double> seconds = recording_->profile(run.slots);
+      for (std::size_t i = 0; i < steps_.size(); ++i) {
+        run.seconds[steps_[i]] += seconds[i] * static_cast<double>(times_);
+      }
+    } else if (wait) {
+      recording_->run(run.slots);
+    }
+  }
+  bool starts_on_host() const override { return false; }
+
+ private:
+  std::unique_ptr<Recording> recording_;
+  std::vector<int> steps_;  ///< By command.
+  std::int64_t times_;
+};
+
+/// Parts one after another, a number of times over.
+class Sequence final : public Part {
+ public:
+  Sequence(Parts parts, std::int64_t times) : parts_(std::move(parts)), times_(times) {}
+
+  void play(const Run& run, bool wait) override {
+    if (parts_.empty()) return;
+    for (std::int64_t left = times_; left > 0; --left) {
+      for (std::size_t i = 1; i < parts_.size(); ++i) {
+        parts_[i - 1]->play(run, parts_[i]->starts_on_host());
+      }
+      parts_.back()->play(run, left > 1 ? starts_on_host() : wait);
+    }
+  }
+  bool starts_on_host() const override { return parts_.empty() || parts_[0]->starts_on_host(); }
+
+ private:
+  Parts parts_;
+  std::int64_t times_;
+};
+
+class While final : public Part {
+ public:
+  While(Address predicate, std::unique_ptr<Part> body)
+      : predicate_(predicate), body_(std::move(body)) {}
+
+  void play(const Run& run, bool /*wait*/) override {
+    while (read_predicate(run, predicate_) != 0) body_->play(run, /*wait=*/true);
+  }
+
+ private:
+  Address predicate_;
+  std::unique_ptr<Part> body_;
+};
+
+class Branch final : public Part {
+ public:
+  Branch(Address selector, Parts arms) : selector_(selector), arms_(std::move(arms)) {}
+
+  void play(const Run& run, bool wait) override {
+    const int last = static_cast<int>(arms_.size()) - 1;
+    arms_[std::clamp(read_predicate(run, selector_), 0, last)]->play(run, wait);
+  }
+
+ private:
+  Address selector_;
+  Parts arms_;
+};
+
+class HostCall final : public Part {
+ public:
+  HostCall(const Executable& executable, int step, RoundTrip trip,
+           std::span<const Address> addresses)
+      : device_(*executable.device),
+        call_(std::get<Program::Host>(executable.program.steps[step].control)),
+        step_(step),
+        trip_(std::move(trip)) {
+    for (const RoundTrip::Tensor& tensor : trip_.tensors) {
+      tensors_.push_back({tensor.dtype, tensor.shape});
+      places_.push_back(addresses[tensor.buffer]);
+      places_.back().offset += tensor.offset;
+    }
+  }
+
+  void play(const Run& run, bool /*wait*/) override {
+    run.check();
+    const auto start = std::chrono::steady_clock::now();
+    const bool in_place = device_.shares_memory();
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      tensors_[i].data = in_place ? locate(run, places_[i]) : run.staging + trip_.tensors[i].staged;
+    }
+    for (const auto [first, bytes] : trip_.downloads) {
+      device_.download({staged(first), static_cast<std::size_t>(bytes)},
+                       run.slots[places_[first].slot], places_[first].offset);
+    }
+    const HostTensors all = tensors_;
+    call_.function->call(all.first(call_.inputs), all.subspan(call_.inputs));
+    for (const auto [first, bytes] : trip_.uploads) {
+      device_.upload(run.slots[places_[first].slot], places_[first].offset,
+                     {staged(first), static_cast<std::size_t>(bytes)});
+    }
+    if (run.seconds.empty()) return;
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    run.seconds[step_] += spent.count();
+  }
+
+ private:
+  std::byte* staged(int tensor) const { return static_cast<std::byte*>(tensors_[tensor].data); }
+
+  Device& device_;
+  const Program::Host& call_;
+  int step_;
+  RoundTrip trip_;
+  std::vector<HostTensor> tensors_;
+  std::vector<Address> places_;
+};
+
+/// What all the writers of one script share.
+struct Source {
+  const Executable& executable;
+  const ArenaPlan& plan;
+  std::span<const Address> addresses;
+  Bindings sizes;  ///< With the turn of each loop around the step in hand.
+  std::int64_t staging_bytes = 0;
+};
+
+/// Turns steps into parts, and gathers the launches that follow one another into one segment.
+class Writer {
+ public:
+  explicit Writer(Source& source) : source_(source), program_(source.executable.program) {}
+
+  Writer& add(int first, int count) {
+    for (int number = first; number < first + count;) {
+      const Program::Step& step = program_.steps[number];
+      std::visit([&](const auto& control) { add(number, control); }, step.control);
+      number += 1 + step.governed();
+    }
+    return *this;
+  }
+
+  std::unique_ptr<Part> finish(std::int64_t times = 1) {
+    if (parts_.empty() && !commands_.empty()) return segment(times);
+    flush();
+    return std::make_unique<Sequence>(std::move(parts_), times);
+  }
+
+ private:
+  std::unique_ptr<Part> segment(std::int64_t times) {
+    return std::make_unique<Segment>(
+        source_.executable.device->record(std::exchange(commands_, {})), std::exchange(steps_, {}),
+        times);
+  }
+  void flush() {
+    if (!commands_.empty()) parts_.push_back(segment(1));
+  }
+  void append(std::unique_ptr<Part> part) {
+    flush();
+    parts_.push_back(std::move(part));
+  }
+  Address predicate_of(int number) const {
+    return source_.addresses[program_.steps[number].buffers.front()];
+  }
+
+  void add(int number, std::monostate /*launch*/) {
+    const Program::Step& step = program_.steps[number];
+    const Bindings& sizes = source_.sizes;
+    Command command{.workgroups = step.workgroups.evaluate(sizes),
+                    .scalars = evaluate(step.scalars, sizes),
+                    .library = step.library};
+    if (!step.library) {
+      const CompiledKernel& kernel = *source_.executable.kernels[step.kernel];
+      command.kernel = kernel.loaded.get();
+      command.threads = kernel.threads;
+      command.workgroup_bytes = kernel.workgroup_bytes;
+    }
+    command.buffers.reserve(step.buffers.size());
+    for (const int buffer : step.buffers) command.buffers.push_back(source_.addresses[buffer]);
+    for (std::size_t i = 0; i < step.offsets.size(); ++i) {
+      const std::int64_t skipped = step.offsets[i].evaluate(sizes);
+      command.buffers[i].offset += skipped;
+      command.buffers[i].bytes -= skipped;
+    }
+    commands_.push_back(std::move(command));
+    steps_.push_back(number);
+  }
+
+  void add(int number, const Program::Repeat& repeat) {
+    const int body = repeat.steps - (repeat.counts ? 1 : 0);
+    if (body == 0) return;
+    const auto add_turns = [&](Writer& writer, std::int64_t turns) {
+      for (std::int64_t turn = 0; turn < turns; ++turn) {
+        source_.sizes[repeat.turn] = turn;
+        writer.add(number + 1, body);
+      }
+      if (turns == repeat.stride) writer.add(number + 1 + body, repeat.steps - body);
+    };
+    const std::int64_t length = repeat.length.evaluate(source_.sizes);
+    const std::int64_t rounds = length / repeat.stride;
+    if (rounds == 1) add_turns(*this, repeat.stride);
+    if (rounds > 1) {
+      Writer round(source_);
+      add_turns(round, repeat.stride);
+      if (!round.commands_.empty() || !round.parts_.empty()) append(round.finish(rounds));
+    }
+    add_turns(*this, length % repeat.stride);
+  }
+
+  void add(int number, const Program::While& loop) {
+    append(std::make_unique<While>(predicate_of(number),
+                                   Writer(source_).add(number + 1, loop.steps).finish()));
+  }
+
+  void add(int number, const Program::Branch& branch) {
+    Parts arms;
+    int first = number + 1;
+    for (const int steps : branch.arms) {
+      arms.push_back(Writer(source_).add(first, steps).finish());
+      first += steps;
+    }
+    append(std::make_unique<Branch>(predicate_of(number), std::move(arms)));
+  }
+
+  void add(int number, const Program::Host& /*call*/) {
+    RoundTrip trip = plan_round_trip(source_.executable, number, source_.plan, source_.sizes);
+    source_.staging_bytes = std::max(source_.staging_bytes, trip.staging_bytes);
+    append(
+        std::make_unique<HostCall>(source_.executable, number, std::move(trip), source_.addresses));
+  }
+
+  Source& source_;
+  const Program& program_;
+  Parts parts_;
+  std::vector<Command> commands_;
+  std::vector<int> steps_;
+};
+
+}  // namespace
+
+Script::Script(const Executable& executable, const Bindings& sizes, const ArenaPlan& plan,
+               std::span<const Address> addresses) {
+  Source source{executable, plan, addresses, sizes};
+  root_ = Writer(source).add(0, static_cast<int>(executable.program.steps.size())).finish();
+  staging_bytes_ = source.staging_bytes;
+}
+
+Script::~Script() = default;
+
+void Script::play(const Run& run) { root_->play(run, /*wait=*/true); }
+
+}  // namespace treadle

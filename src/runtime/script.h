@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/executable.h"
+
+namespace treadle {
+
+/// What one run gives to the parts of a script.
+struct Run {
+  std::span<void* const> slots;
+  /// Host memory through which the tensors of host functions travel.
+  std::byte* staging = nullptr;
+  /// Throws if a kernel has found a fault. It is called before the host acts on any result.
+  std::function<void()> check;
+  /// If it is not empty, each step's seconds are added to it.
+  std::span<double> seconds;
+};
+
+/// A program for one binding of its sizes, as a tree: recordings of straight segments, joined by
+/// loops, branches and calls of host functions. Most are one segment.
+class Script {
+ public:
+  class Part;
+
+  /// `addresses` has one for each of the program's buffers.
+  Script(const Executable& executable, const Bindings& sizes, const ArenaPlan& plan,
+         std::span<const Address> addresses);
+  Script(const Script&) = delete;
+  Script& operator=(const Script&) = delete;
+  ~Script();
+
+  std::int64_t staging_bytes() const { return staging_bytes_; }
+  /// Runs to the end. It allocates nothing, unless it is timed.
+  void play(const Run& run);
+
+ private:
+  std::unique_ptr<Part> root_;
+  std::int64_t staging_bytes_ = 0;
+};
+
+}  // namespace treadle
