@@ -63,7 +63,7 @@ find_package(Threads REQUIRED)
 target_link_libraries(treadle_runtime PUBLIC Threads::Threads)
 treadle_layer(offload lockstep ops tiles)
 treadle_layer(api checker compiler offload onnx runtime)
-treadle_layer(array api)
+treadle_layer(array api transforms)
 treadle_layer(numpy array)
 
 add_subdirectory(backends/llvm)

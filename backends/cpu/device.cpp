@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <cstring>
 #include <mutex>
 
 #include "allocator.h"
@@ -95,6 +96,8 @@ class CpuRecording : public Recording {
 
 class CpuDevice : public Device {
  public:
+  explicit CpuDevice(bool one_thread) : one_thread_(one_thread) {}
+
   std::string description() const override { return host_description(); }
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return true; }
@@ -124,8 +127,13 @@ class CpuDevice : public Device {
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
     std::int64_t bytes = 0;
     for (const Command& command : commands) bytes = std::max(bytes, command.workgroup_bytes);
-    return std::make_unique<CpuRecording>(std::move(commands), pool_, shared_scratch(bytes),
-                                          Scratch(bytes, 1));
+    const Scratch shared = shared_scratch(bytes);
+    return std::make_unique<CpuRecording>(std::move(commands), pool_, shared,
+                                          one_thread_ ? shared : Scratch(bytes, 1));
+  }
+
+  std::shared_ptr<Device> for_one_thread() const override {
+    return std::make_shared<CpuDevice>(/*one_thread=*/true);
   }
 
   /// The caller's thread helps, so nothing is left to wait for.
@@ -146,19 +154,24 @@ class CpuDevice : public Device {
  private:
   Scratch shared_scratch(std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
-    if (scratch_.stride < bytes) scratch_ = Scratch(bytes, pool_->threads());
+    if (scratch_.stride >= bytes) return scratch_;
+    scratch_ = Scratch(bytes, pool_->threads());
+    if (one_thread_) std::memset(scratch_.block.get(), 0, bytes);  // Its pages fault now.
     return scratch_;
   }
 
+  bool one_thread_;
   Processor processor_ = host_processor();
   Target target_ = host_target(processor_);
   std::shared_ptr<Linker> linker_ = std::make_shared<Linker>();
-  std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(target_.cores);
+  std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(one_thread_ ? 1 : target_.cores);
   std::mutex mutex_;
-  Scratch scratch_{0, target_.cores};  ///< Enough for every recording so far.
+  Scratch scratch_{0, pool_->threads()};  ///< Enough for every recording so far.
 };
 
-std::shared_ptr<Device> open(int /*ordinal*/) { return std::make_shared<CpuDevice>(); }
+std::shared_ptr<Device> open(int /*ordinal*/) {
+  return std::make_shared<CpuDevice>(/*one_thread=*/false);
+}
 
 }  // namespace
 }  // namespace treadle::cpu

@@ -116,8 +116,7 @@ void bind_array(nb::module_& module) {
           .def("is_deleted", [](const Array& self) { return self.is_released(); });
 
   module.def("as_array", [](nb::handle value) { return to_array(value); });
-  module.def("adopt_tensor",
-             [](const Tensor& tensor, bool complex) { return Array(tensor, complex); });
+
   module.def("device_put", device_put);
   module.def("default_device", default_device);
   module.def("set_default_device", set_default_device);

@@ -31,6 +31,12 @@ nb::object from_array(const Array& array);
 std::shared_ptr<void> share(nb::object object);
 void bind_array(nb::module_& module);
 
+// jit.cpp
+void bind_jit(nb::module_& module);
+
+// transforms.cpp
+void bind_transforms(nb::module_& module);
+
 // size.cpp
 std::optional<Size> find_size(nb::handle value);
 bool is_symbolic_size(nb::handle value);

@@ -6,8 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "base/error.h"
-#include "bindings.h"
 
 namespace treadle::python {
 namespace {
@@ -67,16 +67,21 @@ const DLTensor& exchange(nb::handle value, Borrowed& borrowed) {
 }
 
 template <class Managed>
-nb::object export_as(const Tensor& tensor) {
+nb::object export_as(const Tensor& tensor, bool complex) {
   static constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
   static constexpr const char* kName = kVersioned ? "dltensor_versioned" : "dltensor";
-  const std::vector<std::int64_t>& shape = tensor.shape();
+  std::vector<std::int64_t> shape = tensor.shape();
+  if (complex) shape.pop_back();
   std::vector<std::int64_t> strides(shape.size(), 1);
   for (std::size_t axis = shape.size(); axis-- > 1;)
     strides[axis - 1] = strides[axis] * shape[axis];
   const auto release = [](Managed* self) { self->deleter(self); };
   std::unique_ptr<Managed, decltype(release)> managed(
       dlpack::manage<Managed>(tensor.memory(), tensor.device(), tensor.dtype(), shape, strides));
+  if (complex) {
+    managed->dl_tensor.dtype.code = kDLComplex;
+    managed->dl_tensor.dtype.bits *= 2;
+  }
   nb::object capsule = checked(PyCapsule_New(managed.get(), kName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kName) == 0) return;  // A consumer has renamed it, and owns it.
     auto* unconsumed = static_cast<Managed*>(PyCapsule_GetPointer(self, kName));
@@ -87,8 +92,11 @@ nb::object export_as(const Tensor& tensor) {
 }
 
 /// A tensor's content is complete when a run returns, so no stream has to wait for it.
-nb::object export_dlpack(Tensor tensor, nb::handle /*stream*/, std::optional<Pair> max_version,
+nb::object export_dlpack(nb::handle self, nb::handle /*stream*/, std::optional<Pair> max_version,
                          std::optional<Pair> device, std::optional<bool> copy) {
+  const bool is_tensor = nb::isinstance<Tensor>(self);
+  const bool complex = !is_tensor && to_array(self).dtype().complex;
+  Tensor tensor = is_tensor ? nb::cast<Tensor>(self) : to_array(self).tensor();
   std::string target = tensor.device();
   if (device) target = device->first == kDLCPU ? "cpu" : cat(dlpack::kCuda, device->second);
   const bool moves = target != tensor.device();
@@ -98,18 +106,15 @@ nb::object export_dlpack(Tensor tensor, nb::handle /*stream*/, std::optional<Pai
   }
   if (moves || copy == true) tensor = Tensor::copy(tensor, target);
   const bool versioned = max_version && max_version->first >= DLPACK_MAJOR_VERSION;
-  return versioned ? export_as<DLManagedTensorVersioned>(tensor)
-                   : export_as<DLManagedTensor>(tensor);
+  return versioned ? export_as<DLManagedTensorVersioned>(tensor, complex)
+                   : export_as<DLManagedTensor>(tensor, complex);
 }
 
 nb::object host_array(const Tensor& tensor) {
   return to_numpy(without_gil([&] { return tensor.to("cpu"); }));
 }
 
-}  // namespace
-
-TensorView view_dlpack(std::string_view name, nb::handle value, Borrowed& borrowed) {
-  const DLTensor& tensor = exchange(value, borrowed);
+TensorView view_of(std::string_view name, const DLTensor& tensor, Borrowed& borrowed) {
   TensorView view{dlpack::dtype_of(tensor.dtype, name),
                   borrowed.keep(std::span<const std::int64_t>(tensor.shape, tensor.ndim)),
                   static_cast<const std::byte*>(tensor.data) + tensor.byte_offset};
@@ -130,7 +135,42 @@ TensorView view_dlpack(std::string_view name, nb::handle value, Borrowed& borrow
   return view;
 }
 
+Array import_dlpack(nb::handle value, std::optional<bool> copy) {
+  auto* borrowed = new Borrowed;
+  const std::shared_ptr<void> owner = share(
+      nb::capsule(borrowed, [](void* held) noexcept { delete static_cast<Borrowed*>(held); }));
+  DLTensor tensor = exchange(value, *borrowed);
+  const bool complex = tensor.dtype.code == kDLComplex;
+  std::vector<std::int64_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  std::vector<std::int64_t> strides;
+  if (complex) {
+    shape.push_back(2);
+    for (int axis = 0; tensor.strides != nullptr && axis <= tensor.ndim; ++axis) {
+      strides.push_back(axis < tensor.ndim ? 2 * tensor.strides[axis] : 1);
+    }
+    tensor.dtype = {kDLFloat, static_cast<std::uint8_t>(tensor.dtype.bits / 2), 1};
+    tensor.shape = shape.data();
+    tensor.strides = strides.empty() ? nullptr : strides.data();
+    ++tensor.ndim;
+  }
+  const TensorView view = view_of("the array", tensor, *borrowed);
+  if (copy == false && view.bytes() > 0 && !is_row_major(tensor)) {
+    throw nb::value_error("an array that is not contiguous is taken only by a copy");
+  }
+  if (copy == true) return Array::borrow(view, owner, complex).owned();
+  const Tensor shared(view.dtype, shape, {owner, const_cast<void*>(view.data)},
+                      std::string(view.device));
+  return Array(shared, complex);
+}
+
+}  // namespace
+
+TensorView view_dlpack(std::string_view name, nb::handle value, Borrowed& borrowed) {
+  return view_of(name, exchange(value, borrowed), borrowed);
+}
+
 void bind_tensor(nb::module_& module) {
+  module.def("import_dlpack", import_dlpack, "array"_a, "copy"_a.none());
   nb::class_<Tensor>(module, "Tensor", "A tensor on a device, which others take through DLPack.")
       .def(
           "__init__",

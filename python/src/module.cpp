@@ -8,6 +8,7 @@
 #include "arrays.h"
 #include "base/text.h"
 #include "treadle/treadle.h"
+#include "tree.h"
 
 namespace treadle::python {
 namespace {
@@ -74,4 +75,7 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_session(module);
   bind_array(module);
+  bind_tree(module);
+  bind_jit(module);
+  bind_transforms(module);
 }

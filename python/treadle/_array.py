@@ -91,7 +91,7 @@ class _Conversions:
         return _host(self).astype(self.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __dlpack__(self: Any, **options: Any) -> Any:
-        return self._tensor().__dlpack__(**options)
+        return _core.Tensor.__dlpack__(self, **options)
 
     def __dlpack_device__(self: Any) -> Any:
         return self._tensor().__dlpack_device__()

@@ -75,7 +75,7 @@ Location locate(std::span<const Array> arrays) {
 }
 
 Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions& options)
-    : place_(&place) {
+    : place_(&place), donated_(options.donated) {
   run_unlocked([&] {
     const std::shared_ptr<Device> device = open_device(place.name).device;
     executable_ = load(device, compile(graph, device->target(), options));
@@ -89,6 +89,8 @@ Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> r
   buffers.reserve(inputs.size());
   for (const Array& input : inputs) buffers.push_back(buffer_of(input));
 
+  for (const int donated : donated_) take(inputs[donated], buffers[donated]);
+
   Arrays outputs;
   outputs.reserve(results.size());
   const auto work = [&] {
@@ -98,7 +100,9 @@ Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> r
       instance->bind_input(i, stage(*lease, *place_, i, buffers[i], inputs[i].type()));
     }
     for (int i = 0; i < std::ssize(results); ++i) {
-      Buffer buffer{allocate_at(*place_, instance->outputs()[i].bytes), place_, committed};
+      const Instance::Output& output = instance->outputs()[i];
+      Buffer buffer{output.donor >= 0 ? buffers[output.donor].data : allocate(output.bytes), place_,
+                    committed};
       instance->bind_output(i, buffer.data.get());
       outputs.push_back(make_array(results[i], std::move(buffer)));
     }
@@ -108,6 +112,25 @@ Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> r
   };
   run_unlocked(std::ref(work));
   return outputs;
+}
+
+std::shared_ptr<void> Compiled::allocate(std::int64_t bytes) const {
+  // The CPU's back end keeps large blocks, whose pages would otherwise fault anew in every call.
+  constexpr std::int64_t kLarge = 1 << 20;
+  return bytes < kLarge ? allocate_at(*place_, bytes)
+                        : treadle::allocate(*executable_->device, bytes, "a result");
+}
+
+void Compiled::take(const Array& donated, Buffer& buffer) const {
+  if (!donated.number() && !buffer.borrowed) {
+    donated.state().content = Released{
+        "it was donated to a jitted function. Use that call's result instead, or do not donate it"};
+  }
+  if (buffer.place == place_ && !buffer.foreign && buffer.data.use_count() == 1) return;
+  const std::int64_t bytes = stored_bytes(donated.type());
+  Buffer own{allocate(bytes), place_};
+  copy_bytes(*place_, own.data.get(), *buffer.place, buffer.data.get(), bytes);
+  buffer = std::move(own);
 }
 
 std::unique_ptr<Instance> Compiled::take_instance(const Bindings& sizes) {

@@ -34,10 +34,14 @@ class Compiled {
              const Bindings& sizes);
 
  private:
+  std::shared_ptr<void> allocate(std::int64_t bytes) const;
+  /// Releases a donated array, and makes `buffer` memory that nobody else can see.
+  void take(const Array& donated, Buffer& buffer) const;
   std::unique_ptr<Instance> take_instance(const Bindings& sizes);
   void keep(std::unique_ptr<Instance> instance);
 
   const Place* place_;
+  std::vector<int> donated_;
   std::shared_ptr<const Executable> executable_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Instance>> idle_;  ///< The latest is last.

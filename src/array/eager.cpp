@@ -15,6 +15,10 @@ namespace {
 constexpr std::size_t kMostGraphs = 4096;
 constexpr std::int64_t kMostBytes = std::int64_t{256} << 20;
 
+std::uintptr_t address(const auto& pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer.get());
+}
+
 std::uint64_t hash_of(const Graph& graph) {
   std::uint64_t hash = 0;
   for (ValueId value = 0; value < graph.size(); ++value) {
@@ -24,6 +28,8 @@ std::uint64_t hash_of(const Graph& graph) {
     for (const Dim& size : node.type.shape) hash = mix(hash, size.hash());
     if (const auto* map = node.as<prim::Map>()) hash = mix(hash, static_cast<int>(map->fn));
     if (const auto* slice = node.as<prim::Slice>()) hash = mix(hash, slice->start.hash());
+    if (const auto* host = node.as<prim::Host>()) hash = mix(hash, address(host->function));
+    if (const auto* custom = node.as<prim::Custom>()) hash = mix(hash, address(custom->program));
     const auto* constant = node.as<prim::Constant>();
     if (constant != nullptr && constant->value.is_small()) hash = mix(hash, constant->value.hash());
     for (const Subgraph& inner : subgraphs_of(node.primitive)) hash = mix(hash, hash_of(*inner));

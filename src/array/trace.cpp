@@ -36,6 +36,7 @@ Trace::Trace(std::string_view name, Captures captures, Bindings example)
   }
   graph_ = std::make_shared<Graph>(outer_ ? outer_->graph_->shared_guards()
                                           : std::make_shared<Guards>(example_));
+  if (outer_ != nullptr) place = outer_->place;
   innermost = this;
 }
 
@@ -58,6 +59,10 @@ Array Trace::argument(const ArrayType& type, std::optional<Array> source) {
   return make_array(type, Tracer{serial_, graph_->add_input(graph_type(type))});
 }
 
+void Trace::alias(const Array& x) {
+  captured_.try_emplace(&x.state(), x, content_if<Tracer>(argument(x.type()))->id);
+}
+
 Value Trace::value(const Array& x) {
   const Tracer* tracer = content_if<Tracer>(x);
   if (const Number* number = content_if<Number>(x)) {
@@ -74,17 +79,12 @@ Value Trace::value(const Number& number, ElementType type) {
 }
 
 ValueId Trace::capture(const Array& x) {
-  const Buffer* buffer = content_if<Buffer>(x);
   // A user's function may write borrowed elements while it is traced, but an operation does not.
   const Array kept = captures_ == Captures::inputs ? x : x.owned();
   if (const auto known = captured_.find(&kept.state()); known != captured_.end()) {
     return known->second.second;
   }
-  if (x.is_traced()) {
-    owner(x);
-  } else if (buffer == nullptr) {
-    buffer_of(x);
-  }
+  require_reachable(x);
   ValueId id = 0;
   if (captures_ == Captures::constants) {
     id = graph_->add(prim::Constant{literal_of(kept)});
@@ -94,6 +94,19 @@ ValueId Trace::capture(const Array& x) {
   }
   captured_.try_emplace(&kept.state(), kept, id);
   return id;
+}
+
+void Trace::require_reachable(const Array& x) const {
+  const Tracer* tracer = content_if<Tracer>(x);
+  if (tracer == nullptr) return static_cast<void>(buffer_of(x));
+  for (const Trace* trace = this; trace != nullptr; trace = trace->outer_) {
+    if (trace->serial_ == tracer->trace || trace->captured_.contains(&x.state())) return;
+    if (trace->captures_ == Captures::constants && trace->outer_ != nullptr) {
+      fail(ErrorKind::argument, trace->name_, " uses a traced array of ", x.type(),
+           " from outside, which its function does not. Pass it as an argument");
+    }
+  }
+  owner(x);
 }
 
 Array Trace::array(const Value& value) const {

@@ -27,7 +27,7 @@ class Trace {
   enum class Captures : std::uint8_t {
     inputs,     ///< All become inputs, so that the graph serves other values too.
     arrays,     ///< The same, but numbers become constants.
-    constants,  ///< All become constants. There is no trace around it.
+    constants,  ///< All become constants, so none may be traced.
   };
 
   /// `name` says who traces, for errors. The outermost trace gives an example for each symbol.
@@ -44,6 +44,8 @@ class Trace {
   Graph& graph() const { return *graph_; }
   /// Adds an argument, before anything is captured. `source` is its value, if that is one array.
   Array argument(const ArrayType& type, std::optional<Array> source = {});
+  /// Adds an argument that stands for `x` wherever that is used, even if its own trace has ended.
+  void alias(const Array& x);
   Value value(const Array& x);
   /// A number as a scalar of `type`.
   Value value(const Number& number, ElementType type);
@@ -52,11 +54,15 @@ class Trace {
 
   /// Whether the body of an operation is running, rather than the user's code.
   bool in_operation = false;
+  /// Where the graph will run, if that is known.
+  const Place* place = nullptr;
 
  private:
   /// The trace that `x` belongs to. Throws if that has ended.
   static Trace& owner(const Array& x);
   ValueId capture(const Array& x);
+  /// Throws unless this trace can get at the value of `x`.
+  void require_reachable(const Array& x) const;
   std::optional<Array> source_of(ValueId value) const;
 
   std::string_view name_;

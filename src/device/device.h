@@ -132,6 +132,10 @@ class Device {
   /// The kernels must outlive the recording.
   virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
 
+  /// On a CPU, a device with the same kernels and memory, for one thread at a time. Its recordings
+  /// run on that thread alone, and neither lock nor call the system.
+  virtual std::shared_ptr<Device> for_one_thread() const { return nullptr; }
+
   /// Queues a kernel, and need not wait for it.
   virtual void launch(const Dispatch& dispatch) = 0;
   /// Makes the device's later work follow what is on `stream` now.

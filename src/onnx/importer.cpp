@@ -132,7 +132,8 @@ Folded Importer::force(const Array& x, std::string_view role) {
   const std::vector<int> numbers = folder_.inputs_of(x.id());
   if (numbers.empty()) return folder_.force(x.id());
   const auto message = [&](int number) {
-    return cat(role, " depends on the contents of input \"", document_->inputs[number].name,
+    return cat(role, " depends on the contents of input \"",
+               (*graph_)[graph_->inputs()[number]].origin,
                "\", but data-dependent shapes and control flow are not supported");
   };
   for (const int number : numbers) {

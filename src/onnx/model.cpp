@@ -60,9 +60,10 @@ void Model::release(const Literal& weight) const {
 }
 
 Graph Model::import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
-                    std::shared_ptr<Guards> guards,
-                    std::span<const std::optional<Literal>> values) const {
-  ensure(inputs.size() == document_->inputs.size(), "each input needs a type");
+                    std::shared_ptr<Guards> guards, std::span<const std::optional<Literal>> values,
+                    std::span<const std::string> fed_weights) const {
+  const std::size_t declared_inputs = document_->inputs.size();
+  ensure(inputs.size() == declared_inputs + fed_weights.size(), "each input needs a type");
   ensure(values.empty() || values.size() == inputs.size(), "each input needs a place for a value");
   check_unchanged(*document_);
   for (const std::string& name : outputs) {
@@ -73,7 +74,8 @@ Graph Model::import(std::span<const TensorType> inputs, std::span<const std::str
   Importer importer(*document_, graph);
   Scope scope{.body = &document_->main};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const std::string& name = document_->inputs[i].name;
+    const std::string& name =
+        i < declared_inputs ? document_->inputs[i].name : fed_weights[i - declared_inputs];
     graph.set_origin(name);
     Array input = ops::input(graph, inputs[i]);
     if (const auto value = values.empty() ? std::nullopt : values[i]) {

@@ -58,10 +58,11 @@ class Model {
   /// The graph that computes the values named `outputs` from `inputs`, which has one type for each
   /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for
   /// the `values`, which is empty or has an entry for each input. An input whose value is given
-  /// stays an input of the graph. Nodes that no output needs may remain. Thread-safe.
+  /// stays an input of the graph. Nodes that no output needs may remain. The `fed_weights` are
+  /// further inputs, after the others. Thread-safe.
   Graph import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
-               std::shared_ptr<Guards> guards,
-               std::span<const std::optional<Literal>> values = {}) const;
+               std::shared_ptr<Guards> guards, std::span<const std::optional<Literal>> values = {},
+               std::span<const std::string> fed_weights = {}) const;
 
  private:
   explicit Model(std::shared_ptr<const Document> document) : document_(std::move(document)) {}

@@ -114,6 +114,14 @@ void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {
   grow(status_, static_cast<std::int64_t>(checks) * kFaultBytes, "checks", Placement::shared);
 }
 
+void Context::reserve(const Instance& instance) {
+  reserve(instance.arena_bytes_, instance.executable().program.checks.size());
+}
+
+void Context::touch() {
+  if (arena_.bytes > 0) std::memset(arena_.data.get(), 0, arena_.bytes);
+}
+
 void Context::run(Instance& instance) { play(instance, {}); }
 
 std::vector<double> Context::profile(Instance& instance) {

@@ -72,6 +72,9 @@ class Context {
   void* stage_input(int number, std::int64_t bytes);
   void* stage_output(int number, std::int64_t bytes);
   void reserve(std::int64_t arena_bytes, std::size_t checks);
+  void reserve(const Instance& instance);
+  /// Writes all of an arena in host memory, so that its pages do not fault during a run.
+  void touch();
 
   /// Runs to the end, and then throws if an index was out of range.
   void run(Instance& instance);

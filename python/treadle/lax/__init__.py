@@ -1,0 +1,1 @@
+from treadle.lax._control import *  # noqa: F403

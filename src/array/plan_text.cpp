@@ -1,0 +1,23 @@
+#include "base/text.h"
+#include "treadle/flat/jit.h"
+
+namespace treadle {
+
+std::string to_string(const Plan& plan) {
+  std::string text =
+      cat("steps: ", plan.steps.size(), ", kernels: ", plan.sources.size(),
+          ", arena: ", plan.arena_bytes, " bytes, constants: ", plan.weight_bytes, " bytes\n");
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const Plan::Step& step = plan.steps[i];
+    text += cat("  step ", i, ": ", step.label,
+                step.origins.empty() ? "" : ", for " + step.origins.back(), '\n');
+  }
+  for (const Plan::Value& value : plan.values) {
+    text +=
+        cat("  at ", value.offset, ": ", value.dtype, value.shape, " in steps ", value.first_step,
+            " to ", value.last_step, value.name.empty() ? "" : ", from " + value.name, '\n');
+  }
+  return text;
+}
+
+}  // namespace treadle
