@@ -138,10 +138,8 @@ void Assembler::add_step(const Group& group, EmittedKernel emitted) {
                      .arithmetic = emitted.arithmetic};
   for (const int tag : emitted.launch.buffers) {
     if (tag < 0) {
-      const auto [value, axis] = emitted.checks[BufferTag::check_of(tag)];
-      const Node& node = graph_[value];
-      step.buffers.push_back(
-          draft_.add_check({node.origin, axis, graph_[node.operands[0]].type.shape[axis]}));
+      const auto& [value, axis, size] = emitted.checks[BufferTag::check_of(tag)];
+      step.buffers.push_back(draft_.add_check({graph_[value].origin, axis, size}));
     } else if (tag >= BufferTag::kFirstTemporary) {
       const auto [entry, fresh] = temporaries_.try_emplace({group.anchor, tag});
       if (fresh)

@@ -60,7 +60,8 @@ class Elements::Walk {
     const Value wanted = mask;
     Index place;
     for (const int followed : follows) {
-      const Check check{value, static_cast<int>(place.size())};
+      const Check check{value, static_cast<int>(place.size()),
+                        graph_[node.operands[0]].type.shape[place.size()]};
       place.push_back(followed == prim::kIndexed
                           ? owner_.checked(check, get(*next++, index, wanted), mask)
                           : index[followed]);
@@ -85,13 +86,14 @@ class Elements::Walk {
     return get(at.node.operands[number], at.index, at.mask);
   }
 
-  static Value compute(const auto& /*primitive*/, const At& at) {
-    bug(cat(name_of(at.node.primitive), " cannot be computed element by element"));
-  }
-
-  Value compute(const prim::Constant& constant, const At& at) {
-    ensure(constant.value.count() == 1, "a tensor was not hoisted");
-    return builder_.constant(constant.value[0].cast(compute_type(at.node.type.dtype)));
+  Value compute(const auto& /*primitive*/, const At& at) {
+    if (!at.node.is<prim::Constant, prim::Map, prim::Cast, prim::Bitcast>()) {
+      bug(cat(name_of(at.node.primitive), " cannot be computed element by element"));
+    }
+    std::vector<Value> operands;
+    operands.reserve(at.node.operands.size());
+    for (int i = 0; i < std::ssize(at.node.operands); ++i) operands.push_back(operand(at, i));
+    return owner_.apply(graph_, at.node, operands);
   }
 
   Value compute(const prim::Size& size, const At& /*at*/) {
@@ -103,24 +105,6 @@ class Elements::Walk {
   }
 
   Value compute(const prim::Stored& /*stored*/, const At& at) { return operand(at, 0); }
-
-  Value compute(const prim::Cast& conversion, const At& at) {
-    return cast(cast(operand(at, 0), conversion.to), compute_type(conversion.to));
-  }
-
-  Value compute(const prim::Bitcast& bits, const At& at) {
-    const Value stored = cast(operand(at, 0), graph_[at.node.operands[0]].type.dtype);
-    return cast(bitcast(stored, bits.to), compute_type(bits.to));
-  }
-
-  Value compute(const prim::Map& map, const At& at) {
-    std::vector<Value> operands;
-    operands.reserve(arity(map.fn));
-    for (int i = 0; i < arity(map.fn); ++i) operands.push_back(operand(at, i));
-    const PassContext& context = owner_.emission_.context;
-    const bool rough = context.options.precision != DType::f32;
-    return (rough ? kernel::apply_roughly : kernel::apply)(map.fn, operands, context.target);
-  }
 
   /// `part` where it covers the index, which it does from `start` on along `axis`, else `rest`.
   Value overlay(const At& at, ValueId part, int axis, const Dim& start, std::optional<Value> rest) {
@@ -189,6 +173,33 @@ Elements::Elements(const Emission& emission, kernel::Builder& builder, int group
 
 Value Elements::get(ValueId value, const Index& index, Value mask, const Known& known) {
   return Walk(*this, known).get(value, index, mask);
+}
+
+Value Elements::apply(const Graph& graph, const Node& node, const std::vector<Value>& operands) {
+  const DType dtype = node.type.dtype;
+  if (const auto* constant = node.as<prim::Constant>()) {
+    ensure(constant->value.count() == 1, "a tensor was not hoisted");
+    return builder_.constant(constant->value[0].cast(compute_type(dtype)));
+  }
+  if (node.is<prim::Cast>()) return cast(cast(operands[0], dtype), compute_type(dtype));
+  if (node.is<prim::Bitcast>()) {
+    const Value stored = cast(operands[0], graph[node.operands[0]].type.dtype);
+    return cast(bitcast(stored, dtype), compute_type(dtype));
+  }
+  const PassContext& context = emission_.context;
+  const bool rough = context.options.precision != DType::f32;
+  return (rough ? kernel::apply_roughly : kernel::apply)(node.as<prim::Map>()->fn, operands,
+                                                         context.target);
+}
+
+void Elements::prefetch(ValueId value, const Index& index) {
+  prefetching_ = true;
+  if (emission_.fusion.storage[value]) {
+    load(value, index, builder_.always());
+  } else {
+    get(value, index, builder_.always());
+  }
+  prefetching_ = false;
 }
 
 Value Elements::avoids_padding(ValueId value, const Index& index) {
@@ -281,6 +292,10 @@ Value Elements::load(ValueId value, const Index& index, Value mask) {
   if (const auto field = load_field(value, index, mask))
     return cast(*field, compute_type(graph_[value].type.dtype));
   const Dim offset = this->offset(value, index);
+  if (prefetching_) {
+    builder_.prefetch(memory(value), offset, 1);
+    return builder_.constant(compute_type(graph_[value].type.dtype), 0);
+  }
   const int before = builder_.scattered_accesses();
   Value stored = emission_.context.target.is_gpu()
                      ? builder_.load(memory(value), offset, mask)
@@ -298,8 +313,9 @@ void Elements::store(ValueId value, const Index& index, Value mask, Value elemen
                  cast(element, emission_.fusion.storage[value].value()));
 }
 
-Dim Elements::checked(Check check, Value index, Value& mask) {
-  const Dim& size = graph_[graph_[check.node].operands[0]].type.shape[check.axis];
+Dim Elements::checked(const Check& check, Value index, Value& mask) {
+  if (prefetching_) return builder_.name(cast(index, DType::i64), {0, check.size.range().max});
+  const Dim& size = check.size;
   if (index.dtype() == DType::u64) {
     index = min(index, builder_.constant(DType::u64, std::numeric_limits<std::int64_t>::max()));
   }

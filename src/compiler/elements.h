@@ -43,10 +43,11 @@ class Elements {
   /// Elements that the schedule has computed, at the position in hand.
   using Known = std::map<ValueId, kernel::Value>;
 
-  /// An axis of a Gather or Scatter whose indices this kernel checks.
+  /// An axis of a node's data, whose indices this kernel checks.
   struct Check {
     ValueId node;
     int axis;
+    Dim size;
     bool operator==(const Check&) const = default;
   };
 
@@ -79,6 +80,15 @@ class Elements {
   /// indices out of range, and reports them.
   Index locate(ValueId node, const Index& index, kernel::Value& mask);
 
+  /// The same for one index.
+  Dim checked(const Check& check, kernel::Value index, kernel::Value& mask);
+
+  /// Applies a Map, Cast or Bitcast of any graph to elements, or gives that of a Constant.
+  kernel::Value apply(const Graph& graph, const Node& node,
+                      const std::vector<kernel::Value>& operands);
+  /// Hints that the element at `index`, which need not exist, will soon be read or written.
+  void prefetch(ValueId value, const Index& index);
+
   /// Whether computing `value` at `index` meets no padding, in any lane.
   kernel::Value avoids_padding(ValueId value, const Index& index);
   /// Runs `body` on the promise that nothing in it does.
@@ -99,7 +109,6 @@ class Elements {
 
   kernel::MemoryRef memory(ValueId value);
   std::optional<kernel::Value> load_field(ValueId value, const Index& index, kernel::Value mask);
-  Dim checked(Check check, kernel::Value index, kernel::Value& mask);
 
   const Emission& emission_;
   const Graph& graph_;
@@ -110,6 +119,7 @@ class Elements {
   std::vector<Dim> gathers_;
   std::optional<int> neighbour_;
   bool unpadded_ = false;
+  bool prefetching_ = false;
   std::set<ValueId> computed_;
 };
 

@@ -45,6 +45,10 @@ Graph simplify(const Graph& graph, const PassContext& context);
 /// constant decides, go altogether. It leaves all subgraphs simplified.
 Graph prune_control(const Graph& graph, const PassContext& context);
 
+/// Gives each scan its form: parallel in time, one kernel, or replayed. Work that need not be in
+/// its body moves out. compiler/loops has the steps.
+Graph plan_loops(const Graph& graph, const PassContext& context);
+
 /// Makes the outcome of each While's test its first carry, which its condition then only reads.
 Graph carry_predicates(const Graph& graph, const PassContext& context);
 

@@ -130,9 +130,42 @@ std::vector<Value> interleave(std::span<const Value> vectors) {
   const int count = static_cast<int>(vectors.size());
   const int lanes = vectors[0].lanes();
   std::vector<Value> result;
+  // Halving takes a logarithmic number of shuffles for each vector, and not one for each other.
+  if (count > 2 && count % 2 == 0) {
+    std::array<std::vector<Value>, 2> halves;
+    for (int i = 0; i < count; ++i) halves[i % 2].push_back(vectors[i]);
+    for (std::vector<Value>& half : halves) half = interleave(half);
+    for (int i = 0; i < count / 2; ++i) {
+      for (const Value part : interleave(std::array{halves[0][i], halves[1][i]}))
+        result.push_back(part);
+    }
+    return result;
+  }
   for (int first = 0; first < count * lanes; first += lanes) {
     std::vector<int> picks(lanes);
     for (int i = 0; i < lanes; ++i) picks[i] = (first + i) % count * lanes + (first + i) / count;
+    result.push_back(permute(vectors, std::move(picks)));
+  }
+  return result;
+}
+
+std::vector<Value> deinterleave(std::span<const Value> vectors) {
+  const int count = static_cast<int>(vectors.size());
+  const int lanes = vectors[0].lanes();
+  std::vector<Value> result;
+  if (count > 2 && count % 2 == 0) {
+    std::array<std::vector<Value>, 2> halves;
+    for (int i = 0; i < count; i += 2) {
+      const std::vector<Value> pair = deinterleave(vectors.subspan(i, 2));
+      for (int half = 0; half < 2; ++half) halves[half].push_back(pair[half]);
+    }
+    for (std::vector<Value>& half : halves) half = deinterleave(half);
+    for (int i = 0; i < count; ++i) result.push_back(halves[i % 2][i / 2]);
+    return result;
+  }
+  for (int field = 0; field < count; ++field) {
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) picks[i] = i * count + field;
     result.push_back(permute(vectors, std::move(picks)));
   }
   return result;

@@ -24,6 +24,8 @@ inline constexpr int kLongestRecord = 9;
 
 /// The first lanes of all `vectors`, then the second ones and so on, in as many vectors.
 std::vector<Value> interleave(std::span<const Value> vectors);
+/// The inverse.
+std::vector<Value> deinterleave(std::span<const Value> vectors);
 
 /// The columns of a block of vectors, whose height and width are powers of two.
 std::vector<Value> transposed(std::vector<Value> rows);

@@ -14,6 +14,12 @@ struct Outputs : Arrays {
   Outputs(Arrays many) : Arrays(std::move(many)) {}  // NOLINT(*-explicit-*)
 };
 
+using Body = std::function<Outputs(In)>;
+
+/// The operands are the constants, the carries and the sequences.
+Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
+            bool reverse = false);
+
 struct Table {
   /// Adds a row: what to compute, and from what.
   Case& operator()(std::string name, std::function<Outputs(In)> compute,
@@ -24,6 +30,8 @@ struct Table {
 
 /// Matrix products, convolutions and attention.
 void add_products(Table& row);
+/// Scans that become one kernel, or run parallel in time.
+void add_loops(Table& row);
 /// Sorts, Fourier transforms, linear algebra and long sweeps.
 void add_numerics(Table& row);
 /// Loops, branches, host functions and updates in place.

@@ -9,22 +9,9 @@ namespace treadle::test {
 namespace {
 
 using namespace ops;  // NOLINT(*-using-namespace)
-using Body = std::function<Outputs(In)>;
 
 Subgraph traced(const Graph& outer, const std::vector<TensorType>& types, const Body& body) {
   return trace(outer, types, [&](Graph& /*graph*/, In in) { return Arrays(body(in)); });
-}
-
-/// The operands are the constants, the carries and the sequences.
-Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
-            bool reverse = false) {
-  std::vector<TensorType> types = types_of(operands);
-  for (TensorType& type : std::span(types).subspan(constants + carries)) {
-    type.shape.erase(type.shape.begin());
-  }
-  Graph& graph = operands[0].graph();
-  return apply_all(
-      graph, prim::Scan{traced(graph, types, body), length, constants, carries, reverse}, operands);
 }
 
 Arrays loop(In operands, int constants, const Body& condition, const Body& body) {
@@ -246,6 +233,17 @@ class Nester {
 };
 
 }  // namespace
+
+Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
+            bool reverse) {
+  std::vector<TensorType> types = types_of(operands);
+  for (TensorType& type : std::span(types).subspan(constants + carries)) {
+    type.shape.erase(type.shape.begin());
+  }
+  Graph& graph = operands[0].graph();
+  return apply_all(
+      graph, prim::Scan{traced(graph, types, body), length, constants, carries, reverse}, operands);
+}
 
 void add_control(Table& row) {
   add_scans(row);

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "compiler/loops/loop.h"
+
+/// Moves work out of a loop's body: before the loop, or behind it, where it is done for all steps
+/// at once.
+namespace treadle::loops {
+
+/// What is worth moving. Each level includes those before it.
+enum class Moving : std::uint8_t {
+  heavy,     ///< What crosses long axes, and so cannot be done in one thread's registers.
+  products,  ///< Products of any size.
+  costly,    ///< Slow functions too, which a loop with few lanes would compute one at a time.
+};
+
+/// Computes once what is the same at every step.
+void hoist_invariants(Loop& loop);
+/// Turns integer carries that grow evenly into sequences.
+void replace_counters(Loop& loop);
+/// Does before the loop what no carry reaches, such as the input projections of a recurrent layer.
+void hoist_work(Loop& loop, Moving moving);
+
+/// Where a carry only sums terms, moves the linear work on them behind the loop. So a sum over the
+/// lanes is taken once, and the gradient of a weight is one product over all steps.
+void sink_totals(Loop& loop, Moving moving);
+/// Does behind the loop what reaches no carry, such as an output projection.
+void sink_work(Loop& loop, Moving moving);
+
+bool is_worth_moving(const Graph& body, ValueId value, Moving moving);
+/// Whether the loop can afford memory for a value of `type` from every step.
+bool may_stack(const Loop& loop, const TensorType& type);
+
+/// `values` of the body at every step. They may depend on constants, sequences and `stacked`.
+ops::Arrays over_steps(const Loop& loop, const std::vector<ValueId>& values,
+                       const std::vector<Loop::Port>& stacked = {});
+
+}  // namespace treadle::loops

@@ -1,0 +1,389 @@
+// A loop on a CPU: lanes or chunks lie across vectors, and a workgroup takes a span of those.
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/index_maps.h"
+#include "compiler/loops/stepper.h"
+#include "schedules/context.h"
+#include "tiles/vector_loads.h"
+
+namespace treadle::loops {
+namespace {
+
+using kernel::Value;
+using kernel::Variable;
+using Kind = Role::Kind;
+using Place = Stepper::Place;
+using Strand = Stepper::Strand;
+
+/// How a stream gets into vectors or out of them.
+enum class Way : std::uint8_t {
+  direct,      ///< Each scalar is one access, which may be a gather.
+  woven,       ///< The scalars of a lane are neighbours, so whole vectors are shuffled.
+  transposed,  ///< The steps of a lane are neighbours, so a block of them goes through a tile.
+};
+
+/// The axes that lie across a vector: the chunks, or some neighbouring lane axes.
+struct Across {
+  std::vector<Role> roles;
+  Shape sizes;
+
+  bool is_chunks() const { return !roles.empty() && roles[0].kind == Kind::chunk; }
+  bool varies(const Stepper::Tensor& tensor) const {
+    return is_chunks() || std::ranges::any_of(roles, [&](auto r) { return tensor.port->has(r); });
+  }
+  bool ends(const Stepper::Tensor& tensor) const {
+    return tensor.order.size() >= roles.size() &&
+           std::ranges::equal(std::span(tensor.order).last(roles.size()), roles);
+  }
+  Way way_of(const Stepper::Tensor& tensor) const {
+    if (roles.empty() || !varies(tensor)) return Way::direct;
+    if (tensor.runs_along({Kind::step})) return Way::transposed;
+    return ends(tensor) && product(pick(tensor.port->type.shape, tensor.inner)) != 1 ? Way::woven
+                                                                                     : Way::direct;
+  }
+};
+
+Across choose_across(const Stepper& stepper, int native) {
+  const LaneLoop& loop = stepper.loop;
+  const double operations = Effort(loop).operations + 1;
+  const auto cost_of = [&](const Across& across) {
+    double cost = operations;
+    for (const auto* tensors : {&stepper.streams, &stepper.others}) {
+      for (const Stepper::Tensor& tensor : *tensors) {
+        double each = across.way_of(tensor) == Way::transposed ? 8 : 1;
+        if (each == 1 && across.varies(tensor) && !across.ends(tensor)) each = 3.0 * native;
+        if (!tensor.port->is_stream()) each /= 64;
+        cost += each * static_cast<double>(tensor.port->scalars.size());
+      }
+    }
+    const std::int64_t length = stepper.guards.example(product(across.sizes));
+    return cost * static_cast<double>(ceil_div(length, native).value()) /
+           static_cast<double>(length);
+  };
+  std::vector<Across> candidates;
+  for (int last = static_cast<int>(loop.lanes.size()) - 1; last >= 0; --last) {
+    Across across;
+    for (int lane = last; lane >= 0; --lane) {
+      across.roles.insert(across.roles.begin(), {Kind::lane, lane});
+      across.sizes.insert(across.sizes.begin(), loop.lanes[lane]);
+      candidates.push_back(across);
+    }
+  }
+  if (loop.chunk != 0) candidates.push_back({{{Kind::chunk}}, {loop.chunks()}});
+  return candidates.empty() ? Across() : std::ranges::min(candidates, {}, cost_of);
+}
+
+/// Each step of a span reads and writes whole rows, so time goes in blocks, and the vectors of the
+/// span take turns within one. Between blocks their state waits in the cache.
+class VectorSchedule {
+ public:
+  explicit VectorSchedule(Stepper& stepper)
+      : stepper_(stepper),
+        loop_(stepper.loop),
+        builder_(stepper.builder),
+        native_(stepper.target.vector_bytes / 4),
+        across_(choose_across(stepper, native_)),
+        length_(product(across_.sizes)),
+        rest_(joined(Shape{loop_.chunks()}, loop_.lanes)) {
+    for (const Role& role : across_.roles) rest_[position_of(role)] = 1;
+    choose_sizes();
+    for (const Stepper::Tensor& tensor : stepper.streams) {
+      const Way way = width_ == 1 ? Way::direct : across_.way_of(tensor);
+      for (Strand& strand : tensor.strands(way != Way::direct)) {
+        Move move{std::move(strand), way, across_.varies(tensor) && across_.ends(tensor)};
+        if (way == Way::transposed) {
+          block_ = side_;
+          move.tile = builder_.workgroup_memory(held_type(tensor.port->type.dtype),
+                                                std::int64_t{side_} * move.strand.count() * width_);
+        }
+        moves_.push_back(std::move(move));
+      }
+    }
+    for (const LaneLoop::State& state : loop_.states) {
+      waiting_.push_back(
+          builder_.workgroup_memory(held_type(loop_.body[state.now].type.dtype), span_ * width_));
+    }
+  }
+
+  void run() {
+    const Dim vectors = ceil_div(length_, width_);
+    const Shape grid = joined(rest_, Shape{ceil_div(vectors, span_)});
+    at_ = kernel::coordinates(builder_, builder_.workgroups(product(grid)), grid);
+    const Dim first = at_.back() * span_;
+    const auto each_vector = [&](const std::function<void(const Turn&)>& visit) {
+      const Dim count = vectors % span_ == 0 ? Dim(span_) : builder_.min(vectors - first, span_);
+      builder_.loop(span_ == 1 ? 1 : count, [&](const Dim& number) {
+        const Dim start = (first + number) * width_;
+        const Place place = place_at(start + builder_.lane(width_));
+        Turn turn{start, number * width_ + builder_.lane(width_), place,
+                  stepper_.load_constants(place)};
+        builder_.branch(stepper_.is_wanted(place, turn.constants), [&] { visit(turn); });
+      });
+    };
+
+    each_vector([&](Turn turn) { save(turn, stepper_.first_state(turn.place, turn.constants)); });
+    const Dim steps = across_.is_chunks() ? Dim(loop_.chunk) : stepper_.steps_of(place_at(0));
+    if (block_ == 0) {
+      each_vector([&](const Turn& turn) { run_block(turn, 0, steps); });
+    } else {
+      builder_.loop(ceil_div(steps, block_), [&](const Dim& block) {
+        const Dim from = block * block_;
+        const Dim count = steps % block_ == 0 ? Dim(block_) : builder_.min(steps - from, block_);
+        each_vector([&](const Turn& turn) { run_block(turn, from, count); });
+      });
+    }
+    each_vector(
+        [&](const Turn& turn) { stepper_.finish(restore(turn), turn.place, turn.constants); });
+  }
+
+ private:
+  static constexpr int kLine = 64;  ///< The bytes of a cache line.
+
+  struct Move {
+    Strand strand;
+    Way way;
+    bool in_rows;  ///< Whether the lanes of a vector are neighbours in memory.
+    kernel::MemoryRef tile;
+  };
+  /// One vector of the span.
+  struct Turn {
+    Dim start;    ///< The position of its first lane.
+    Dim waiting;  ///< Where its state waits.
+    Place place;
+    Stepper::Values constants;
+  };
+
+  static std::size_t position_of(const Role& role) {
+    return role.kind == Kind::chunk ? 0 : role.number + 1;
+  }
+  static DType held_type(DType dtype) { return compute_type(dtype); }
+
+  void choose_sizes() {
+    const Guards& guards = stepper_.guards;
+    const Effort effort(loop_);
+    const std::int64_t length = guards.example(length_);
+    const std::int64_t others = guards.example(product(rest_));
+    const std::int64_t share = ceil_div(length, ceil_div(stepper_.target.cores, others)).value();
+    const bool rows = std::ranges::any_of(stepper_.streams, [&](const Stepper::Tensor& tensor) {
+      return across_.varies(tensor) && across_.ends(tensor);
+    });
+    double registers = 0;
+    for (const LaneLoop::State& state : loop_.states) {
+      registers += byte_width(loop_.body[state.now].type.dtype) > 4 ? 2 : 1;
+    }
+    // Several registers side by side hide the latency from one step to the next.
+    const auto most =
+        static_cast<std::uint64_t>(std::min<std::int64_t>(length_.range().max, native_));
+    width_ = static_cast<int>(std::bit_ceil(most));
+    side_ = width_;
+    for (int together = 2; together <= 4 && share > width_ * 3 / 2; together *= 2) {
+      if (registers * together > stepper_.target.vector_registers / 2.0 ||
+          effort.operations * together > 16 * effort.chain + 8) {
+        break;
+      }
+      width_ *= 2;
+    }
+    if (!rows) return;
+    // Cores that share short rows would fetch each other's lines.
+    constexpr std::int64_t kShortestRow = 64;
+    constexpr std::int64_t kLongestRow = 1024;
+    const bool light = effort.operations < 8 * effort.streams;
+    const std::int64_t row = std::clamp(share, light ? kShortestRow : 1, kLongestRow);
+    span_ = ceil_div(std::min(row, length), width_).value();
+    if (span_ > 1) block_ = 16;
+  }
+
+  /// The place at `position` across, which may have a lane in it.
+  Place place_at(const Dim& position) const {
+    Index index = at_;
+    const Index within = unflatten(position, across_.sizes);
+    for (std::size_t i = 0; i < within.size(); ++i)
+      index[position_of(across_.roles[i])] = within[i];
+    const bool whole = length_ % width_ == 0;
+    return {Index(index.begin() + 1, index.end() - 1), index[0],
+            whole ? builder_.always() : builder_.less(position, length_)};
+  }
+
+  void save(const Turn& turn, const std::vector<Value>& state) const {
+    for (std::size_t i = 0; i < state.size(); ++i) {
+      builder_.store(waiting_[i], turn.waiting, builder_.always(), state[i]);
+    }
+  }
+  std::vector<Value> restore(const Turn& turn) const {
+    std::vector<Value> state;
+    state.reserve(waiting_.size());
+    for (const kernel::MemoryRef memory : waiting_) {
+      state.push_back(builder_.load(memory, turn.waiting, builder_.always()));
+    }
+    return state;
+  }
+
+  Value exists(const Place& place, const Dim& step) const {
+    if (loop_.chunk != 0 ? loop_.length % loop_.chunk == 0 : loop_.length % side_ == 0) {
+      return builder_.always();
+    }
+    return builder_.less(place.chunk * loop_.chunk + step, loop_.length);
+  }
+
+  /// Moves a block of steps between memory and the tile, in squares of lanes by elements.
+  void transpose_block(const Move& move, const Turn& turn, const Dim& from, bool masked) const {
+    const Strand& strand = move.strand;
+    const Dim lane = builder_.lane(side_);
+    builder_.loop(width_ / side_ * strand.count(), [&](const Dim& square) {
+      const Index at = kernel::coordinates(builder_, square, {width_ / side_, strand.count()});
+      const Dim element = at[1] * side_ + lane;
+      const Dim offset = element / strand.count();
+      const Dim step = from + (loop_.reverse ? side_ - 1 - offset : offset);
+      const auto in_tile = [&](int row) {
+        return (at[1] * side_ + row) * width_ + at[0] * side_ + lane;
+      };
+      const auto row_at = [&](int row) {
+        Place place = place_at(turn.start + at[0] * side_ + row);
+        place.mask = masked ? place.mask & exists(place, step) : builder_.always();
+        return place;
+      };
+      std::vector<Value> rows;
+      for (int row = 0; row < side_; ++row) {
+        const Value loaded =
+            strand.is_result ? builder_.load(move.tile, in_tile(row), builder_.always())
+                             : stepper_.load(strand, row_at(row), step, element % strand.count());
+        rows.push_back(splat(loaded, side_));
+      }
+      rows = transposed(std::move(rows));
+      for (int row = 0; row < side_; ++row) {
+        if (strand.is_result) {
+          stepper_.store(strand, row_at(row), step, element % strand.count(), rows[row]);
+        } else {
+          builder_.store(move.tile, in_tile(row), builder_.always(), rows[row]);
+        }
+        if (masked) continue;
+        const Dim coming = from + 3 * side_;
+        stepper_.elements.prefetch(strand.tensor,
+                                   stepper_.index(strand, row_at(row), coming, at[1] * side_));
+      }
+    });
+  }
+
+  void transpose_blocks(bool results, const Turn& turn, const Dim& from) const {
+    const auto each_move = [&](bool masked) {
+      for (const Move& move : moves_) {
+        if (move.way == Way::transposed && move.strand.is_result == results) {
+          transpose_block(move, turn, from, masked);
+        }
+      }
+    };
+    const Place last = place_at(turn.start + width_ - 1);
+    builder_.branch(
+        last.mask & exists(last, from + side_ - 1), [&] { each_move(false); },
+        [&] { each_move(true); });
+  }
+
+  /// Loads or stores one step of a move. `offset` is the step's number in its block.
+  void move_step(const Move& move, const Turn& turn, const Place& place, const Dim& step,
+                 const Dim& offset, Stepper::Values& values) const {
+    const Strand& strand = move.strand;
+    const Dim lane = builder_.lane(width_);
+    std::vector<Value> vectors;
+    if (strand.is_result) {
+      for (const ValueId scalar : strand.scalars)
+        vectors.push_back(splat(values.at(scalar), width_));
+      if (move.way == Way::woven) vectors = interleave(vectors);
+    }
+    for (int number = 0; number < strand.count(); ++number) {
+      if (move.way == Way::transposed) {
+        const Dim row = (loop_.reverse ? side_ - 1 - offset : offset) * strand.count() + number;
+        if (strand.is_result) {
+          builder_.store(move.tile, row * width_ + lane, builder_.always(), vectors[number]);
+        } else {
+          vectors.push_back(builder_.load(move.tile, row * width_ + lane, builder_.always()));
+        }
+        continue;
+      }
+      const Dim element = move.way == Way::woven ? lane + number * width_ : Dim(0);
+      Place here = move.way == Way::woven ? place_at(turn.start + element / strand.count()) : place;
+      if (move.way == Way::woven && !here.mask.is_true()) {
+        here.mask = builder_.less(turn.start * strand.count() + element, length_ * strand.count());
+      }
+      if (strand.is_result) {
+        stepper_.store(strand, here, step, element % strand.count(), vectors[number]);
+      } else {
+        vectors.push_back(stepper_.load(strand, here, step, element % strand.count()));
+      }
+    }
+    if (move.in_rows) prefetch_row(strand, turn, step);
+    if (strand.is_result) return;
+    if (move.way == Way::woven) {
+      for (Value& vector : vectors) vector = splat(vector, width_);
+      vectors = deinterleave(vectors);
+    }
+    for (int number = 0; number < strand.count(); ++number)
+      values[strand.scalars[number]] = vectors[number];
+  }
+
+  void prefetch_row(const Strand& strand, const Turn& turn, const Dim& step) const {
+    const int in_line = kLine / byte_width(strand.port->type.dtype);
+    for (int element = 0; element < width_ * strand.count(); element += in_line) {
+      const Place place = place_at(turn.start + element / strand.count());
+      stepper_.elements.prefetch(
+          strand.tensor, stepper_.index(strand, place, step + 16, element % strand.count()));
+    }
+  }
+
+  void run_block(const Turn& turn, const Dim& from, const Dim& count) const {
+    transpose_blocks(false, turn, from);
+    std::vector<Variable> variables;
+    for (const Value value : restore(turn)) variables.push_back(builder_.variable(value));
+    const auto current = [&] {
+      std::vector<Value> state;
+      state.reserve(variables.size());
+      for (const Variable& variable : variables) state.push_back(variable.get());
+      return state;
+    };
+    // The last chunk may be short, and its lane then stands still.
+    const bool ragged = across_.is_chunks() && loop_.length % loop_.chunk != 0;
+    const Value steps = cast(builder_.value(stepper_.steps_of(turn.place)), DType::i32);
+    builder_.loop(count, [&](const Dim& offset) {
+      const Dim step = from + offset;
+      const Value runs =
+          ragged ? cast(builder_.value(step), DType::i32) < steps : builder_.always();
+      const Place place{turn.place.lanes, turn.place.chunk, turn.place.mask & runs};
+      Stepper::Values values = turn.constants;
+      for (const Move& move : moves_) {
+        if (!move.strand.is_result) move_step(move, turn, place, step, offset, values);
+      }
+      const std::vector<Value> now = current();
+      const std::vector<Value> next = stepper_.step(now, values, place.mask);
+      for (std::size_t i = 0; i < next.size(); ++i) {
+        variables[i].set(splat(select(runs, next[i], now[i]), width_));
+      }
+      for (const Move& move : moves_) {
+        if (move.strand.is_result) move_step(move, turn, place, step, offset, values);
+      }
+    });
+    save(turn, current());
+    transpose_blocks(true, turn, from);
+  }
+
+  Stepper& stepper_;
+  const LaneLoop& loop_;
+  kernel::Builder& builder_;
+  int native_;  ///< The f32 lanes of a register.
+  Across across_;
+  Dim length_;  ///< Across.
+  Shape rest_;  ///< The chunks and the lane axes, with size 1 for those that lie across.
+  int width_ = 1;
+  int side_ = 1;  ///< Of a square.
+  std::int64_t span_ = 1;
+  int block_ = 0;  ///< Steps, or 0 for all of them.
+  std::vector<Move> moves_;
+  std::vector<kernel::MemoryRef> waiting_;
+  Index at_;  ///< The workgroup's position in `rest_`, and then its span.
+};
+
+}  // namespace
+
+void step_with_vectors(Stepper& stepper) { VectorSchedule(stepper).run(); }
+
+}  // namespace treadle::loops
