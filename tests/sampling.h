@@ -4,10 +4,13 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <string_view>
+
+#include "treadle/devices.h"
 
 namespace treadle::test {
 
@@ -29,6 +32,14 @@ inline bool is_in_sample(int count) {
     hash = (hash ^ static_cast<unsigned char>(c)) * 0x9E3779B97F4A7C15U;
   }
   return takes_everything() || (hash >> 32U) % count == 0;
+}
+
+/// For tests of libtreadle.so. The others ask the `Device`.
+inline bool is_software(std::string_view device) {
+  const std::string name = resolve_device(device);
+  return name != "cpu" && std::ranges::any_of(devices(), [&](const DeviceInfo& info) {
+           return info.name == name && info.software;
+         });
 }
 
 /// Ends a test whose device did not open. It fails if TREADLE_TEST_DEVICES says that the device

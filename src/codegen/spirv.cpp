@@ -164,7 +164,7 @@ class SpirvPrinter final : Printer {
 
   Operand coordinate(kernel::Coordinate which) {
     using enum kernel::Coordinate;
-    const Operand number =
+    Operand number =
         out_.cast(builtin(DType::u64, "get_local_id", std::array{word(0)}), DType::u32);
     const auto digit = [&](int unit, int count) {
       const Operand quotient = out_.binary("udiv", number, word(unit));

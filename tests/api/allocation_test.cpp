@@ -49,6 +49,9 @@ int count_allocations(const Work& work) {
 }
 
 TEST_P(Digits, ASteadyRunAllocatesOnlyItsOutputs) {
+  if (const std::string_view name = GetParam(); name != "cpu" && name != "cuda") {
+    GTEST_SKIP() << "this device's driver allocates for each submission";
+  }
   const std::vector<Tensor> batches{random_images(1), random_images(300), random_images(17)};
   for (const Tensor& images : batches) session_->run({{"image", images}});
   const int for_outputs = count_allocations([] {

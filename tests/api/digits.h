@@ -6,6 +6,8 @@
 #include <optional>
 #include <random>
 
+#include "../sampling.h"
+
 namespace treadle::test {
 
 /// A session of the example model on each device. The test is skipped if that GPU is absent.
@@ -15,8 +17,8 @@ class Digits : public testing::TestWithParam<const char*> {
     try {
       session_.emplace(DIGITS, SessionOptions{.device = GetParam()});
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::device || GetParam() == std::string("cpu")) throw;
-      GTEST_SKIP() << error.what();
+      if (error.kind() != ErrorKind::device) throw;
+      report_absent(GetParam(), error.what());
     }
   }
 

@@ -83,7 +83,7 @@ TEST_P(Digits, BadViewsAreErrorsThatLeaveItUsable) {
   expect_right_logits(*session_, 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Digits, testing::Values("cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(, Digits, kDevices,
                          [](const auto& info) { return std::string(info.param); });
 
 TEST(Tensor, ChecksWhatItIsGivenAndAsked) {

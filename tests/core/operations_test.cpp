@@ -26,6 +26,7 @@ std::string name_by_row(const testing::TestParamInfo<Numbered>& info) {
 
 using Operation = OnDevice<Numbered>;
 TEST_P(Operation, MatchesTheReference) {
+  TREADLE_SAMPLE(device_->is_software(), 10);
   check(operation_table()[std::get<1>(GetParam())], device_);
 }
 INSTANTIATE_TEST_SUITE_P(
@@ -44,6 +45,7 @@ int random_graph_count() {
 
 using RandomGraph = OnDevice<Numbered>;
 TEST_P(RandomGraph, MatchesTheReferenceFusedAndUnfused) {
+  TREADLE_SAMPLE(device_->is_software(), 20);
   Case test = random_graph(std::get<1>(GetParam()));
   SCOPED_TRACE(to_string(test.trace().graph));
   for (const bool fuse : {false, true}) {

@@ -60,6 +60,7 @@ std::size_t code_size(const Program& program) {
 
 using LongChain = OnDevice<std::tuple<const char*, int>>;
 TEST_P(LongChain, GivesCodeOfLinearSize) {
+  TREADLE_SAMPLE(device_->is_software(), 10);
   constexpr int kLength = 200;
   constexpr int kMostInstructionsPerLink = 3000;
   const Chain& chain = kChains.at(std::get<1>(GetParam()));

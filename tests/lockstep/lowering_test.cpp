@@ -46,7 +46,8 @@ class ThreadKernels : public OnDevice<> {
 /// TREADLE_TEST_KERNELS asks for a longer search.
 TEST_P(ThreadKernels, RandomOnesAgreeWithTheInterpreter) {
   const char* asked = std::getenv("TREADLE_TEST_KERNELS");
-  const int count = asked != nullptr ? std::stoi(asked) : 40;
+  const int usual = device_->is_software() && !takes_everything() ? 8 : 40;
+  const int count = asked != nullptr ? std::stoi(asked) : usual;
   const int width = subgroup_width(device_->target());
   for (int seed = width * 10000; seed < width * 10000 + count; ++seed) {
     SCOPED_TRACE(seed);

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <ostream>
 
+#include "../sampling.h"
+
 namespace treadle {
 inline void PrintTo(const Descriptor& descriptor, std::ostream* out) {  // NOLINT(*-naming)
   *out << to_string(descriptor);
@@ -24,16 +26,15 @@ class OnDevice : public testing::TestWithParam<const char*> {
     try {
       device_ = resolve_device(GetParam());
     } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
+      report_absent(GetParam(), error.what());
     }
   }
 
   std::string device_;
 };
 
-#define TREADLE_ON_EVERY_DEVICE(suite)                              \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("cpu", "cuda"), \
-                           [](const auto& test) { return test.param; })
+#define TREADLE_ON_EVERY_DEVICE(suite) \
+  INSTANTIATE_TEST_SUITE_P(, suite, kDevices, [](const auto& test) { return test.param; })
 
 /// Whether `call` throws an `Error` that has `words` in its message.
 template <class Call>

@@ -197,6 +197,10 @@ TEST_P(MemoryTest, IsSharedBetweenThreads) {
 }
 
 TEST_P(MemoryTest, CrossesDlpackWithoutACopy) {
+  if (device_ != "cpu" && !device_.starts_with("cuda")) {
+    EXPECT_REFUSED("to cpu first", to_dlpack(Memory({{2}, f32}, device_)));
+    return;
+  }
   DLManagedTensorVersioned* exported = nullptr;
   {
     const Memory memory({{2, 3}, f32, "ba"}, device_);
@@ -265,8 +269,8 @@ TEST_P(MemoryTest, IsBoundToModels) {
 TEST_P(MemoryTest, HasADeviceWithLimits) {
   EXPECT_GE(device_count(GetParam()), 1);
   EXPECT_GE(device_count(), device_count(GetParam()));
-  EXPECT_EQ(device_limits(device_).threads, 1024);
-  EXPECT_GE(device_limits(device_).shared_bytes, 32 << 10);
+  EXPECT_GE(device_limits(device_).threads, 256);
+  EXPECT_GE(device_limits(device_).shared_bytes, 8 << 10);
   EXPECT_REFUSED("unknown kind", device_count("c"));
 }
 

@@ -69,7 +69,8 @@ TREADLE_ON_EVERY_DEVICE(Reorder);
 TEST_P(Reorder, MovesBetweenRandomLayoutsAndTypes) {
   RandomLayouts random;
   // NVRTC takes several times as long for a kernel as LLVM does.
-  for (int i = 0; i < (device_ == "cpu" ? 200 : 52); ++i) {
+  const int on_a_gpu = is_software(device_) && !takes_everything() ? 13 : 52;
+  for (int i = 0; i < (device_ == "cpu" ? 200 : on_a_gpu); ++i) {
     const auto [from, to] = random.pair(i);
     check(from, to, i % 4 == 0 ? "cpu" : device_);
   }

@@ -107,7 +107,7 @@ class CustomOperators : public OnDevice {
   }
   using Results = std::vector<std::vector<float>>;
 };
-INSTANTIATE_TEST_SUITE_P(, CustomOperators, testing::Values("cpu", "cuda"), name_of);
+INSTANTIATE_TEST_SUITE_P(, CustomOperators, treadle::test::kDevices, name_of);
 
 TEST_P(CustomOperators, RunBetweenOtherOperatorsAtAnySize) {
   Session session = open(node("Transpose", {"x"}, {"t"}) + node("RAMP", {"t"}, {"r", "sum"}) +

@@ -5,6 +5,8 @@
 
 #include <numeric>
 
+#include "../sampling.h"
+
 namespace treadle::offload::test {
 
 /// A test whose parameter is a device, or "checked" for the checking mode. It is skipped if that
@@ -15,7 +17,7 @@ class OnDevice : public testing::TestWithParam<std::string_view> {
     try {
       resolve_device(device());
     } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
+      treadle::test::report_absent(device(), error.what());
     }
   }
 

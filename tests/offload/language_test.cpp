@@ -23,7 +23,8 @@ class Language : public OnDevice {
     for (int i = 0; i < kCount; ++i) EXPECT_EQ(y[i], plain(i)) << "at " << i;
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Language, testing::Values("cpu", "cuda", "checked"), name_of);
+INSTANTIATE_TEST_SUITE_P(, Language, testing::Values("cpu", "cuda", "webgpu", "oneapi", "checked"),
+                         name_of);
 
 TEST_P(Language, IdsHaveThreeAxes) {
   const auto digits = [](const Xyz<Index>& id) { return id.x + 10 * id.y + 100 * id.z; };

@@ -14,7 +14,7 @@ const Kernel kAdd{[](Int amount, In<int> x, Region<int> y) {
 }};
 
 class Launches : public OnDevice {};
-INSTANTIATE_TEST_SUITE_P(, Launches, testing::Values("cpu", "cuda"), name_of);
+INSTANTIATE_TEST_SUITE_P(, Launches, treadle::test::kDevices, name_of);
 
 testing::AssertionResult refused(std::optional<int> argument, std::string_view reason,
                                  const std::function<void()>& call) {

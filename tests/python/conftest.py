@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sampling import require
+from sampling import DEVICES, require, sample
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -16,9 +16,16 @@ def kernel_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    return "cpu" if request.param == "cpu" else require(request.param)
+@pytest.fixture(params=DEVICES)
+def every_device(request):
+    return require(request.param)
+
+
+@pytest.fixture
+def device(every_device):
+    """Software drivers compile slowly, so they take only a sample of the tests."""
+    sample(every_device, 8)
+    return every_device
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from onnx import numpy_helper
 
 import treadle
 from onnx_text import assert_same
+from sampling import EVERYTHING, is_software
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 FEWEST_PASSING = 1339
@@ -36,17 +37,18 @@ def check(case, device):
     assert_same(actual, tensors(case, "output"), rtol=1e-2 if narrow else 1e-3)
 
 
-def test_each_case_is_right_or_refused(device):
+def test_each_case_is_right_or_refused(every_device):
     passed, wrong = 0, {}
-    for case in sorted(CASES.iterdir()):
+    step = 60 if is_software(every_device) and not EVERYTHING else 1
+    for case in sorted(CASES.iterdir())[::step]:
         if any(part in case.name for part in DISPUTED) and "expanded" not in case.name:
             continue
         try:
-            check(case, device)
+            check(case, every_device)
             passed += 1
         except treadle.UnsupportedError:
             pass
         except (treadle.Error, AssertionError) as error:
             wrong[case.name] = " ".join(str(error).split())[:200]
     assert not wrong, "\n".join(f"{name}: {fault}" for name, fault in wrong.items())
-    assert passed >= FEWEST_PASSING
+    assert passed >= (FEWEST_PASSING if step == 1 else FEWEST_PASSING // step // 2)
