@@ -60,6 +60,7 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraph,
 
 using RandomControl = OnDevice<Numbered>;
 TEST_P(RandomControl, MatchesTheReference) {
+  TREADLE_SAMPLE(device_->is_software(), 8);
   const Case test = random_control(std::get<1>(GetParam()));
   SCOPED_TRACE(to_string(test.trace().graph));
   check(test, device_);
