@@ -111,7 +111,7 @@ class TREADLE_API Array {
   std::vector<T> values() const;
   /// The only element.
   Number item() const;
-  /// This array, or a copy if it only borrows its elements.
+  /// This array, or if it only borrows its elements, a copy on the device where it would be used.
   Array owned() const;
 
   /// Frees the elements now, for every copy of this array. Any later use is an error.

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from treadle._core import Array, Size
 
 type _Binary = Callable[[Any, Any], Any]
@@ -68,6 +70,7 @@ for _name in (
 _OTHERS: dict[str, Any] = {
     "__neg__": lambda self: self * -1,
     "__pos__": lambda self: self,
+    "__array__": lambda self, dtype=None, copy=None: np.asarray(int(self), dtype),
     "__abs__": lambda self: -self if self < 0 else self,
     "__bool__": lambda self: self != 0,
 }

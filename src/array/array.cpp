@@ -166,7 +166,8 @@ Number Array::item() const {
 Array Array::owned() const {
   const Buffer* buffer = content_if<Buffer>(*this);
   if (buffer == nullptr || !buffer->borrowed) return *this;
-  return make_array(type(), copy_to(*buffer->place, *buffer, array::stored_bytes(type())));
+  const Place& place = buffer->committed ? *buffer->place : array::default_place();
+  return make_array(type(), copy_to(place, *buffer, array::stored_bytes(type())));
 }
 
 void Array::release() const {

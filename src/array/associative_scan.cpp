@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "ops/indexing.h"
 #include "ops/views.h"
-#include "transforms/support.h"
 #include "treadle/flat/control.h"
 
 namespace treadle::flat {
@@ -113,11 +112,8 @@ Arrays associative_scan(const Operator& combine, const Arrays& elements, bool re
                 from_front);
   };
   // As one function, it is also one program outside `jit`.
-  const Traced traced = trace_values("associative_scan", whole, elements);
-  return operations("associative_scan", [&] {
-    const ops::Arrays operands = data_of(transforms::joined(elements, traced.captured));
-    return arrays_of(ops::call(current_graph(), *traced.graph, operands), traced.results);
-  });
+  return call_traced("associative_scan", trace_values("associative_scan", whole, elements),
+                     elements);
 }
 
 }  // namespace treadle::flat

@@ -5,6 +5,7 @@
 #include "array/compiled.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
+#include "transforms/support.h"
 
 namespace treadle::array {
 namespace {
@@ -55,6 +56,13 @@ Traced trace_types(std::string_view name, const flat::Function& f, const ArrayTy
 
 Traced trace_values(std::string_view name, const flat::Function& f, const Arrays& arguments) {
   return trace_with(name, f, argument_types(arguments), as_arguments(arguments));
+}
+
+Arrays call_traced(std::string_view name, const Traced& traced, const Arrays& arguments) {
+  return operations(name, [&] {
+    const ops::Arrays operands = data_of(transforms::joined(arguments, traced.captured));
+    return arrays_of(ops::call(current_graph(), *traced.graph, operands), traced.results);
+  });
 }
 
 ops::Arrays data_of(const Arrays& arrays) {

@@ -26,6 +26,9 @@ Traced trace_types(std::string_view name, const flat::Function& f, const ArrayTy
 /// Traces `f` for these very arguments, so that it may branch on their values if they have any.
 Traced trace_values(std::string_view name, const flat::Function& f, const Arrays& arguments);
 
+/// Applies a traced function, as one operation.
+Arrays call_traced(std::string_view name, const Traced& traced, const Arrays& arguments);
+
 /// In the current graph.
 ops::Arrays data_of(const Arrays& arrays);
 Arrays arrays_of(const ops::Arrays& data, const ArrayTypes& types);

@@ -25,13 +25,59 @@ constexpr std::size_t kMostCalls = 1024;
 /// The sizes of all the arguments' axes, one after the other.
 using AllSizes = std::vector<std::int64_t>;
 
+/// What has become of the size of an axis so far.
+enum class History : std::uint8_t {
+  steady,
+  varied,
+  pinned,  ///< It has varied, but the function needs its value.
+};
+using Histories = std::vector<History>;
+
 /// The function, compiled for the sizes that fit `shape` and satisfy the guards.
 struct Variant {
-  Shape shape;  ///< Numbers and single symbols.
-  std::shared_ptr<Guards> guards;
-  std::shared_ptr<Compiled> compiled;
-  ArrayTypes results;
-  std::shared_ptr<const void> structure;
+  /// Equal sizes share a symbol until they are seen to differ. Empty and broadcast axes stay
+  /// numbers, since code for them differs.
+  Variant(const AllSizes& sizes, const Histories& axes) : shape(sizes.begin(), sizes.end()) {
+    std::map<std::int64_t, std::string> names;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (axes[i] != History::varied || sizes[i] < 2) continue;
+      const std::string& name = names.emplace(sizes[i], cat('s', names.size())).first->second;
+      example[name] = sizes[i];
+      shape[i] = Dim::symbol(name, {2, std::int64_t{1} << 40});
+    }
+  }
+
+  Subgraph trace(const Jit::Function& f, const Arrays& arguments, const Place& place) {
+    Trace trace("jit", Trace::Captures::constants, example);
+    trace.place = &place;
+    Arrays inputs;
+    auto next = shape.begin();
+    for (const Array& x : arguments) {
+      ArrayType type = x.type();
+      for (Size& size : type.shape) size = to_size(*next++);
+      inputs.push_back(trace.argument(type));
+    }
+    Jit::Outcome outcome = f(inputs);
+    Traced traced = trace.finish(outcome.arrays);
+    structure = std::move(outcome.structure);
+    guards = traced.graph->shared_guards();
+    results = std::move(traced.results);
+    return traced.graph;
+  }
+
+  /// Marks the axes whose symbols the guards hold to one value, and says whether there are any.
+  bool find_pinned(Histories& axes) const {
+    bool found = false;
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      if (shape[i].is_constant()) continue;
+      const Guards::Condition pin{shape[i] - guards->example(shape[i]),
+                                  Guards::Condition::Relation::zero};
+      if (std::ranges::count(guards->conditions(), pin) == 0) continue;
+      axes[i] = History::pinned;
+      found = true;
+    }
+    return found;
+  }
 
   std::optional<Bindings> bind(const AllSizes& sizes) const {
     Bindings bindings;
@@ -45,6 +91,19 @@ struct Variant {
     }
     return guards->hold(bindings) ? std::optional(std::move(bindings)) : std::nullopt;
   }
+
+  Shape shape;  ///< Numbers and single symbols.
+  Bindings example;
+  std::shared_ptr<Guards> guards;
+  std::shared_ptr<Compiled> compiled;
+  ArrayTypes results;
+  std::shared_ptr<const void> structure;
+};
+
+/// The function's graph, for use inside other traces.
+struct Inner {
+  Traced traced;
+  std::shared_ptr<const void> structure;
 };
 
 /// All that a call needs once its arguments' types are known.
@@ -56,8 +115,16 @@ struct Call {
 
 /// The variants for arguments that differ only in their sizes.
 struct Family {
-  /// The sizes that were traced first, with -1 for each that has been another since.
-  AllSizes steady;
+  explicit Family(const AllSizes& sizes) : first(sizes), axes(sizes.size()) {}
+
+  void note(const AllSizes& sizes) {
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (axes[i] == History::steady && sizes[i] != first[i]) axes[i] = History::varied;
+    }
+  }
+
+  AllSizes first;
+  Histories axes;
   std::vector<std::shared_ptr<const Variant>> variants;
 };
 
@@ -88,23 +155,6 @@ struct Key {
   std::size_t family_bytes;
 };
 
-/// A symbol for each size that has varied. Equal sizes share one until they are seen to differ.
-/// Empty and broadcast axes stay numbers, since code for them differs.
-Shape generalize(const AllSizes& sizes, const AllSizes& steady, Bindings& example) {
-  Shape shape;
-  std::map<std::int64_t, std::string> names;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i] == steady[i] || sizes[i] < 2) {
-      shape.emplace_back(sizes[i]);
-    } else {
-      const std::string& name = names.emplace(sizes[i], cat('s', names.size())).first->second;
-      example[name] = sizes[i];
-      shape.push_back(Dim::symbol(name, {2, std::int64_t{1} << 40}));
-    }
-  }
-  return shape;
-}
-
 Call bound(std::shared_ptr<const Variant> variant, Bindings sizes) {
   ArrayTypes results = variant->results;
   for (ArrayType& type : results) {
@@ -128,22 +178,57 @@ class Jit::State {
   std::shared_ptr<const Call> prepare(const Function& f, const Arrays& arguments,
                                       const Place& place) {
     const Key key(arguments, place);
-    {
-      const std::scoped_lock lock(mutex_);
-      if (const auto known = calls_.find(key.bytes); known != calls_.end()) return known->second;
+    if (auto known = find(calls_, key)) return known;
+    return remember(calls_, key, resolve(f, arguments, place, key));
+  }
+
+  /// Adds the function to the current trace.
+  Outcome inline_call(const Function& f, const Arrays& arguments) {
+    const Trace& outer = *Trace::current();
+    // A graph with symbols belongs to the guards of one trace.
+    if (outer.has_symbols()) return f(arguments);
+    const Key key(arguments, outer.place != nullptr ? *outer.place : default_place());
+    std::shared_ptr<const Inner> inner = find(inner_, key);
+    if (!inner) {
+      Inner made;
+      const auto arrays_of_f = [&](const Arrays& inputs) {
+        Outcome outcome = f(inputs);
+        made.structure = std::move(outcome.structure);
+        return outcome.arrays;
+      };
+      made.traced = trace_types("jit", arrays_of_f, argument_types(arguments));
+      inner = std::ranges::any_of(made.traced.captured, &Array::is_traced)
+                  ? std::make_shared<const Inner>(std::move(made))
+                  : remember(inner_, key, std::move(made));
     }
-    const auto call = std::make_shared<const Call>(resolve(f, arguments, place, key));
-    // What is dropped goes after the lock, since it may hold objects of the user's.
-    decltype(calls_) dropped;
-    const std::scoped_lock lock(mutex_);
-    if (calls_.size() == kMostCalls) dropped.swap(calls_);
-    return calls_.emplace(key.bytes, call).first->second;
+    return {call_traced("jit", inner->traced, arguments), inner->structure};
   }
 
   const JitOptions options;
   std::atomic<int> compilations = 0;
 
  private:
+  template <class T>
+  using Table = std::unordered_map<std::string, std::shared_ptr<const T>>;
+
+  template <class T>
+  std::shared_ptr<const T> find(const Table<T>& table, const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto known = table.find(key.bytes);
+    return known != table.end() ? known->second : nullptr;
+  }
+
+  template <class T>
+  std::shared_ptr<const T> remember(Table<T>& table, const Key& key, T value) {
+    // What is dropped goes after the lock, since it may hold objects of the user's.
+    Table<T> dropped;
+    auto kept = std::make_shared<const T>(std::move(value));
+    const std::scoped_lock lock(mutex_);
+    if (table.size() == kMostCalls) dropped.swap(table);
+    table.emplace(key.bytes, kept);
+    return kept;
+  }
+
   /// No lock is held while tracing, which runs the user's code. Threads that race compile twice.
   Call resolve(const Function& f, const Arrays& arguments, const Place& place, const Key& key) {
     AllSizes sizes;
@@ -157,61 +242,49 @@ class Jit::State {
     for (const auto& variant : family.variants) {
       if (auto bindings = variant->bind(sizes)) return bound(variant, std::move(*bindings));
     }
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
-      if (family.steady[i] != sizes[i]) family.steady[i] = -1;
-    }
-    Bindings example;
-    const Shape shape = generalize(sizes, options.symbolic ? family.steady : sizes, example);
+    if (options.symbolic) family.note(sizes);
+    Histories axes = family.axes;
     lock.unlock();
 
-    std::shared_ptr<const Variant> variant;
-    try {
-      variant = specialize(f, arguments, place, shape, example);
-    } catch (const std::exception&) {
-      // What cannot be done with symbols can often be done with numbers. If not, it fails again.
-      if (example.empty()) throw;
-      example.clear();
-      variant = specialize(f, arguments, place, {sizes.begin(), sizes.end()}, example);
-    }
+    const std::shared_ptr<const Variant> variant = generalize(f, arguments, place, sizes, axes);
     lock.lock();
+    family.axes = axes;
     if (family.variants.size() == kMostVariants) {
       dropped = std::move(family.variants.front());
       family.variants.erase(family.variants.begin());
     }
     family.variants.push_back(variant);
-    return bound(variant, std::move(example));
+    return bound(variant, variant->example);
   }
 
-  std::shared_ptr<const Variant> specialize(const Function& f, const Arrays& arguments,
-                                            const Place& place, const Shape& shape,
-                                            const Bindings& example) {
-    Variant variant{shape};
-    const Traced traced = [&] {
-      Trace trace("jit", Trace::Captures::constants, example);
-      trace.place = &place;
-      Arrays inputs;
-      auto next = shape.begin();
-      for (const Array& x : arguments) {
-        ArrayType type = x.type();
-        for (Size& size : type.shape) size = to_size(*next++);
-        inputs.push_back(trace.argument(type));
+  /// Compiles with symbols for the sizes that vary, as far as that is of any use.
+  std::shared_ptr<const Variant> generalize(const Function& f, const Arrays& arguments,
+                                            const Place& place, const AllSizes& sizes,
+                                            Histories& axes) {
+    for (bool symbolic = true;;) {
+      Variant variant(sizes, symbolic ? axes : Histories(axes.size()));
+      try {
+        const Subgraph graph = variant.trace(f, arguments, place);
+        if (variant.find_pinned(axes)) continue;  // Code for a number is faster.
+        variant.compiled = std::make_shared<Compiled>(
+            *graph, place,
+            CompileOptions{.precision = options.precision, .donated = options.donate});
+      } catch (const std::exception&) {
+        // What cannot be done with symbols can often be done with numbers. If not, it fails again.
+        if (variant.example.empty()) throw;
+        symbolic = false;
+        continue;
       }
-      Outcome outcome = f(inputs);
-      variant.structure = std::move(outcome.structure);
-      return trace.finish(outcome.arrays);
-    }();
-    variant.guards = traced.graph->shared_guards();
-    variant.results = traced.results;
-    variant.compiled = std::make_shared<Compiled>(
-        *traced.graph, place,
-        CompileOptions{.precision = options.precision, .donated = options.donate});
-    ++compilations;
-    return std::make_shared<const Variant>(std::move(variant));
+      variant.find_pinned(axes);
+      ++compilations;
+      return std::make_shared<const Variant>(std::move(variant));
+    }
   }
 
   const Place* place_;
   std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<const Call>> calls_;
+  Table<Call> calls_;
+  Table<Inner> inner_;
   std::unordered_map<std::string, Family> families_;
 };
 
@@ -224,7 +297,7 @@ Jit::~Jit() = default;
 Jit::Outcome Jit::call(const Function& f, const Arrays& arguments) {
   const std::optional<Arrays> widened = widen_numbers(arguments);
   const Arrays& inputs = widened ? *widened : arguments;
-  if (Trace::current() != nullptr) return f(inputs);
+  if (Trace::current() != nullptr) return state_->inline_call(f, inputs);
   for (const int position : state_->options.donate) {
     if (position < 0 || position >= std::ssize(inputs)) {
       fail(ErrorKind::argument, "jit cannot donate argument ", position, " of ", inputs.size());

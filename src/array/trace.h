@@ -42,6 +42,7 @@ class Trace {
   static Array evaluate(const Array& x);
 
   Graph& graph() const { return *graph_; }
+  bool has_symbols() const { return !example_.empty(); }
   /// Adds an argument, before anything is captured. `source` is its value, if that is one array.
   Array argument(const ArrayType& type, std::optional<Array> source = {});
   /// Adds an argument that stands for `x` wherever that is used, even if its own trace has ended.

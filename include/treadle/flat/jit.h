@@ -44,7 +44,7 @@ class TREADLE_API Jit {
   Jit& operator=(const Jit&) = delete;
   ~Jit();
 
-  /// Inside another trace, it just calls `f`.
+  /// Inside another trace, the function becomes a part of that, and nothing is donated.
   Outcome call(const Function& f, const Arrays& arguments);
   /// How a call would run.
   Plan plan(const Function& f, const Arrays& arguments);
