@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,11 @@
 #include "treadle/tensor.h"
 
 namespace treadle {
+
+namespace numpy {
+struct Places;
+struct Subscript;
+}  // namespace numpy
 
 /// The type of an array's elements: one of a tensor's, or a pair of floats.
 struct ElementType {
@@ -96,6 +102,16 @@ class TREADLE_API Array {
   /// A negative axis counts from the end.
   const Size& size(int axis) const;
   Size count() const;
+
+  // These need treadle/numpy.h, which also has the operators.
+  /// NumPy's `x[1:, k]` is `x[{Slice{1}, k}]`, and JAX's `x.at[k].add(y)` is `x.at({k}).add(y)`.
+  Array operator[](std::initializer_list<numpy::Subscript> subscripts) const;
+  Array operator[](const numpy::Subscript& subscript) const;
+  numpy::Places at(std::initializer_list<numpy::Subscript> subscripts) const;
+  Array astype(ElementType dtype) const;
+  Array reshape(const Sizes& shape) const;
+  /// With the axes reversed.
+  Array transpose() const;
 
   bool is_traced() const;
   /// The number that it was made from, if it was.

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "base/text.h"
+#include "functions.h"
 #include "treadle/treadle.h"
 #include "tree.h"
 
@@ -78,4 +79,5 @@ NB_MODULE(_core, module) {
   bind_tree(module);
   bind_jit(module);
   bind_transforms(module);
+  bind_library(module);
 }

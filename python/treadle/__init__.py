@@ -1,6 +1,19 @@
 """Compiles ONNX models and array programs into fused kernels, and runs them on any device."""
 
-from treadle import _size, config, debug, dlpack, lax, tree, tree_util, typing  # noqa: F401
+from treadle import (  # noqa: F401
+    _size,
+    config,
+    debug,
+    dlpack,
+    lax,
+    nn,
+    numpy,
+    ops,
+    scipy,
+    tree,
+    tree_util,
+    typing,
+)
 from treadle._array import Array
 from treadle._core import (
     DeviceInfo,
@@ -94,9 +107,13 @@ __all__ = [
     "lax",
     "linearize",
     "measure_device",
+    "nn",
+    "numpy",
+    "ops",
     "pure_callback",
     "remat",
     "resolve_device",
+    "scipy",
     "tree",
     "tree_util",
     "typing",

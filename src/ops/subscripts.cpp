@@ -60,6 +60,21 @@ Array from_front(const Array& positions, const Dim& size) {
   return is_signed(positions.dtype()) ? where(wide < 0, wide + size, wide) : wide;
 }
 
+/// The axis of the result along which `positions` merely counts, as `arange` does, or `kIndexed`.
+int counted_axis(const Array& positions, const Dim& size, const Shape& result) {
+  const Graph& graph = positions.graph();
+  const Node* node = &graph[positions.id()];
+  while (node->is<prim::Reshape, prim::Cast>() && is_signed(node->type.dtype) &&
+         bit_width(node->type.dtype) >= 32) {
+    node = &graph[node->operands[0]];
+  }
+  const Shape shape = positions.shape();
+  const auto own = std::ranges::find(shape, size);
+  if (!node->is<prim::Iota>() || own == shape.end() || positions.count() != size) return kIndexed;
+  const int axis = static_cast<int>(std::ssize(result) - (shape.end() - own));
+  return result[axis] == size ? axis : kIndexed;
+}
+
 /// Lays out the result. The axes of all arrays of positions, broadcast together, stand where those
 /// subscripts do, or else first if others stand between them.
 class Selector {
@@ -127,7 +142,7 @@ class Selector {
       fail(ErrorKind::argument, "an index must be an integer, not ", given.dtype());
     }
     Array positions = expand_dims(given, axis_range(given.rank(), given.rank() + after_block_));
-    if (beyond_ != Beyond::error) {
+    if (beyond_ != Beyond::error && counted_axis(given, next_size(), block_) == kIndexed) {
       const Array asked = from_front(positions, next_size());
       positions = clip(asked, 0, next_size() - 1);
       const Array inside = equal(positions, asked) & (asked >= 0);
@@ -150,6 +165,20 @@ Array runs_in(Array x, const Selection& selection) {
     x = slice(x, axis, choice.start, choice.length, choice.step);
   }
   return x;
+}
+
+/// Makes runs of positions that merely count, while others remain. They need no check, and update
+/// in parallel.
+void find_runs(Selection& selection) {
+  auto indexed = std::ranges::count_if(selection.axes, [](auto& c) { return !!c.positions; });
+  for (Choice& choice : selection.axes) {
+    if (!choice.positions || indexed == 1) continue;
+    const int axis = counted_axis(*choice.positions, choice.length, selection.shape);
+    if (axis == kIndexed || std::ranges::count(selection.axes, axis, &Choice::result_axis) != 0)
+      continue;
+    choice = {0, choice.length, 1, std::nullopt, axis};
+    --indexed;
+  }
 }
 
 /// The `follows` of a Gather or Scatter, whose indices it adds to `operands`.
@@ -265,6 +294,7 @@ Array update_selected(const Array& x, const Selection& selection, const Array& v
 
 Selection select(const Array& x, const Subscripts& subscripts, const Access& access) {
   Selection selection = Selector(x, access.beyond).select(subscripts);
+  find_runs(selection);
   if (!access.as_data || product(selection.shape) == 0) return selection;
   for (Choice& choice : selection.axes) {
     if (choice.start != 0) choice.positions = access.as_data(choice.start);

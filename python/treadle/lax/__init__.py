@@ -1,1 +1,7 @@
-from treadle.lax._control import *  # noqa: F403
+"""The lower-level functions of `jax.lax`."""
+
+# ruff: noqa: F403
+from treadle.lax._control import *
+from treadle.lax._elementwise import *
+from treadle.lax._shapes import *
+from treadle.lax._windows import *
