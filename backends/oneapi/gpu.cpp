@@ -9,7 +9,7 @@ namespace {
 using ze::api;
 
 constexpr std::string_view kListing = "listing devices";
-/// Schedules spread tiles over 32 threads, and every Intel GPU offers that width.
+/// Schedules spread tiles over 32 threads. A kernel whose shuffles reach less far asks for less.
 constexpr int kSubgroup = 32;
 constexpr std::uint32_t kSpirvVersion = 1U << 16U | 2U;
 
@@ -20,7 +20,9 @@ Target Gpu::target() const {
   const auto require = [&](bool has, std::string_view what) {
     if (!has) fail(ErrorKind::device, name(), " lacks ", what, ", which Treadle needs");
   };
-  require(std::ranges::count(limits.subGroupSizes, kSubgroup) > 0, "subgroups of 32 threads");
+  for (const int width : {kSubgroup / 2, kSubgroup}) {
+    require(std::ranges::count(limits.subGroupSizes, width) > 0, cat("subgroups of ", width));
+  }
   require(modules.spirvVersionSupported >= kSpirvVersion, "SPIR-V 1.2");
   require((modules.flags & ze::kHasF16) != 0, "float16");
 

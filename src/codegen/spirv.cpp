@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "base/error.h"
@@ -25,6 +26,7 @@ constexpr std::string_view kLocal = "ptr addrspace(3)";
 constexpr std::string_view kConvergent = "nounwind convergent";
 /// CLK_LOCAL_MEM_FENCE and CLK_GLOBAL_MEM_FENCE.
 constexpr int kBothFences = 3;
+constexpr int kNarrowestSubgroup = 8;
 
 Operand word(std::int64_t value) { return constant(Scalar::of(DType::u32, value)); }
 DType bits_of(DType dtype) { return bit_width(dtype) == 64 ? DType::u64 : DType::u32; }
@@ -51,10 +53,13 @@ class SpirvPrinter final : Printer {
       parameters.push_back(cat(kLocal, " %memory"));
     }
     print_block(kernel_.body);
+    std::string sizes = cat("!reqd_work_group_size !{i32 ", kernel_.threads, ", i32 1, i32 1} ");
+    // The wider a subgroup, the fewer registers has each of its threads. So the driver chooses, as
+    // far as shuffles allow. Coordinates are computed, and do not depend on its choice.
+    if (reach_ > kNarrowestSubgroup)
+      sizes += cat("!intel_reqd_sub_group_size !{i32 ", reach_, "} ");
     return cat("define spir_kernel void @", kernel_.standalone ? kEntryPoint : kRecordedEntryPoint,
-               '(', join(parameters, ", "), ") !reqd_work_group_size !{i32 ", kernel_.threads,
-               ", i32 1, i32 1} !intel_reqd_sub_group_size !{i32 ", target_.subgroup, "} ",
-               definition(), declarations());
+               '(', join(parameters, ", "), ") ", sizes, definition(), declarations());
   }
 
  private:
@@ -98,8 +103,11 @@ class SpirvPrinter final : Printer {
         return {};
       case Op::atomic:
         return guarded(in[1], instruction.type, [&] { return atomic(instruction, in); });
-      case Op::shuffle_xor: return shuffle("intel_sub_group_shuffle_xor", in[0], word(immediate));
+      case Op::shuffle_xor:
+        reach_ = std::max<int>(reach_, 2 * std::bit_floor<unsigned>(immediate));
+        return shuffle("intel_sub_group_shuffle_xor", in[0], word(immediate));
       case Op::shuffle:
+        reach_ = target_.subgroup;
         return shuffle(
             "intel_sub_group_shuffle", in[0],
             out_.binary("and", out_.cast(in[1], DType::u32), word(target_.subgroup - 1)));
@@ -316,6 +324,7 @@ class SpirvPrinter final : Printer {
   }
 
   const Target& target_;
+  int reach_ = 1;  ///< How many neighbouring threads shuffles connect.
 };
 
 }  // namespace

@@ -175,7 +175,9 @@ TEST_P(Language, StaticAndDynamicSharedMemory) {
       e = wide[wide.size() - 50 + t] + cast<double>(narrow[(t + 1) % 50]);
     });
   }};
-  for (const std::int64_t bytes : {400, 100'000}) {
+  const std::int64_t most =
+      std::min<std::int64_t>(device_limits(device()).shared_bytes - 128, 100'000);
+  for (const std::int64_t bytes : {std::int64_t{400}, most}) {
     std::vector<double> y(150);
     launch(kernel, on(3, 50, bytes), y);
     for (int i = 0; i < 150; ++i) EXPECT_EQ(y[i], i / 50 * 50 + 49 - i % 50 + (i + 1) % 50);

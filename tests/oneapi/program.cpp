@@ -1,5 +1,6 @@
 #include "program.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +13,10 @@
 
 namespace treadle::test {
 namespace {
+
+/// Those of Level Zero's SPIR-V guide, but for images, and the one that sets a subgroup's size.
+constexpr auto kCapabilities =
+    std::to_array<std::uint32_t>({4, 5, 6, 7, 8, 9, 10, 11, 12, 18, 22, 38, 39, 58, 5568});
 
 void check(cl_int status, std::string_view doing) {
   if (status != CL_SUCCESS) require(false, cat("PoCL failed with ", status, " while ", doing));
@@ -88,7 +93,11 @@ Program::Program(std::string code) : spirv(std::move(code)) {
     switch (in[0] & 0xFFFFU) {
       case entry_point: name = reinterpret_cast<const char*>(in + 3); break;
       case mode: threads = in[2] == kLocalSize ? in[3] : threads; break;
-      case capability: uses_f64 = uses_f64 || in[1] == kFloat64; break;
+      case capability:
+        require(std::ranges::count(kCapabilities, in[1]) > 0,
+                cat("Level Zero lacks capability ", in[1]));
+        uses_f64 = uses_f64 || in[1] == kFloat64;
+        break;
       case pointer_type:
         pointers[in[1]] = in[2] == kWorkgroupClass ? Parameter::local : Parameter::global;
         break;
@@ -109,8 +118,7 @@ std::string Program::objections(const std::string& build_flags) const {
   std::string folder = std::filesystem::temp_directory_path() / "treadle-XXXXXX";
   require(mkdtemp(folder.data()) != nullptr, "there is no temporary folder");
   std::ofstream(folder + "/kernel.spv", std::ios::binary) << spirv;
-  std::string command =
-      cat("cd '", folder, "' && '" SPIRV_VAL "' --target-env opencl2.2 kernel.spv");
+  std::string command = cat("cd '", folder, "' && '" SPIRV_VAL "' --target-env spv1.2 kernel.spv");
   std::string found = complaint_of(command);
   const char* variable = std::getenv("TREADLE_TEST_OCLOC");
   if (found.empty() && variable != nullptr && std::string_view(variable) == "1") {
