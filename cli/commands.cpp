@@ -89,12 +89,18 @@ Json first_elements(const Tensor& tensor) {
 }
 
 Json describe(const Plan::Step& step) {
-  return {{"kernel", step.kernel < 0 ? Json("library") : Json(step.kernel)},
-          {"label", step.label},
-          {"computes", step.origins},
-          {"workgroups", step.workgroups},
-          {"flops", step.flops},
-          {"bytes", step.bytes}};
+  return {
+      {"kernel", step.kernel >= 0 ? Json(step.kernel) : Json(step.form.empty() ? "library" : "")},
+      {"label", step.label},
+      {"computes", step.origins},
+      {"workgroups", step.workgroups},
+      {"flops", step.flops},
+      {"bytes", step.bytes},
+      {"depth", step.depth},
+      {"form", step.form},
+      {"reason", step.reason},
+      {"downloads", step.downloads},
+      {"uploads", step.uploads}};
 }
 
 Json describe(const Plan::Value& value) {

@@ -77,6 +77,28 @@ std::string times_text(const Json& times) {
              " runs\n");
 }
 
+std::string work(const Json& step) {
+  return std::string(2 * step["depth"].get<std::size_t>(), ' ') + plain(step["label"]);
+}
+
+/// A line for each loop, branch and host operation.
+std::string control_text(const Json& steps) {
+  std::string text;
+  for (std::size_t number = 0; number < steps.size(); ++number) {
+    const Json& step = steps[number];
+    if (plain(step["form"]).empty()) continue;
+    text += cat("Step ", number, " (", plain(step["label"]), "): ", plain(step["form"]));
+    if (!plain(step["reason"]).empty()) text += cat(": ", plain(step["reason"]));
+    for (const char* direction : {"downloads", "uploads"}) {
+      std::vector<std::string> sizes;
+      for (const Json& bytes : step[direction]) sizes.push_back(size_text(bytes));
+      if (!sizes.empty()) text += cat("; ", direction, ' ', join(sizes, " and "));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
 std::string profile_text(const Json& profile) {
   std::vector<Row> rows{{"step", "kernel", "time us", "floor us", "of floor", "bound by", "GFLOP/s",
                          "GB/s", "work", "computes"}};
@@ -89,7 +111,7 @@ std::string profile_text(const Json& profile) {
     rows.push_back({cat(rows.size() - 1), plain(step["kernel"]), number("%.1f", time),
                     number("%.1f", floor), floor > 0 ? number("%.2fx", time / floor) : "",
                     step["bound"], number("%.0f", rate(step["flops"])),
-                    number("%.1f", rate(step["bytes"])), step["label"], last_computed(step)});
+                    number("%.1f", rate(step["bytes"])), work(step), last_computed(step)});
     total += time;
     total_floor += floor;
   }
@@ -106,7 +128,7 @@ std::string steps_text(const Json& report) {
   for (const Json& step : report["steps"]) {
     rows.push_back({cat(rows.size() - 1), plain(step["kernel"]), plain(step["workgroups"]),
                     number("%.2f", step["flops"].get<double>() / 1e6), size_text(step["bytes"]),
-                    step["label"], last_computed(step)});
+                    work(step), last_computed(step)});
   }
   return cat(rows.size() - 1, " steps, of ", plain(report["kernel_count"]), " kernels:\n",
              table("rrrrrll", rows));
@@ -154,7 +176,8 @@ std::string inspect_text(const Json& report) {
     }
     text += cat("Planned for ", join(sizes, ", "), " (--dim sets these)\n");
   }
-  text += cat(steps_text(report), "Weights: ", size_text(report["weight_bytes"]),
+  text += cat(steps_text(report), control_text(report["steps"]),
+              "Weights: ", size_text(report["weight_bytes"]),
               "\nArena: ", size_text(report["arena_bytes"]), ", with at most ",
               size_text(report["most_alive_bytes"]), " alive at once\n");
   if (report.contains("values")) text += values_text(report["values"]);

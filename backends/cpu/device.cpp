@@ -31,7 +31,7 @@ struct Scratch {
 
 class CpuRecording : public Recording {
  public:
-  /// `shared` belongs to whoever holds the pool, and `own` serves a run that finds it busy.
+  /// `shared` belongs to whoever holds the pool, and `own` serves a run that does without it.
   CpuRecording(std::vector<Command> commands, std::shared_ptr<ThreadPool> pool, Scratch shared,
                Scratch own)
       : commands_(std::move(commands)),
@@ -42,10 +42,20 @@ class CpuRecording : public Recording {
       arguments_.resize(arguments_.size() + command.buffers.size());
       arguments_.insert(arguments_.end(), command.scalars.begin(), command.scalars.end());
     }
+    for (const std::int64_t* arguments = arguments_.data(); const Command& command : commands_) {
+      tasks_.push_back({static_cast<const LinkedKernel*>(command.kernel)->entry(), arguments,
+                        command.workgroups, static_cast<std::byte*>(own_.block.get()), 0});
+      arguments += command.buffers.size() + command.scalars.size();
+      shares_ = shares_ || command.workgroups > 1;
+    }
   }
 
   void run(std::span<void* const> slots) override {
     execute(slots, [] {});
+  }
+
+  void submit(std::span<void* const> slots, std::int64_t times) override {
+    execute(slots, [] {}, times);
   }
 
   std::vector<double> profile(std::span<void* const> slots) override {
@@ -63,32 +73,41 @@ class CpuRecording : public Recording {
 
  private:
   template <class Callback>
-  void execute(std::span<void* const> slots, const Callback& after_each) {
-    const std::unique_lock pool(*pool_, std::try_to_lock);
-    const Scratch& scratch = pool ? shared_ : own_;
-    std::int64_t* arguments = arguments_.data();
-    for (const Command& command : commands_) {
-      bind(command, slots, arguments);
-      const Task task{static_cast<const LinkedKernel*>(command.kernel)->entry(), arguments,
-                      command.workgroups, static_cast<std::byte*>(scratch.block.get()),
-                      scratch.stride};
-      if (task.workgroups > 0) pool ? pool_->run(task) : task.run(0, 0, task.workgroups);
-      arguments += command.buffers.size() + command.scalars.size();
-      after_each();
+  void execute(std::span<void* const> slots, const Callback& after_each, std::int64_t times = 1) {
+    bind(slots);
+    std::unique_lock pool(*pool_, std::defer_lock);
+    const bool helped = shares_ && pool.try_lock();
+    for (; times > 0; --times) {
+      for (const Task& task : tasks_) {
+        if (helped && task.workgroups > 0) {
+          pool_->run({task.kernel, task.arguments, task.workgroups,
+                      static_cast<std::byte*>(shared_.block.get()), shared_.stride});
+        } else if (task.workgroups > 0) {
+          task.run(0, 0, task.workgroups);
+        }
+        after_each();
+      }
     }
   }
 
-  static void bind(const Command& command, std::span<void* const> slots, std::int64_t* arguments) {
-    for (const Address& buffer : command.buffers) {
-      const std::int64_t address = std::bit_cast<std::int64_t>(slots[buffer.slot]) + buffer.offset;
-      // An address that is not written again stays in the other cores' caches.
-      if (*arguments != address) *arguments = address;
-      ++arguments;
+  void bind(std::span<void* const> slots) {
+    std::int64_t* argument = arguments_.data();
+    for (const Command& command : commands_) {
+      for (const Address& buffer : command.buffers) {
+        const std::int64_t address =
+            std::bit_cast<std::int64_t>(slots[buffer.slot]) + buffer.offset;
+        // An address that is not written again stays in the other cores' caches.
+        if (*argument != address) *argument = address;
+        ++argument;
+      }
+      argument += command.scalars.size();
     }
   }
 
   std::vector<Command> commands_;
   std::vector<std::int64_t> arguments_;
+  std::vector<Task> tasks_;  ///< As the caller runs them alone.
+  bool shares_ = false;      ///< Whether any has work for more than one thread.
   std::shared_ptr<ThreadPool> pool_;
   Scratch shared_;
   Scratch own_;

@@ -147,11 +147,14 @@ class Sequence {
     if (!launch.is_library_call()) chains_[chain].update(node, launch);
   }
 
-  void run(CUstream stream) {
+  void launch(CUstream stream) {
     for (std::size_t i = 0; i < chains_.size(); ++i) {
       chains_[i].launch(stream);
       if (i < calls_.size()) calls_[i]->call_library(stream);
     }
+  }
+  void run(CUstream stream) {
+    launch(stream);
     check(driver().cuStreamSynchronize(stream), "running kernels");
   }
 
@@ -185,6 +188,13 @@ class GraphRecording final : public Recording {
     bind(slots);
     queue_->join(nullptr);
     sequence_.run(stream_.get());
+  }
+
+  void submit(std::span<void* const> slots, std::int64_t times) override {
+    const Current current(context_);
+    bind(slots);
+    queue_->join(nullptr);
+    for (; times > 0; --times) sequence_.launch(nullptr);
   }
 
   std::vector<double> profile(std::span<void* const> slots) override {

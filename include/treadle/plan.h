@@ -22,7 +22,7 @@ struct Plan {
     int last_step = 0;
   };
 
-  /// The launch of one fused kernel.
+  /// The launch of one fused kernel, or else a loop, a branch or a host operation.
   struct Step {
     std::string label;                 ///< What it does, such as "dot+add+max".
     std::vector<std::string> origins;  ///< The model's values that it computes.
@@ -33,6 +33,14 @@ struct Plan {
     std::int64_t bytes = 0;         ///< The least memory that it must move.
     DType arithmetic = DType::f32;  ///< The type of the factors that `flops` counts.
     double seconds = 0;             ///< Only `Session::profile` sets it.
+
+    int depth = 0;  ///< The loops and branches around it. Each is a step before those inside it.
+    /// For a loop, a branch or a host operation: how it runs, and why.
+    std::string form;
+    std::string reason;
+    /// For a host operation: the bytes of each transfer from the device, and of each to it.
+    std::vector<std::int64_t> downloads;
+    std::vector<std::int64_t> uploads;
   };
 
   std::vector<Value> values;

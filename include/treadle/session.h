@@ -12,6 +12,7 @@
 
 #include "treadle/custom_operator.h"
 #include "treadle/export.h"
+#include "treadle/host_operator.h"
 #include "treadle/memory.h"
 #include "treadle/plan.h"
 #include "treadle/port.h"
@@ -28,6 +29,7 @@ struct SessionOptions {
   DType precision = DType::f32;
   Progress progress;
   std::vector<CustomOperator> operators = {};
+  std::vector<HostOperator> host_operators = {};
   /// Whether cuBLASLt, if it is installed, does the products at which it is faster.
   bool libraries = true;
 };

@@ -65,6 +65,10 @@ nb::object to_numpy(const Tensor& tensor);
 TensorView view_dlpack(std::string_view name, nb::handle value, Borrowed& borrowed);
 void bind_tensor(nb::module_& module);
 
+// host_operators.cpp
+/// Takes None, or what `InferenceSession` takes as its `host_operators`.
+std::vector<HostOperator> host_operators(nb::handle mapping);
+
 // session.cpp
 void bind_session(nb::module_& module);
 

@@ -30,10 +30,11 @@ std::string device_of(const std::vector<std::string>& providers) {
 }
 
 void construct(Session* self, nb::handle model, const Text& device, const Text& precision,
-               const Names& providers, bool libraries) {
+               const Names& providers, bool libraries, nb::handle on_host) {
   if (device && providers) fail(ErrorKind::argument, "give a device or providers, but not both");
   const SessionOptions options{.device = providers ? device_of(*providers) : device.value_or(""),
                                .precision = parse_precision(precision.value_or("f32")),
+                               .host_operators = host_operators(on_host),
                                .libraries = libraries};
   if (PyObject_CheckBuffer(model.ptr()) != 0) {
     const auto bytes = nb::borrow<nb::bytes>(checked(PyBytes_FromObject(model.ptr())));
@@ -135,6 +136,11 @@ void bind_plan(nb::module_& module) {
       .def_ro("flops", &Plan::Step::flops)
       .def_ro("bytes", &Plan::Step::bytes)
       .def_ro("seconds", &Plan::Step::seconds)
+      .def_ro("depth", &Plan::Step::depth)
+      .def_ro("form", &Plan::Step::form)
+      .def_ro("reason", &Plan::Step::reason)
+      .def_ro("downloads", &Plan::Step::downloads)
+      .def_ro("uploads", &Plan::Step::uploads)
       .def("__repr__", [](const Plan::Step& step) {
         return cat("PlanStep(", step.label, ", computing ", step.origins, ')');
       });
@@ -186,7 +192,7 @@ void bind_session(nb::module_& module) {
                       nb::is_weak_referenceable(), nb::dynamic_attr())
       .def("__init__", construct, "path_or_bytes"_a, "device"_a = nb::none(),
            "precision"_a = nb::none(), nb::kw_only(), "providers"_a = nb::none(),
-           "libraries"_a = true)
+           "libraries"_a = true, "host_operators"_a.none() = nb::none())
       .def("run", run, "output_names"_a.none(), "feeds"_a,
            "Computes the named values, or for None the model's outputs.")
       .def("get_inputs", &Session::inputs, nb::rv_policy::copy)

@@ -57,6 +57,7 @@ from treadle._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from treadle._host import HostOperator
 from treadle._jit import jit
 from treadle._model import ModelFunction
 from treadle._transforms import ShapeDtypeStruct, eval_shape, pure_callback, vmap
@@ -71,6 +72,7 @@ __all__ = [
     "DeviceInfo",
     "DeviceRates",
     "Error",
+    "HostOperator",
     "InferenceSession",
     "InternalError",
     "ModelError",

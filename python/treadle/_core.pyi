@@ -1,9 +1,11 @@
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from treadle._host import HostOperator
 
 __version__: str
 
@@ -126,6 +128,16 @@ class PlanStep:
     @property
     def bytes(self) -> int: ...
     @property
+    def depth(self) -> int: ...
+    @property
+    def form(self) -> str: ...
+    @property
+    def reason(self) -> str: ...
+    @property
+    def downloads(self) -> list[int]: ...
+    @property
+    def uploads(self) -> list[int]: ...
+    @property
     def seconds(self) -> float:
         """Only `InferenceSession.profile` sets it."""
 
@@ -156,6 +168,7 @@ class InferenceSession:
         *,
         providers: Sequence[str] | None = None,
         libraries: bool = True,
+        host_operators: Mapping[str, HostOperator | Callable[..., Any]] | None = None,
     ) -> None: ...
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, _TensorLike]

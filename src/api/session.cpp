@@ -48,7 +48,7 @@ class Session::State {
     parse_precision(to_string(options.precision));
     return guarded([&] {
       NamedDevice device = open_device(options.device);
-      onnx::Model model = open_model(custom_operators(options.operators, device.device->target()));
+      onnx::Model model = open_model(custom_operators(options, device.device->target()));
       return std::make_unique<State>(std::move(device), options, std::move(model));
     });
   }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "runtime/round_trip.h"
 
 namespace treadle {
 namespace {
@@ -17,6 +18,31 @@ void append_with_length(std::string& key, std::span<const T> items) {
   const std::size_t length = items.size();
   key.append(reinterpret_cast<const char*>(&length), sizeof length);
   key.append(reinterpret_cast<const char*>(items.data()), items.size_bytes());
+}
+
+Plan::Step describe_step(const Executable& executable, int number, const ArenaPlan& arena,
+                         const Bindings& sizes) {
+  const Program::Step& step = executable.program.steps[number];
+  Plan::Step described{step.label,
+                       step.origins,
+                       step.kernel,
+                       step.workgroups.evaluate(sizes),
+                       step.flops.evaluate(sizes),
+                       step.bytes.evaluate(sizes),
+                       step.arithmetic};
+  described.form = step.form;
+  described.reason = step.reason;
+  if (const auto* repeat = std::get_if<Program::Repeat>(&step.control)) {
+    described.label += cat(" x", repeat->length.evaluate(sizes));
+  }
+  if (!std::holds_alternative<Program::Host>(step.control)) return described;
+  const RoundTrip trip = plan_round_trip(executable, number, arena, sizes);
+  for (const auto& transfer : trip.downloads) described.downloads.push_back(transfer.bytes);
+  for (const auto& transfer : trip.uploads) described.uploads.push_back(transfer.bytes);
+  const bool shared = executable.device->shares_memory();
+  described.form = shared ? "on the host, in place" : "on the host, by a round trip";
+  described.reason = cat("the device ", shared ? "shares its" : "has its own", " memory");
+  return described;
 }
 
 }  // namespace
@@ -183,9 +209,13 @@ Plan describe(const Executable& executable, const Bindings& sizes) {
     plan.values.push_back({buffer.name, buffer.dtype, evaluate(buffer.shape, sizes),
                            arena.offsets[i], bytes, first, last});
   }
-  for (const Program::Step& step : program.steps) {
-    plan.steps.push_back({step.label, step.origins, step.kernel, step.workgroups.evaluate(sizes),
-                          step.flops.evaluate(sizes), step.bytes.evaluate(sizes), step.arithmetic});
+  plan.steps.resize(program.steps.size());
+  for (int number = 0; number < std::ssize(program.steps); ++number) {
+    const int depth = plan.steps[number].depth;
+    plan.steps[number] = describe_step(executable, number, arena, sizes);
+    for (int i = 0; i <= program.steps[number].governed(); ++i) {
+      plan.steps[number + i].depth = i == 0 ? depth : depth + 1;
+    }
   }
   for (const auto& kernel : executable.kernels) plan.sources.push_back(kernel->source);
   return plan;

@@ -9,11 +9,14 @@
 #include "compiler/control.h"
 #include "compiler/lower.h"
 #include "compiler/rewrite.h"
+#include "graph/subgraphs.h"
 
 namespace treadle {
 namespace {
 
 constexpr int kForever = std::numeric_limits<int>::max();
+
+std::optional<int> updated_operand(const Node& node, int result);
 
 /// The input of `graph` that `value` comes from through updates alone, if there is at least one.
 std::optional<int> updated_input(const Graph& graph, ValueId value) {
@@ -27,12 +30,25 @@ std::optional<int> updated_input(const Graph& graph, ValueId value) {
     }
     if (!node.is<prim::Result>()) return std::nullopt;
     const Node& control = graph[node.operands[0]];
-    if (!Control::of(control.primitive)) return std::nullopt;
-    const int operand = find_updated(control)[node.as<prim::Result>()->number];
-    if (operand < 0) return std::nullopt;
+    const std::optional<int> operand = updated_operand(control, node.as<prim::Result>()->number);
+    if (!operand) return std::nullopt;
     updated = true;
-    value = control.operands[operand];
+    value = control.operands[*operand];
   }
+}
+
+/// The first value of a carry, or what a branch updates.
+std::optional<int> updated_operand(const Node& node, int result) {
+  const std::optional<Control> control = Control::of(node.primitive);
+  if (control && result < control->carries) return control->constants + result;
+  if (!node.is<prim::Cond>()) return std::nullopt;
+  for (const Subgraph& branch : node.as<prim::Cond>()->branches) {
+    const ValueId output = branch->outputs()[result];
+    const std::optional<int> input = updated_input(*branch, output);
+    if (input && (*branch)[branch->inputs()[*input]].type == (*branch)[output].type)
+      return 1 + *input;
+  }
+  return std::nullopt;
 }
 
 class Chains {
@@ -152,20 +168,13 @@ class Chains {
 }  // namespace
 
 std::vector<int> find_updated(const Node& node) {
-  const Control control = Control::of(node.primitive).value();
-  std::vector<int> updated(control.bodies.back()->outputs().size(), -1);
-  std::iota(updated.begin(), updated.begin() + control.carries, control.constants);
-  if (!node.is<prim::Cond>()) return updated;
-  for (const Subgraph& branch : control.bodies) {
-    for (std::size_t result = 0; result < updated.size(); ++result) {
-      const ValueId output = branch->outputs()[result];
-      const std::optional<int> input =
-          updated[result] < 0 ? updated_input(*branch, output) : std::nullopt;
-      if (input && (*branch)[branch->inputs()[*input]].type == (*branch)[output].type &&
-          std::ranges::count(updated, control.first + *input) == 0) {
-        updated[result] = control.first + *input;
-      }
-    }
+  std::vector<int> updated(result_types(node.primitive).size(), -1);
+  std::vector<bool> taken(node.operands.size());
+  for (int result = 0; result < std::ssize(updated); ++result) {
+    const std::optional<int> operand = updated_operand(node, result);
+    if (!operand || taken[*operand]) continue;
+    updated[result] = *operand;
+    taken[*operand] = true;
   }
   return updated;
 }

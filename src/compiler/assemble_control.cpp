@@ -229,7 +229,10 @@ void Assembler::add_cond(const Group& group) {
       copy(types[i], outputs[i], results[i], around_);
     branch.arms.push_back(static_cast<int>(program_.steps.size() - before));
   }
-  program_.steps[number].control = std::move(branch);
+  Program::Step& step = program_.steps[number];
+  step.form = cat("arms of ", join(branch.arms, ", "), " steps");
+  step.reason = "the host reads which one to run";
+  step.control = std::move(branch);
 }
 
 void Assembler::add_call(const Group& group) {

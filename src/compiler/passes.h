@@ -53,7 +53,8 @@ Graph plan_loops(const Graph& graph, const PassContext& context);
 Graph carry_predicates(const Graph& graph, const PassContext& context);
 
 /// Runs all the passes on the subgraphs of each Scan, While and Cond, and then moves out of them
-/// the work that is the same at each step, such as the packing of factors.
+/// the work that is the same at each step, such as the packing of factors. It comes late, so that
+/// such work meets no pass twice.
 Graph optimize_bodies(const Graph& graph, const PassContext& context);
 
 /// Moves a constant scale from a factor of a batched product to its result, where it fuses.

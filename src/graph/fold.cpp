@@ -27,7 +27,7 @@ std::size_t offset_of(const Folded& tensor, const Position& position) {
   return offset;
 }
 
-const Element& at(const Folded& tensor, const Position& position) {
+const FoldedElement& at(const Folded& tensor, const Position& position) {
   return tensor.elements[offset_of(tensor, position)];
 }
 
@@ -58,7 +58,7 @@ struct Evaluation {
   void generate(const Rule& rule) const {
     for_each_position(out.sizes, [&](const Position& p) { out.elements.emplace_back(rule(p)); });
   }
-  Element combine(Fn fn, const Element& a, const Element& b) const {
+  FoldedElement combine(Fn fn, const FoldedElement& a, const FoldedElement& b) const {
     const std::array operands{a, b};
     return fold_function(fn, out.dtype, operands, guards);
   }
@@ -89,15 +89,15 @@ struct Evaluation {
     generate([&](const Position& p) { return Scalar::of(out.dtype, p[0]); });
   }
   void operator()(const prim::Map& map) const {
-    std::vector<Element> operands(in.size());
+    std::vector<FoldedElement> operands(in.size());
     generate([&](const Position& p) {
       for (std::size_t i = 0; i < in.size(); ++i) operands[i] = at(*in[i], p);
       return fold_function(map.fn, in.back()->dtype, operands, guards);
     });
   }
   void operator()(const prim::Cast& cast) const {
-    generate([&](const Position& p) -> Element {
-      const Element& element = at(*in[0], p);
+    generate([&](const Position& p) -> FoldedElement {
+      const FoldedElement& element = at(*in[0], p);
       if (const auto* scalar = std::get_if<Scalar>(&element)) return scalar->cast(cast.to);
       return to_element(to_dim(element), cast.to, guards);
     });
@@ -153,20 +153,20 @@ struct Evaluation {
   void operator()(const prim::Scatter& scatter) const {
     out.elements = in[0]->elements;
     for_each_position(in[1]->sizes, [&](const Position& p) {
-      Element& element = out.elements[offset_of(out, locate(scatter.follows, p, 2))];
+      FoldedElement& element = out.elements[offset_of(out, locate(scatter.follows, p, 2))];
       element = scatter.combine ? combine(*scatter.combine, element, at(*in[1], p)) : at(*in[1], p);
     });
   }
   void operator()(const prim::Reduce& reduce) const {
     generate([&](const Position& /*unused*/) { return Scalar::identity(reduce.fn, out.dtype); });
     for_each_position(in[0]->sizes, [&](const Position& p) {
-      Element& element = out.elements[offset_of(out, p)];
+      FoldedElement& element = out.elements[offset_of(out, p)];
       element = combine(reduce.fn, element, at(*in[0], p));
     });
   }
   void operator()(const prim::Cumulative& cumulative) const {
     generate([&](Position p) {
-      const Element& element = at(*in[0], p);
+      const FoldedElement& element = at(*in[0], p);
       return p[cumulative.axis]-- == 0 ? element : combine(cumulative.fn, at(out, p), element);
     });
   }
@@ -259,6 +259,11 @@ const Folded& Folder::force(ValueId value) {
     forced_elements_ += std::ssize(known_[next].value().elements);
   }
   return known_[value].value();
+}
+
+bool Folder::is_opaque(ValueId value) {
+  return std::ranges::any_of(unknown_ancestors(value),
+                             [&](ValueId next) { return has_results((*graph_)[next].primitive); });
 }
 
 std::vector<int> Folder::inputs_of(ValueId value) {

@@ -13,7 +13,7 @@ namespace treadle {
 struct Folded {
   DType dtype = DType::f32;
   std::vector<std::int64_t> sizes;
-  std::vector<Element> elements;
+  std::vector<FoldedElement> elements;
 };
 
 /// Evaluates the nodes of a growing graph that depend on no input, such as arithmetic on shapes.
@@ -28,6 +28,8 @@ class Folder {
   const Folded& force(ValueId value);
   /// The numbers of the graph's inputs on which `value` depends.
   std::vector<int> inputs_of(ValueId value);
+  /// Whether it depends on a node with several results, which cannot be evaluated.
+  bool is_opaque(ValueId value);
 
  private:
   /// Folds what comes for free among the nodes added since the last call.

@@ -151,7 +151,7 @@ std::optional<Dim> on_dims(Fn fn, DType dtype, const Dim& a, const Dim& b, Guard
 
 }  // namespace
 
-Element to_element(const Dim& value, DType dtype, Guards& guards) {
+FoldedElement to_element(const Dim& value, DType dtype, Guards& guards) {
   if (value.is_constant()) return Scalar::of(dtype, value.value());
   if (dtype == DType::boolean) return Scalar::of(dtype, !guards.equal(value, 0));
   if (dtype == DType::i64) return value;
@@ -161,12 +161,12 @@ Element to_element(const Dim& value, DType dtype, Guards& guards) {
   return Scalar::of(dtype, guards.pin(value));
 }
 
-Dim to_dim(const Element& element) {
+Dim to_dim(const FoldedElement& element) {
   const auto* scalar = std::get_if<Scalar>(&element);
   return scalar != nullptr ? scalar->to_int() : std::get<Dim>(element);
 }
 
-std::optional<Dim> whole_number(const Element& element) {
+std::optional<Dim> whole_number(const FoldedElement& element) {
   const auto* scalar = std::get_if<Scalar>(&element);
   if (scalar == nullptr) return std::get<Dim>(element);
   const Scalar whole = scalar->cast(DType::i64);
@@ -174,15 +174,16 @@ std::optional<Dim> whole_number(const Element& element) {
   return whole.to_int();
 }
 
-Scalar to_scalar(const Element& element, DType dtype, Guards& guards) {
+Scalar to_scalar(const FoldedElement& element, DType dtype, Guards& guards) {
   const auto* scalar = std::get_if<Scalar>(&element);
   return scalar != nullptr ? *scalar : Scalar::of(dtype, guards.pin(std::get<Dim>(element)));
 }
 
-Element fold_function(Fn fn, DType dtype, std::span<const Element> operands, Guards& guards) {
+FoldedElement fold_function(Fn fn, DType dtype, std::span<const FoldedElement> operands,
+                            Guards& guards) {
   if (fn == Fn::select) return operands[to_dim(operands[0]) == 1 ? 1 : 2];
   if (std::ranges::any_of(operands,
-                          [](const Element& e) { return std::holds_alternative<Dim>(e); })) {
+                          [](const FoldedElement& e) { return std::holds_alternative<Dim>(e); })) {
     const auto a = whole_number(operands.front());
     const auto b = whole_number(operands.back());
     if (const auto result = a && b ? on_dims(fn, dtype, *a, *b, guards) : std::nullopt) {
@@ -190,7 +191,8 @@ Element fold_function(Fn fn, DType dtype, std::span<const Element> operands, Gua
     }
   }
   std::vector<Scalar> scalars;
-  for (const Element& operand : operands) scalars.push_back(to_scalar(operand, dtype, guards));
+  for (const FoldedElement& operand : operands)
+    scalars.push_back(to_scalar(operand, dtype, guards));
   return on_scalars(fn, scalars);
 }
 

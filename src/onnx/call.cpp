@@ -77,16 +77,22 @@ Dim Call::dim(int input) const {
 std::vector<double> Call::reals(int input) const {
   const Folded folded = fold(input);
   std::vector<double> numbers;
-  for (const Element& element : folded.elements) {
+  for (const FoldedElement& element : folded.elements) {
     numbers.push_back(to_scalar(element, folded.dtype, guards()).to_double());
   }
   return numbers;
 }
 
-std::optional<Element> Call::peek(int input) const {
+std::optional<FoldedElement> Call::peek(int input) const {
   const Folded* folded = importer_->peek((*this)[input]);
   if (folded == nullptr || folded->elements.size() != 1) return std::nullopt;
   return folded->elements[0];
+}
+
+std::vector<std::string> Call::attribute_names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, attribute] : statement_->attributes) names.push_back(name);
+  return names;
 }
 
 const Attribute* Call::find(std::string_view name) const {
@@ -150,7 +156,7 @@ Shape Call::dims(int input, std::string_view attribute) const {
     return {numbers.begin(), numbers.end()};
   }
   Shape sizes;
-  for (const Element& element : fold(input).elements) {
+  for (const FoldedElement& element : fold(input).elements) {
     const std::optional<Dim> size = whole_number(element);
     if (!size) fail(ErrorKind::argument, describe(input), " must hold whole numbers");
     sizes.push_back(*size);
@@ -163,6 +169,19 @@ Axes Call::axes(int input, int rank, std::string_view attribute) const {
   for (const Dim& axis : dims(input, attribute))
     result.push_back(normalize_axis(guards().pin(axis), rank));
   return normalize_axes(result, rank);
+}
+
+Arrays Call::captured() const {
+  const std::size_t own = statement_->inputs.size() - std::ranges::count(statement_->inputs, "");
+  Arrays arrays;
+  for (const std::string& name : std::span(statement_->reads).subspan(own)) {
+    const Value value = importer_->find(*scope_, name);
+    if (const auto* array = std::get_if<Array>(&value)) arrays.push_back(*array);
+    if (const auto* sequence = std::get_if<Sequence>(&value)) {
+      arrays.insert(arrays.end(), sequence->items().begin(), sequence->items().end());
+    }
+  }
+  return arrays;
 }
 
 Values Call::run(std::string_view attribute, const Values& arguments) const {

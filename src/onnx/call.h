@@ -49,6 +49,7 @@ class Call {
   Call(Importer& importer, Scope& scope, const Statement& statement, const Values& inputs)
       : importer_(&importer), scope_(&scope), statement_(&statement), inputs_(&inputs) {}
 
+  Importer& importer() const { return *importer_; }
   Graph& graph() const;
   Guards& guards() const { return graph().guards(); }
   std::int64_t opset() const { return statement_->opset; }
@@ -71,9 +72,10 @@ class Call {
   Dim dim(int input) const;
   std::vector<double> reals(int input) const;
   /// The only element of an input, if it is known without a guard.
-  std::optional<Element> peek(int input) const;
+  std::optional<FoldedElement> peek(int input) const;
 
   // Attributes, by name. One without a default is required.
+  std::vector<std::string> attribute_names() const;
   const Attribute* find(std::string_view name) const;
   template <class T>
   const T* find(std::string_view name) const {
@@ -104,6 +106,8 @@ class Call {
   Shape dims(int input, std::string_view attribute = {}) const;
   Axes axes(int input, int rank, std::string_view attribute = "axes") const;
 
+  /// The tensors that its subgraphs take from around them.
+  Arrays captured() const;
   /// Runs the subgraph in an attribute.
   Values run(std::string_view attribute, const Values& arguments) const;
   /// Counts `nodes` that unrolling is about to make against the limit on a model's size.

@@ -112,13 +112,13 @@ Array Importer::settle(const Array& x) {
   const Folded* folded = peek(x);
   if (folded == nullptr || (*graph_)[x.id()].is<prim::Constant, prim::Size>()) return x;
   std::vector<Scalar> scalars;
-  for (const Element& element : folded->elements) {
+  for (const FoldedElement& element : folded->elements) {
     if (const auto* scalar = std::get_if<Scalar>(&element)) scalars.push_back(*scalar);
   }
   if (scalars.size() != folded->elements.size()) {
     if (x.dtype() != DType::i64) return x;
     Shape sizes;
-    for (const Element& element : folded->elements) sizes.push_back(to_dim(element));
+    for (const FoldedElement& element : folded->elements) sizes.push_back(to_dim(element));
     return x.rank() == 0 ? Operand(sizes[0]).in(*graph_, x.dtype())
                          : reshape(from_sizes(*graph_, sizes), x.shape());
   }
@@ -128,13 +128,28 @@ Array Importer::settle(const Array& x) {
   return constant(*graph_, Literal::of(x.dtype(), folded->sizes, scalars));
 }
 
+bool Importer::follows_flags(const Array& x) {
+  return !folder_.is_opaque(x.id()) &&
+         std::ranges::all_of(folder_.inputs_of(x.id()), [&](int number) {
+           const TensorType& type = (*graph_)[graph_->inputs()[number]].type;
+           return type.dtype == DType::boolean &&
+                  graph_->guards().example(product(type.shape)) == 1;
+         });
+}
+
 Folded Importer::force(const Array& x, std::string_view role) {
+  if (folder_.is_opaque(x.id())) {
+    missed_unrolling_ = true;
+    fail(ErrorKind::unsupported, role,
+         " is computed by a loop, a branch or a custom operator, but ",
+         "data-dependent shapes are not supported");
+  }
   const std::vector<int> numbers = folder_.inputs_of(x.id());
   if (numbers.empty()) return folder_.force(x.id());
   const auto message = [&](int number) {
     return cat(role, " depends on the contents of input \"",
                (*graph_)[graph_->inputs()[number]].origin,
-               "\", but data-dependent shapes and control flow are not supported");
+               "\", but data-dependent shapes are not supported");
   };
   for (const int number : numbers) {
     if (!is_setting((*graph_)[graph_->inputs()[number]].type, graph_->guards())) {

@@ -19,11 +19,16 @@ struct Scope {
   std::unordered_map<std::string_view, Value> values;
 };
 
-/// Runs ONNX graphs on arrays, which leaves their operations in one flat `Graph`.
+/// Runs ONNX graphs on arrays, which leaves their operations in one `Graph`.
 class Importer {
  public:
-  Importer(const Document& document, Graph& graph)
-      : document_(&document), graph_(&graph), folder_(graph) {}
+  /// With `unrolls`, loops and branches become nodes only where they cannot be taken apart.
+  Importer(const Document& document, Graph& graph, bool unrolls)
+      : document_(&document), graph_(&graph), folder_(graph), unrolls_(unrolls) {}
+
+  bool unrolls() const { return unrolls_; }
+  /// Whether `force` was refused something that unrolling might have made known.
+  bool missed_unrolling() const { return missed_unrolling_; }
 
   Graph& graph() const { return *graph_; }
 
@@ -32,6 +37,10 @@ class Importer {
   /// Runs a subgraph or function. Inputs past the `arguments` are absent.
   Values run(Scope scope, const Values& arguments);
 
+  Value find(Scope& scope, const std::string& name);
+
+  /// Whether nothing but sizes, constants and boolean settings decides `x`.
+  bool follows_flags(const Array& x);
   /// The elements of `x`, if they are known for free.
   const Folded* peek(const Array& x) { return folder_.peek(x.id()); }
   /// The elements of `x`, which must be known now. `role` says what `x` is, for the error.
@@ -40,7 +49,6 @@ class Importer {
   void spend(std::int64_t nodes);
 
  private:
-  Value find(Scope& scope, const std::string& name);
   void execute(const Statement& statement, Scope& scope);
   /// Replaces arithmetic on sizes and small constants by its result.
   Array settle(const Array& x);
@@ -48,6 +56,8 @@ class Importer {
   const Document* document_;
   Graph* graph_;
   Folder folder_;
+  bool unrolls_;
+  bool missed_unrolling_ = false;
   std::int64_t spent_ = 0;
 };
 

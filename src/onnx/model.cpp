@@ -60,18 +60,37 @@ void Model::release(const Literal& weight) const {
 }
 
 Graph Model::import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
-                    std::shared_ptr<Guards> guards, std::span<const std::optional<Literal>> values,
+                    const std::shared_ptr<Guards>& guards,
+                    std::span<const std::optional<Literal>> values,
                     std::span<const std::string> fed_weights) const {
-  const std::size_t declared_inputs = document_->inputs.size();
-  ensure(inputs.size() == declared_inputs + fed_weights.size(), "each input needs a type");
+  ensure(inputs.size() == document_->inputs.size() + fed_weights.size(), "each input needs a type");
   ensure(values.empty() || values.size() == inputs.size(), "each input needs a place for a value");
   check_unchanged(*document_);
   for (const std::string& name : outputs) {
     if (!has_value(name)) fail(ErrorKind::argument, "the model has no value named \"", name, '"');
   }
 
-  Graph graph(std::move(guards));
-  Importer importer(*document_, graph);
+  // Loops stay loops, unless a shape turns out to depend on one.
+  for (bool unrolls = false;; unrolls = true) {
+    Graph graph(guards);
+    Importer importer(*document_, graph, unrolls);
+    try {
+      import_with(importer, inputs, outputs, values, fed_weights);
+      return graph;
+    } catch (const NeedsValue&) {
+      throw;
+    } catch (const Error&) {
+      if (unrolls || !importer.missed_unrolling()) throw;
+    }
+  }
+}
+
+void Model::import_with(Importer& importer, std::span<const TensorType> inputs,
+                        std::span<const std::string> outputs,
+                        std::span<const std::optional<Literal>> values,
+                        std::span<const std::string> fed_weights) const {
+  const std::size_t declared_inputs = document_->inputs.size();
+  Graph& graph = importer.graph();
   Scope scope{.body = &document_->main};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const std::string& name =
@@ -105,7 +124,6 @@ Graph Model::import(std::span<const TensorType> inputs, std::span<const std::str
     }
     graph.add_output(array->id());
   }
-  return graph;
 }
 
 }  // namespace treadle::onnx

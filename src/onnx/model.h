@@ -26,6 +26,7 @@ class NeedsValue : public Error {
   std::vector<int> inputs;  ///< Positions in `Model::inputs`.
 };
 
+class Importer;
 struct Document;
 struct Operator;
 
@@ -61,11 +62,17 @@ class Model {
   /// stays an input of the graph. Nodes that no output needs may remain. The `fed_weights` are
   /// further inputs, after the others. Thread-safe.
   Graph import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
-               std::shared_ptr<Guards> guards, std::span<const std::optional<Literal>> values = {},
+               const std::shared_ptr<Guards>& guards,
+               std::span<const std::optional<Literal>> values = {},
                std::span<const std::string> fed_weights = {}) const;
 
  private:
   explicit Model(std::shared_ptr<const Document> document) : document_(std::move(document)) {}
+
+  void import_with(Importer& importer, std::span<const TensorType> inputs,
+                   std::span<const std::string> outputs,
+                   std::span<const std::optional<Literal>> values,
+                   std::span<const std::string> fed_weights) const;
 
   std::shared_ptr<const Document> document_;
   std::map<std::string, Literal, std::less<>> replaced_;

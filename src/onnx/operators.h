@@ -11,7 +11,7 @@ namespace treadle::onnx {
 /// What a node's outputs are. A converter may leave off those that the node does not ask for.
 struct Outputs {
   // NOLINTBEGIN(*-explicit-*)
-  Outputs(const Array& only) : values{only} {}
+  Outputs(const Array& only) : values(1, only) {}
   Outputs(const Arrays& each) : values(each.begin(), each.end()) {}
   Outputs(Values values) : values(std::move(values)) {}
   // NOLINTEND(*-explicit-*)
@@ -32,6 +32,7 @@ const Operator* find_operator(std::string_view type);
 // The table's parts, each in the file of that name under operators/.
 Operators attention_operators();
 Operators control_operators();
+Operators sequence_operators();
 Operators convolution_operators();
 Operators elementwise_operators();
 Operators indexing_operators();

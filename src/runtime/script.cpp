@@ -215,6 +215,7 @@ class Writer {
       command.kernel = kernel.loaded.get();
       command.threads = kernel.threads;
       command.workgroup_bytes = kernel.workgroup_bytes;
+      command.cooperative = kernel.cooperative;
     }
     command.buffers.reserve(step.buffers.size());
     for (const int buffer : step.buffers) command.buffers.push_back(source_.addresses[buffer]);

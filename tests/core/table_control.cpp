@@ -1,17 +1,35 @@
 // Loops, branches, host functions and updates in place: rows of the table, and random graphs.
 
+#include "table_control.h"
+
 #include <algorithm>
 
-#include "table.h"
 #include "treadle/host_function.h"
 
 namespace treadle::test {
-namespace {
-
 using namespace ops;  // NOLINT(*-using-namespace)
 
-Subgraph traced(const Graph& outer, const std::vector<TensorType>& types, const Body& body) {
+static Subgraph traced(const Graph& outer, const std::vector<TensorType>& types, const Body& body) {
   return trace(outer, types, [&](Graph& /*graph*/, In in) { return Arrays(body(in)); });
+}
+
+static Arrays add_scan(In operands, prim::Scan node, const Body& body) {
+  std::vector<TensorType> types = types_of(operands);
+  for (TensorType& type : std::span(types).subspan(node.constants + node.carries)) {
+    type.shape.erase(type.shape.begin());
+  }
+  node.body = traced(operands[0].graph(), types, body);
+  return apply_all(operands[0].graph(), std::move(node), operands);
+}
+
+Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
+            bool reverse) {
+  return add_scan(operands, {{}, length, constants, carries, reverse}, body);
+}
+
+Arrays replay(In operands, int constants, int carries, const Dim& length, const Body& body,
+              bool reverse) {
+  return add_scan(operands, {{}, length, constants, carries, reverse, "the test says so"}, body);
 }
 
 Arrays loop(In operands, int constants, const Body& condition, const Body& body) {
@@ -31,7 +49,6 @@ Arrays cond(const Array& selector, Arrays operands, const std::vector<Body>& bod
   return apply_all(selector.graph(), node, operands);
 }
 
-/// Each i32 operand backwards, plus its number.
 Arrays on_host(In operands) {
   const auto call = [](HostTensors inputs, HostTensors outputs) {
     for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -48,7 +65,6 @@ Arrays on_host(In operands) {
   return results;
 }
 
-/// `x` with `row` at the scalar `position` of its first axis.
 Array set_row(const Array& x, const Array& position, const Array& row) {
   Axes follows = axis_range(-1, x.rank() - 1);
   return apply(prim::Scatter{follows, {}, true}, {x, row, broadcast_to(position, row.shape())});
@@ -56,6 +72,8 @@ Array set_row(const Array& x, const Array& position, const Array& row) {
 
 Array zero(const Array& like) { return full(like.graph(), {DType::i32, {}}, 0); }
 Source integers(Shape shape) { return whole(std::move(shape), -5, 5, DType::i32); }
+
+namespace {
 
 void add_scans(Table& row) {
   for (const Dim& length : {Dim(0), Dim(1), Dim(7), Dim(331), kM}) {
@@ -66,7 +84,7 @@ void add_scans(Table& row) {
               const Array next = tanh(matmul(s[1], s[0]) * 0.25 + s[3]);
               return {next, s[1], next * s[2], sum(next, {0, 1})};
             };
-            return scan(in, 1, 2, length, step, reverse);
+            return replay(in, 1, 2, length, step, reverse);
           },
           {reverse ? normal({5, 5}) : weight(normal({5, 5})), normal({3, 5}), normal({3, 5}),
            normal({length, 3, 5})})
@@ -75,28 +93,28 @@ void add_scans(Table& row) {
   }
   row("scan, nested",
       [](In in) {
-        return scan(in, 0, 1, kN, [](In s) {
-          return scan(
+        return replay(in, 0, 1, kN, [](In s) {
+          return replay(
               s, 0, 1, kM, [](In t) -> Outputs { return {flip(t[0], 0) * 3 + t[1], t[0]}; }, true);
         });
       },
       {integers({3}), integers({kN, kM, 3})});
   row("scan, with work that never changes",
       [](In in) {
-        return scan(in, 2, 2, kM, [](In s) -> Outputs {
+        return replay(in, 2, 2, kM, [](In s) -> Outputs {
           return {tanh(matmul(s[2], softmax(s[0])) + exp(s[1]) * s[3]), s[3], exp(s[1])};
         });
       },
       {normal({20, 20}), weight(normal({20})), normal({kN, 20}), normal({20})});
   row("scan of narrow types",
       [](In in) {
-        return scan(in, 0, 1, 9,
-                    [](In s) -> Outputs { return {flip(s[0], 0) + s[1], s[1] < s[0], s[2]}; });
+        return replay(in, 0, 1, 9,
+                      [](In s) -> Outputs { return {flip(s[0], 0) + s[1], s[1] < s[0], s[2]}; });
       },
       {whole({3}, 0, 9, DType::u8), whole({9, 3}, 0, 9, DType::u8), normal({9, 5}, DType::f16)});
   row("scan that fills a carry",
       [](In in) {
-        return scan({in[0], zero(in[0]), in[1]}, 0, 2, kM, [](In s) -> Outputs {
+        return replay({in[0], zero(in[0]), in[1]}, 0, 2, kM, [](In s) -> Outputs {
           return {set_row(s[0], s[1], take(s[0], s[1] - 1, 0) + s[2]), s[1] + 1};
         });
       },
@@ -115,7 +133,7 @@ void add_branches(Table& row) {
   }
   row("cond of every number, in a scan",
       [](In in) {
-        return scan(in, 0, 1, 12, [](In s) -> Outputs {
+        return replay(in, 0, 1, 12, [](In s) -> Outputs {
           const Array next = cond(
               s[1], {s[0], s[1]},
               {[](In t) { return t[0]; }, [](In t) { return set_row(t[0], t[1], sum(t[0], {0})); },
@@ -133,7 +151,7 @@ void add_branches(Table& row) {
   row("host function", [](In in) { return on_host({in[0] + 1, in[0], in[1] * 2, in[2]}); },
       {integers({kN, 3}), integers({kM}), integers({0})});
   row("host function in a scan",
-      [](In in) { return scan(in, 0, 1, kN, [](In s) { return on_host({s[0] + s[1], s[1]}); }); },
+      [](In in) { return replay(in, 0, 1, kN, [](In s) { return on_host({s[0] + s[1], s[1]}); }); },
       {integers({5}), integers({kN, 5})});
   row("updates of donated inputs",
       [](In in) -> Outputs {
@@ -221,7 +239,7 @@ class Nester {
     for (const Array& x : some(values, random_.between(0, 2))) operands.push_back(x + time);
     const int outputs = carries + random_.between(0, 2);
     const bool reverse = random_.one_in(2);
-    Arrays results = scan(
+    Arrays results = (random_.one_in(3) ? scan : replay)(
         operands, constants, carries, length, [&](In in) { return block(in, outputs, depth); },
         reverse);
     for (Array& stacked : std::span(results).subspan(carries))
@@ -233,17 +251,6 @@ class Nester {
 };
 
 }  // namespace
-
-Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
-            bool reverse) {
-  std::vector<TensorType> types = types_of(operands);
-  for (TensorType& type : std::span(types).subspan(constants + carries)) {
-    type.shape.erase(type.shape.begin());
-  }
-  Graph& graph = operands[0].graph();
-  return apply_all(
-      graph, prim::Scan{traced(graph, types, body), length, constants, carries, reverse}, operands);
-}
 
 void add_control(Table& row) {
   add_scans(row);

@@ -1,4 +1,4 @@
-"""Shape arithmetic, branches, loops, sequences and functions, all of which vanish at import."""
+"""Shape arithmetic, branches, loops, sequences and functions that vanish at import."""
 
 import numpy as np
 import pytest
@@ -201,19 +201,6 @@ def test_folded_integers_agree_with_computed_ones(operator):
         "Less": lambda a, b: a < b,
     }[operator]
     assert fed.tolist() == folded.tolist() == list(map(rule, a.tolist(), b.tolist()))
-
-
-def test_a_branch_on_data_is_refused_by_name():
-    session = session_of(
-        of_x("""
-        most = ReduceMax<keepdims = 0>(x)
-        positive = Cast<to = 9>(most)
-        y = If(positive) <
-            then_branch = a () => (float[] z) { z = Abs(x) },
-            else_branch = b () => (float[] z) { z = Neg(x) }>""")
-    )
-    with pytest.raises(treadle.UnsupportedError, match=r'If node.*condition depends on.*"x"'):
-        session.run(None, {"x": normal(2, 2, 12)})
 
 
 @pytest.mark.parametrize("rank", [3, 8])

@@ -1,17 +1,93 @@
-// Branches are chosen, loops unrolled and sequences taken apart, all at import.
+// If, Loop and Scan. Each becomes one node where it can. What sizes or constants decide, what
+// changes its shape from trip to trip and what works on sequences is chosen or unrolled at import.
 
 #include <algorithm>
+#include <exception>
 #include <limits>
 
+#include "onnx/closure.h"
+#include "onnx/importer.h"
 #include "onnx/operators.h"
 
 namespace treadle::onnx {
 namespace {
 
-bool holds(const Call& call, const Array& condition) {
-  require(condition.dtype() == DType::boolean && call.guards().equal(condition.count(), 1),
+/// One way to import a node. It gives nothing if it does not apply.
+using Way = std::function<std::optional<Values>()>;
+
+/// Takes the second way if the first fails. If neither is supported, the first says why.
+Values either(const Way& first, const Way& second) {
+  std::exception_ptr failure;
+  for (const Way* way : {&first, &second}) {
+    try {
+      if (std::optional<Values> results = (*way)()) return std::move(*results);
+    } catch (const NeedsValue&) {
+      throw;
+    } catch (const Error& error) {
+      if (!failure || error.kind() != ErrorKind::unsupported) failure = std::current_exception();
+    }
+  }
+  std::rethrow_exception(failure);
+}
+
+Values keep_or_unroll(const Call& call, const Way& keep, const Way& unroll) {
+  return call.importer().unrolls() ? either(unroll, keep) : either(keep, unroll);
+}
+
+std::optional<Arrays> all_tensors(std::span<const Value> values) {
+  Arrays arrays;
+  for (const Value& value : values) {
+    if (!std::holds_alternative<Array>(value)) return std::nullopt;
+    arrays.push_back(std::get<Array>(value));
+  }
+  return arrays;
+}
+
+/// Whether `given` starts with arrays of the types of `wanted`.
+bool starts_like(const Arrays& given, const Arrays& wanted) {
+  const auto alike = [](const Array& a, const Array& b) {
+    return a.dtype() == b.dtype() && a.guards().equal(a.shape(), b.shape());
+  };
+  return given.size() >= wanted.size() &&
+         std::equal(wanted.begin(), wanted.end(), given.begin(), alike);
+}
+
+Array as_scalar(const Array& condition) {
+  require(condition.dtype() == DType::boolean && condition.guards().equal(condition.count(), 1),
           "its condition must be a single bool, not ", condition.type());
-  return to_dim(call.fold(condition, "its condition").elements[0]) == 1;
+  return reshape(condition, {});
+}
+
+bool holds(const Call& call, const Array& condition) {
+  return to_dim(call.fold(as_scalar(condition), "its condition").elements[0]) == 1;
+}
+
+bool is_always_true(const Call& call, const Array& condition) {
+  const Folded* known = call.importer().peek(condition);
+  return known != nullptr && to_dim(known->elements[0]) == 1;
+}
+
+Values branch(const Call& call) {
+  const Way choose = [&] {
+    return call.run(holds(call, call[0]) ? "then_branch" : "else_branch", {});
+  };
+  const Way keep = [&]() -> std::optional<Values> {
+    const auto no = all_tensors(call.run("else_branch", {}));
+    const auto yes = all_tensors(call.run("then_branch", {}));
+    if (!no || !yes || no->size() != yes->size() || !starts_like(*no, *yes)) {
+      fail(ErrorKind::unsupported,
+           "its condition is known only at run time, so both branches must ",
+           "give tensors of the same types and shapes");
+    }
+    const Closure closure(call.graph(), call.captured(), {});
+    Arrays operands = closure.operands({});
+    operands.insert(operands.begin(), cast(as_scalar(call[0]), DType::i32));
+    const Arrays results =
+        apply_all(call.graph(), prim::Cond{{closure.close(*no), closure.close(*yes)}}, operands);
+    return Values(results.begin(), results.end());
+  };
+  if (call.importer().follows_flags(as_scalar(call[0]))) return choose().value();
+  return keep_or_unroll(call, keep, choose);
 }
 
 /// What the trips of a loop hand on to each other, and the rows that they put out.
@@ -56,7 +132,7 @@ class Trips {
   bool empty_ = false;
 };
 
-Values loop(const Call& call) {
+Values unrolled_loop(const Call& call) {
   const Array yes = constant(call.graph(), Scalar::of(DType::boolean, true));
   Values initial{call.maybe(1).value_or(yes)};
   for (std::size_t i = 2; i < call.values().size(); ++i) initial.push_back(call.values()[i]);
@@ -80,6 +156,100 @@ Values loop(const Call& call) {
   return outputs;
 }
 
+/// A Loop whose number of trips is known only at run time. `next` is the body's condition and
+/// state.
+Arrays while_loop(const Call& call, const Closure& closure, const Arrays& state, Arrays next) {
+  Graph& graph = call.graph();
+  const Arrays& parameters = closure.parameters();
+  const Array& trip = parameters.back();
+  Array again = parameters.front();
+  if (call.has(0)) again = again & (trip < reshape(call[0], {}));
+  next.push_back(trip + 1);
+  Arrays first = state;
+  first.push_back(constant(graph, Scalar{DType::i64, 0}));
+  const prim::While node{closure.close({again}), closure.close(next), closure.constants()};
+  return apply_all(graph, node, closure.operands(first));
+}
+
+std::optional<Values> kept_loop(const Call& call) {
+  Graph& graph = call.graph();
+  const auto given =
+      std::span(call.values()).subspan(std::min<std::size_t>(call.values().size(), 2));
+  std::optional<Arrays> state = all_tensors(given);
+  if (!state) return std::nullopt;
+  const Array yes = constant(graph, Scalar::of(DType::boolean, true));
+  state->insert(state->begin(), as_scalar(call.maybe(1).value_or(yes)));
+  std::vector<TensorType> types = types_of(*state);
+  types.push_back({DType::i64, {}});
+  Arrays captured = call.captured();
+  if (call.has(0)) captured.push_back(call[0]);
+  const Closure closure(graph, captured, types);
+
+  // The body runs only while its condition holds.
+  const Arrays& parameters = closure.parameters();
+  Values arguments{parameters.back(), yes};
+  arguments.insert(arguments.end(), parameters.begin() + 1, parameters.end() - 1);
+  std::optional<Arrays> next = all_tensors(call.run("body", arguments));
+  if (!next || next->empty()) return std::nullopt;
+  next->front() = as_scalar(next->front());
+  if (!starts_like(*next, *state)) return std::nullopt;
+
+  const auto carries = static_cast<int>(state->size());
+  bool stacks = false;
+  for (int i = carries; i < std::ssize(*next); ++i) stacks = stacks || call.wants(i - 1);
+  const bool counted = is_always_true(call, next->front());
+  if (counted && !call.has(0)) return std::nullopt;
+  Arrays results;
+  if (counted && (stacks || (call.peek(0) && is_always_true(call, state->front())))) {
+    const Dim length = holds(call, state->front()) ? call.guards().max(call.dim(0), 0) : 0;
+    state->push_back(iota(graph, length));
+    results =
+        apply_all(graph, prim::Scan{closure.close(*next), length, closure.constants(), carries},
+                  closure.operands(*state));
+  } else if (!stacks) {
+    results = while_loop(call, closure, *state, {next->begin(), next->begin() + carries});
+    results.pop_back();
+  } else {
+    return std::nullopt;
+  }
+  return Values(results.begin() + 1, results.end());
+}
+
+Values loop(const Call& call) {
+  return keep_or_unroll(call, [&] { return kept_loop(call); }, [&] { return unrolled_loop(call); });
+}
+
+/// The `sources` have time as their first axis.
+Values unrolled_scan(const Call& call, const Arrays& state, const Arrays& sources) {
+  Trips trips(Values(state.begin(), state.end()));
+  const std::int64_t length = call.guards().pin(sources[0].size(0));
+  const auto run = [&](std::int64_t trip) {
+    Values arguments = trips.state();
+    for (const Array& x : sources)
+      arguments.emplace_back(pick(length == 0 ? pad(x, 0, 0, 1) : x, 0, trip));
+    return call.run("body", arguments);
+  };
+  for (std::int64_t trip = 0; trip < length; ++trip) trips.record(run(trip));
+  if (length == 0) trips.record_types(run(0));
+  return trips.outputs();
+}
+
+std::optional<Values> kept_scan(const Call& call, const Arrays& state, const Arrays& sources) {
+  Arrays operands = state;
+  operands.insert(operands.end(), sources.begin(), sources.end());
+  std::vector<TensorType> types = types_of(operands);
+  for (TensorType& type : std::span(types).last(sources.size()))
+    type.shape.erase(type.shape.begin());
+  const Closure closure(call.graph(), call.captured(), types);
+  const auto next =
+      all_tensors(call.run("body", {closure.parameters().begin(), closure.parameters().end()}));
+  if (!next || !starts_like(*next, state)) return std::nullopt;
+  const prim::Scan node{closure.close(*next), sources[0].size(0), closure.constants(),
+                        static_cast<int>(state.size())};
+  const Arrays results = apply_all(call.graph(), node, closure.operands(operands));
+  return Values(results.begin(), results.end());
+}
+
 Values scan(const Call& call) {
   if (call.opset() < 9) fail(ErrorKind::unsupported, "Scan is not supported before opset 9");
   const Arrays inputs = call.arrays();
@@ -96,131 +266,20 @@ Values scan(const Call& call) {
     require(call.guards().equal(x.size(0), sources[0].size(0)), "its scan inputs differ in length");
   }
 
-  Trips trips(Values(inputs.begin(), inputs.end() - scanned));
-  const std::int64_t length = call.guards().pin(sources[0].size(0));
-  const auto run = [&](std::int64_t trip) {
-    Values arguments = trips.state();
-    for (const Array& x : sources)
-      arguments.emplace_back(pick(length == 0 ? pad(x, 0, 0, 1) : x, 0, trip));
-    return call.run("body", arguments);
-  };
-  for (std::int64_t trip = 0; trip < length; ++trip) trips.record(run(trip));
-  if (length == 0) trips.record_types(run(0));
-
-  Values outputs = trips.outputs();
-  for (std::size_t i = 0; trips.state().size() + i < outputs.size(); ++i) {
-    auto& rows = std::get<Array>(outputs[trips.state().size() + i]);
+  const Arrays state(inputs.begin(), inputs.end() - scanned);
+  Values outputs = keep_or_unroll(
+      call, [&] { return kept_scan(call, state, sources); },
+      [&] { return unrolled_scan(call, state, sources); });
+  for (std::size_t i = 0; state.size() + i < outputs.size(); ++i) {
+    auto& rows = std::get<Array>(outputs[state.size() + i]);
     if (setting("scan_output_directions", i) != 0) rows = flip(rows, 0);
     rows = move_axis(rows, 0, normalize_axis(setting("scan_output_axes", i), rows.rank()));
   }
   return outputs;
 }
 
-/// The position in an input, counted from the front of the sequence in the first. `spare` is 1 if
-/// it may be the end. The default is the last that is allowed.
-std::int64_t position(const Call& call, int input, int spare) {
-  const std::int64_t size = call.sequence(0).size();
-  const std::int64_t given =
-      call.has(input) ? call.guards().pin(call.dim(input)) : size + spare - 1;
-  require(given >= -size && given < size + spare, "position ", given,
-          " is out of range for a sequence of ", size, " tensors");
-  return given < 0 ? given + size : given;
-}
-
-Values insert(const Call& call) {
-  return {call.sequence(0).with(position(call, 2, 1), 0, {call[1]}, call)};
-}
-
-Values erase(const Call& call) {
-  return {call.sequence(0).with(position(call, 1, 0), 1, {}, call)};
-}
-
-Array item_at(const Call& call) {
-  const std::int64_t place = position(call, 1, 0);
-  return call.sequence(0).items()[place];
-}
-
-Values split_to_sequence(const Call& call) {
-  const Array x = call[0];
-  const int axis = call.axis(x.rank(), 0);
-  if (call.has(1) && call[1].rank() > 0) return {Sequence(split(x, axis, call.dims(1)))};
-  const Dim each = call.has(1) ? call.dim(1) : 1;
-  const std::int64_t count = call.guards().pin(ceil_div(x.size(axis), each));
-  call.spend(count);
-  Shape sizes(count, each);
-  if (count > 0) sizes.back() = x.size(axis) - each * (count - 1);
-  Arrays parts = split(x, axis, sizes);
-  if (!call.has(1) && !call.flag("keepdims", true)) {
-    for (Array& part : parts) part = squeeze(part, {axis});
-  }
-  return {Sequence(parts)};
-}
-
-Array concat_from_sequence(const Call& call) {
-  const auto items = call.sequence(0).items();
-  const Arrays parts(items.begin(), items.end());
-  require(!parts.empty(), "its sequence is empty");
-  return call.flag("new_axis") ? stack(parts, call.axis(parts[0].rank() + 1))
-                               : concatenate(parts, call.axis(parts[0].rank()));
-}
-
-Values sequence_map(const Call& call) {
-  const std::int64_t length = call.sequence(0).size();
-  std::vector<Arrays> mapped(call.output_count());
-  for (std::int64_t item = 0; item < length; ++item) {
-    Values arguments;
-    for (const Value& input : call.values()) {
-      const auto* items = std::get_if<Sequence>(&input);
-      require(items == nullptr || items->size() == length, "its sequences differ in length");
-      arguments.push_back(items == nullptr ? input : items->items()[item]);
-    }
-    const Values results = call.run("body", arguments);
-    require(results.size() == mapped.size(), "it and its body differ in their number of outputs");
-    for (std::size_t i = 0; i < mapped.size(); ++i)
-      mapped[i].push_back(tensor_of(results[i], "each result"));
-  }
-  Values sequences;
-  for (const Arrays& items : mapped) sequences.emplace_back(Sequence(items));
-  return sequences;
-}
-
-Values pass_on(const Call& call) {
-  require(call.has(0), "its input is missing or empty");
-  return {call.values()[0]};
-}
-
 }  // namespace
 
-Operators control_operators() {
-  return {
-      {"Identity", pass_on},
-      {"If",
-       [](const Call& call) {
-         return call.run(holds(call, call[0]) ? "then_branch" : "else_branch", {});
-       }},
-      {"Loop", loop},
-      {"Scan", scan},
-
-      {"ConcatFromSequence", concat_from_sequence},
-      {"SequenceAt", item_at},
-      {"SequenceConstruct", [](const Call& call) { return Values{Sequence(call.arrays())}; }},
-      {"SequenceEmpty", [](const Call& /*call*/) { return Values{Sequence()}; }},
-      {"SequenceErase", erase},
-      {"SequenceInsert", insert},
-      {"SequenceLength",
-       [](const Call& call) {
-         return constant(call.graph(), Scalar::of(DType::i64, call.sequence(0).size()));
-       }},
-      {"SequenceMap", sequence_map},
-      {"SplitToSequence", split_to_sequence},
-
-      {"Optional", [](const Call& call) { return call.has(0) ? pass_on(call) : Values(1); }},
-      {"OptionalGetElement", pass_on},
-      {"OptionalHasElement",
-       [](const Call& call) {
-         return constant(call.graph(), Scalar::of(DType::boolean, call.has(0)));
-       }},
-  };
-}
+Operators control_operators() { return {{"If", branch}, {"Loop", loop}, {"Scan", scan}}; }
 
 }  // namespace treadle::onnx

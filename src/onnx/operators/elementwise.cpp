@@ -41,7 +41,7 @@ Array parametric_relu(const Call& call) {
 }
 
 Array pow(const Call& call) {
-  const std::optional<Element> exponent = call.peek(1);
+  const std::optional<FoldedElement> exponent = call.peek(1);
   const auto* scalar = exponent ? std::get_if<Scalar>(&*exponent) : nullptr;
   if (scalar == nullptr || call[1].rank() > call[0].rank()) return power(call[0], call[1]);
   return power(call[0], scalar->to_double());

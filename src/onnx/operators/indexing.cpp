@@ -7,7 +7,8 @@ Array gather(const Call& call) {
   const Array x = call[0];
   const Array indices = call[1];
   const int axis = call.axis(x.rank(), 0);
-  const std::optional<Element> index = is_integer(indices.dtype()) ? call.peek(1) : std::nullopt;
+  const std::optional<FoldedElement> index =
+      is_integer(indices.dtype()) ? call.peek(1) : std::nullopt;
   if (!index) return take(x, indices, axis);
   return expand_dims(pick(x, axis, to_dim(*index)), axis_range(axis, axis + indices.rank()));
 }

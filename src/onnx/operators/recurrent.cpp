@@ -1,13 +1,12 @@
-// Recurrent layers, unrolled over time.
+// Recurrent layers, as scans over time.
 
 #include <algorithm>
 
+#include "onnx/closure.h"
 #include "onnx/operators.h"
 
 namespace treadle::onnx {
 namespace {
-
-constexpr int kNodesPerGate = 8;
 
 /// The weights and settings of one direction of a layer.
 class Cell {
@@ -96,27 +95,37 @@ Arrays lstm_step(const Cell& cell, const Array& input, const Arrays& state) {
 
 /// Runs one direction over `x`, which is [time, batch, width]. Gives every hidden state, then the
 /// final states.
-Arrays unroll(const Layer& layer, const Cell& cell, const Array& x, Arrays state, bool backwards) {
+Arrays run_direction(const Layer& layer, const Cell& cell, const Array& x, const Arrays& initial,
+                     bool backwards) {
   const Call& call = cell.call();
-  const std::int64_t length = call.guards().pin(x.size(0));
-  require(length > 0, "its input has no time steps");
-  const Array projected = cell.project(0, x, 0, layer.gates);
-  call.spend((Dim(length) * layer.gates * kNodesPerGate).value());
-  Arrays rows;
-  for (std::int64_t trip = 0; trip < length; ++trip) {
-    const std::int64_t time = backwards ? length - 1 - trip : trip;
-    Arrays next = layer.step(cell, pick(projected, 0, time), state);
-    rows.push_back(next[0]);
-    if (call.has(4)) {
-      const Array active = along(call[4], 0, 2) > time;
-      rows.back() = where(active, next[0], 0);
-      for (int i = 0; i < layer.states; ++i) next[i] = where(active, next[i], state[i]);
-    }
-    state = next;
+  Arrays operands = initial;
+  operands.push_back(cell.project(0, x, 0, layer.gates));
+  if (call.has(4))
+    operands.push_back(iota(call.graph(), x.size(0), 0, 3) <
+                       cast(along(call[4], 1, 3), DType::i64));
+  std::vector<TensorType> types = types_of(operands);
+  for (TensorType& type : std::span(types).subspan(layer.states))
+    type.shape.erase(type.shape.begin());
+  Arrays weights;
+  for (const int input : {2, 3, 7}) {
+    if (call.has(input)) weights.push_back(call[input]);
   }
-  if (backwards) std::ranges::reverse(rows);
-  state.insert(state.begin(), stack(rows, 0));
-  return state;
+
+  const Closure closure(call.graph(), weights, types);
+  const Arrays& parameters = closure.parameters();
+  const Arrays state(parameters.begin(), parameters.begin() + layer.states);
+  Arrays next = layer.step(cell, parameters[layer.states], state);
+  next.push_back(next[0]);
+  if (call.has(4)) {
+    const Array& active = parameters.back();
+    next.back() = where(active, next[0], 0);
+    for (int i = 0; i < layer.states; ++i) next[i] = where(active, next[i], state[i]);
+  }
+  const prim::Scan node{closure.close(next), x.size(0), closure.constants(), layer.states,
+                        backwards};
+  Arrays results = apply_all(call.graph(), node, closure.operands(operands));
+  std::ranges::rotate(results, results.end() - 1);
+  return results;
 }
 
 Arrays recurrent(const Call& call, const Layer& layer) {
@@ -133,7 +142,7 @@ Arrays recurrent(const Call& call, const Layer& layer) {
       state.push_back(call.has(input) ? pick(batch_second(call[input]), 0, direction) : zeros);
     }
     const Cell cell(call, direction, layer.activations);
-    const Arrays results = unroll(layer, cell, x, state, way == "reverse" || direction == 1);
+    const Arrays results = run_direction(layer, cell, x, state, way == "reverse" || direction == 1);
     for (std::size_t i = 0; i < results.size(); ++i) directions[i].push_back(results[i]);
   }
   Arrays outputs;

@@ -1,0 +1,61 @@
+#include "graph/parts.h"
+
+#include "base/error.h"
+
+namespace treadle {
+
+Graph with_inputs_of(const Graph& graph) {
+  Graph out(graph.shared_guards());
+  for (const ValueId input : graph.inputs()) {
+    out.set_origin(graph[input].origin);
+    out.add_input(graph[input].type);
+  }
+  out.set_origin({});
+  return out;
+}
+
+void mark_ancestors(const Graph& graph, ValueId value, std::vector<bool>& marked) {
+  for (std::vector<ValueId> pending{value}; !pending.empty();) {
+    value = pending.back();
+    pending.pop_back();
+    if (marked[value]) continue;
+    marked[value] = true;
+    pending.insert(pending.end(), graph[value].operands.begin(), graph[value].operands.end());
+  }
+}
+
+void copy_part(Graph& out, const Graph& graph, std::span<const ValueId> wanted, bool effects,
+               std::vector<ValueId>& renamed) {
+  std::vector<bool> needed(graph.size());
+  for (ValueId value = 0; value < graph.size(); ++value) needed[value] = renamed[value] >= 0;
+  for (const ValueId value : wanted) mark_ancestors(graph, value, needed);
+  if (effects) {
+    for (const ValueId effect : graph.effects()) mark_ancestors(graph, effect, needed);
+  }
+  const std::string origin = out.origin();
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    if (!needed[value] || renamed[value] >= 0) continue;
+    const Node& node = graph[value];
+    ensure(!node.is<prim::Input>(), "a part of a graph lacks an input");
+    std::vector<ValueId> operands = node.operands;
+    for (ValueId& operand : operands) operand = renamed[operand];
+    out.set_origin(node.origin.empty() ? origin : node.origin);
+    renamed[value] = out.add(node.primitive, std::move(operands));
+  }
+  out.set_origin(origin);
+}
+
+Graph carve(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs) {
+  Graph out(graph.shared_guards());
+  std::vector<ValueId> renamed(graph.size(), -1);
+  for (const ValueId input : inputs) {
+    out.set_origin(graph[input].origin);
+    renamed[input] = out.add_input(graph[input].type);
+  }
+  out.set_origin({});
+  copy_part(out, graph, outputs, /*effects=*/true, renamed);
+  for (const ValueId output : outputs) out.add_output(renamed[output]);
+  return out;
+}
+
+}  // namespace treadle
