@@ -1,0 +1,14 @@
+# Builds on its own against an unpacked Treadle: cmake -B build -DCMAKE_PREFIX_PATH=<its folder>
+cmake_minimum_required(VERSION 3.20)
+project(arrays LANGUAGES CXX)
+
+if(NOT TARGET treadle::treadle)
+  find_package(treadle 0.1 REQUIRED)
+endif()
+
+enable_testing()
+foreach(example fit_filter real_time)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE treadle::treadle)
+  add_test(NAME arrays.${example} COMMAND ${example})
+endforeach()
