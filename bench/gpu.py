@@ -71,17 +71,17 @@ class PlainEncoder(torch.nn.Module):
         return x
 
 
-def for_peer(tensor: torch.Tensor) -> torch.Tensor:
+def for_peer(tensor: torch.Tensor, dtype: torch.dtype = torch.float16) -> torch.Tensor:
     is_image = tensor.is_floating_point()
-    return tensor.half().contiguous(memory_format=torch.channels_last) if is_image else tensor
+    return tensor.to(dtype, memory_format=torch.channels_last) if is_image else tensor
 
 
-def build_peer(name: str) -> torch.nn.Module:
+def build_peer(name: str, dtype: torch.dtype = torch.float16) -> torch.nn.Module:
     model = models.build(name)
     if isinstance(model, models.Encoder):
         model = PlainEncoder(model)
     model.to(memory_format=torch.channels_last)
-    return model.cuda().half()
+    return model.cuda().to(dtype)
 
 
 def as_graph(function: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
@@ -226,18 +226,22 @@ def export_all(names: set[str], arguments: argparse.Namespace) -> dict[str, Path
         return dict(zip(names, paths, strict=True))
 
 
-def measure(arguments: argparse.Namespace) -> Report:
-    names = [*ROWS, "matmul"]
+def chosen_rows(names: list[str], arguments: argparse.Namespace, device: str) -> list[str]:
+    """Those that the command line asks for. It exits unless `device` and CUDA are there."""
     for part in arguments.rows:
         if not any(part in name for name in names):
             raise SystemExit(f'no row matches "{part}". The rows are: {", ".join(names)}')
-    names = [name for name in names if any(part in name for part in arguments.rows or [""])]
     try:
-        treadle.resolve_device("cuda")
+        treadle.resolve_device(device)
     except treadle.DeviceError as error:
         raise SystemExit(error) from None
     if not torch.cuda.is_available():
         raise SystemExit("this build of PyTorch has no CUDA; install one that has")
+    return [name for name in names if any(part in name for part in arguments.rows or [""])]
+
+
+def measure(arguments: argparse.Namespace) -> Report:
+    names = chosen_rows([*ROWS, "matmul"], arguments, "cuda")
     torch.backends.cudnn.benchmark = True
 
     paths = export_all({ROWS[name][0] for name in names if name in ROWS}, arguments)

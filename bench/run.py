@@ -14,7 +14,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", help="run only the rows whose names contain one of these")
-    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
     add("--exporter", choices=("dynamo", "script"), default="dynamo", help="PyTorch's exporter")
     add(
         "--models",
@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--pretrained", action="store_true", help="take ResNet-50's weights from Hugging Face")
     add("--rounds", type=int, default=5, help="the turns that each runtime gets")
-    add("--compile", action="store_true", help="on CUDA, also time torch.compile, which is slow")
+    add("--compile", action="store_true", help="on a GPU, also time torch.compile, which is slow")
     add("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -37,7 +37,7 @@ def main() -> None:
     # The peers report their use to their makers. OpenVINO's converter does so on import.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    suite = importlib.import_module("cpu" if arguments.device == "cpu" else "gpu")
+    suite = importlib.import_module("gpu" if arguments.device == "cuda" else arguments.device)
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TREADLE_CACHE_DIR"] = empty_cache
         report = suite.measure(arguments)

@@ -10,6 +10,6 @@ target_include_directories(treadle PUBLIC
 set_source_files_properties(src/api/library.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(treadle PRIVATE treadle_numpy)
-add_dependencies(treadle treadle_cpu treadle_cuda treadle_oneapi)
+add_dependencies(treadle treadle_cpu treadle_cuda treadle_webgpu treadle_oneapi)
 treadle_self_contained(treadle cmake/exports.map)
 target_link_options(treadle PRIVATE LINKER:--no-undefined)

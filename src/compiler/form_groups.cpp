@@ -16,9 +16,10 @@ constexpr std::size_t kMostMembers = 96;
 /// groups, so no cycle can form.
 class Grouper {
  public:
-  Grouper(const Graph& graph, bool fuse)
+  Grouper(const Graph& graph, const PassContext& context)
       : graph_(graph),
-        fuse_(fuse),
+        target_(context.target),
+        fuse_(context.options.fuse),
         users_(users_of(graph)),
         latest_(graph.size(), Membership::kNone) {
     fusion_.membership.resize(graph.size());
@@ -51,7 +52,8 @@ class Grouper {
   void start_group(ValueId value) {
     const Node& node = graph_[value];
     const int group = static_cast<int>(fusion_.groups.size());
-    auto attention = fuse_ ? match_attention(graph_, fusion_, users_, value) : std::nullopt;
+    auto attention =
+        fuse_ ? match_attention(graph_, fusion_, users_, value, target_) : std::nullopt;
     fusion_.groups.push_back({.anchor = value, .attention = attention});
     if (attention) {
       // The scores and the softmax are never stored, so their groups dissolve into this one.
@@ -109,6 +111,7 @@ class Grouper {
   }
 
   const Graph& graph_;
+  const Target& target_;
   bool fuse_;
   std::vector<std::vector<ValueId>> users_;
   std::vector<int> latest_;
@@ -118,7 +121,7 @@ class Grouper {
 }  // namespace
 
 Fusion form_groups(const Graph& graph, const PassContext& context) {
-  return Grouper(graph, context.options.fuse).run();
+  return Grouper(graph, context).run();
 }
 
 }  // namespace treadle

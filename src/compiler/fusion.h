@@ -63,6 +63,6 @@ std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,
 /// Recognises `product` as the end of attention, by structure alone.
 std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
                                               const std::vector<std::vector<ValueId>>& users,
-                                              ValueId product);
+                                              ValueId product, const Target& target);
 
 }  // namespace treadle

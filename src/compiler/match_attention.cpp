@@ -99,12 +99,15 @@ bool lines_up(const Index& position, const Shape& shape, const Shape& scores) {
 
 std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
                                               const std::vector<std::vector<ValueId>>& users,
-                                              ValueId product) {
+                                              ValueId product, const Target& target) {
   const Node& node = graph[product];
   if (!is_matrix_product(graph, node)) return std::nullopt;
   // A tile of one column stands for a value of each row, and cannot gather a product.
   const std::int64_t width = node.type.shape.back().constant().value_or(0);
   if (width < 2 || width > kWidestHead) return std::nullopt;
+  // The smallest blocks have 16 keys. Their values lie beside some 100 columns of other tiles.
+  const std::int64_t least_bytes = 16 * (width + 100) * std::max(byte_width(node.type.dtype), 4);
+  if (target.is_gpu() && least_bytes > target.workgroup_bytes) return std::nullopt;
   auto match = SoftmaxWalk(graph, node.operands[0]).run();
   if (!match) return std::nullopt;
 

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <ranges>
 
+#include "tiles/maths_library.h"
 #include "tiles/thread_ops.h"
 
 namespace treadle::kernel {
@@ -90,8 +91,10 @@ Reduced reduce(Value x, double step, int shift = 0) {
 /// lower limit each is exactly 0, so masked scores cost no slow underflow.
 Value exp(Value x, const Target& target) {
   const auto [half, rest] = reduce(clamp(x, -176, 100), 2 * std::numbers::ln2);
-  const Value small = target.is_gpu() ? estimate(Estimate::exp2, rest * x.like(std::numbers::log2e))
-                                      : polynomial(rest, kExpWide);
+  // Only a target with a library promises enough of its estimate.
+  const Value small = target.is_gpu() && target.maths_library
+                          ? estimate(Estimate::exp2, rest * x.like(std::numbers::log2e))
+                          : polynomial(rest, kExpWide);
   return small * half * half;
 }
 
@@ -204,7 +207,9 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
       case Fn::log: return log(x);
       case Fn::log1p: return log1p(x);
       case Fn::sin:
-      case Fn::cos: return target.is_gpu() ? x.builder->map(fn, operands) : sine(fn, x);
+      case Fn::cos:
+        if (target.is_gpu()) break;
+        return sine(fn, x);
       case Fn::tanh: return evaluate(kTanh, x, target);
       case Fn::erf: return evaluate(kErf, x, target);
       case Fn::sigmoid: return sigmoid(x, target);
@@ -212,6 +217,9 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
     }
   }
   if (fn == Fn::sigmoid) return x.like(1) / (x.like(1) + apply(Fn::exp, {-x}, target));
+  if (!target.maths_library && is_float(dtype) && (is_transcendental(fn) || fn == Fn::rem)) {
+    return spell_out(fn, operands, target);
+  }
   return x.builder->map(fn, operands);
 }
 

@@ -9,7 +9,7 @@ namespace treadle::kernel {
 
 /// Applies `fn` with its full meaning, on any operands. Integer division and shifts are made safe,
 /// and the common f32 functions are spelled out in arithmetic so that they inline. The
-/// other functions are left to the target's library.
+/// other functions are left to the target's library, if it has one.
 Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
 
 /// As `apply`, where the caller has asked for less precision. On a GPU, erf and sigmoid

@@ -129,6 +129,7 @@ ProductSizes typical_sizes(const ProductShape& shape, Guards& guards) {
 }
 
 std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target) {
+  if (!target.async_copies) return register_fed_plans(sizes, target);
   const Target::Matrix best = best_matrix(sizes.factors, target);
   const int line = 128 / byte_width(sizes.factors);
   std::vector<ThreadPlan> plans;
@@ -161,6 +162,7 @@ std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& t
 // The constants are fitted to some 2,500 timings of plans on an H100 and an H200, over products and
 // convolutions of all sizes. They rank plans; they are not the hardware's own figures.
 double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
+  if (!plan.copies) return register_fed_microseconds(plan, sizes, target);
   // The parts of a workgroup must be neighbours, which leaves some cores out.
   const int cores =
       plan.parts > 2 ? target.cores * 10 / 11 / plan.parts * plan.parts : target.cores;
@@ -199,7 +201,8 @@ ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Targe
                   .columns = 64,
                   .depth = padded(std::clamp<std::int64_t>(first.depth, 1, deepest), 16),
                   .row_groups = 4,
-                  .residents = matrix != none && second_columns <= 64 ? 4 : 0};
+                  .residents = matrix != none && second_columns <= 64 ? 4 : 0,
+                  .copies = target.async_copies};
   const auto fits = [&](const ThreadPlan& p) {
     const int factors = p.stages * (p.rows + p.columns) * p.depth;
     const int second = p.columns * (p.rows + padded(second_columns, 16 * p.column_groups));
@@ -210,10 +213,13 @@ ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Targe
   if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores) {
     ThreadPlan spread{std::min(matrix, subgroup), 16, first.columns > 64 ? 128 : 64, plan.depth};
     spread.column_groups = 4;
+    spread.copies = plan.copies;
     if (!fits(spread)) spread.columns = 64;
     if (fits(spread)) return spread;
   }
   while (plan.columns > 16 && !fits(plan)) plan.columns /= 2;
+  if (!fits(plan)) plan.depth = 16;
+  for (; plan.rows > 16 && !fits(plan); plan.rows /= 2) plan.row_groups /= 2;
   return plan;
 }
 

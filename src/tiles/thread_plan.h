@@ -23,6 +23,8 @@ struct ThreadPlan {
   /// Whether weights beyond the first slabs are called into the cache at once.
   bool prefetches = false;
   bool rows_vary_first = false;  ///< See `Blocking`.
+  /// Whether factors may go straight to the workgroup's memory, or must pass through registers.
+  bool copies = true;
 
   int threads() const { return 32 * row_groups * column_groups * depth_groups; }
   /// Whether several threads have a share of each sum.
@@ -46,6 +48,10 @@ ProductSizes typical_sizes(const ProductShape& shape, Guards& guards);
 
 /// The plans that are worth considering for a product, and fit the target.
 std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& target);
+/// The same for a target without copies, and the estimate for one of those.
+std::vector<ThreadPlan> register_fed_plans(const ProductSizes& sizes, const Target& target);
+double register_fed_microseconds(const ThreadPlan& plan, const ProductSizes& sizes,
+                                 const Target& target);
 /// An estimate of how long the product takes.
 double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target);
 /// The one of those that should be the quickest.

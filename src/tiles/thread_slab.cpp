@@ -68,13 +68,13 @@ QuadFactor Slabs::describe(const Dim& stage, const Dim& outer, int depth) const 
 }
 
 Feed::Feed(Builder& builder, const Factor& factor, Dim extent, Shape depth, Slabs::Shape shape,
-           int threads)
+           int threads, bool may_copy)
     : builder_(builder),
       factor_(factor),
       extent_(std::move(extent)),
       depth_(std::move(depth)),
       threads_(threads),
-      route_(choose_route(shape)),
+      route_(choose_route(shape, may_copy)),
       slabs_(builder, {shape.dtype, shape.outer, shape.depth, shape.stages, route_.along_depth}) {}
 
 Value Feed::read(const Place& place, DType dtype, Value mask) const {
@@ -94,7 +94,7 @@ Value Feed::probe(const Slabs::Shape& shape, bool along_depth, int lanes) const 
               builder_.always());
 }
 
-Feed::Route Feed::choose_route(const Slabs::Shape& shape) const {
+Feed::Route Feed::choose_route(const Slabs::Shape& shape, bool may_copy) const {
   const int chunk = chunk_of(shape.dtype);
   const auto is_consecutive = [&](bool along_depth) {
     const int before = builder_.scattered_accesses();
@@ -102,7 +102,7 @@ Feed::Route Feed::choose_route(const Slabs::Shape& shape) const {
     return value.lanes() == 2 && builder_.scattered_accesses() == before;
   };
   const bool along_depth = is_consecutive(true) || !is_consecutive(false);
-  for (int lanes = chunk; lanes * byte_width(shape.dtype) >= 4; lanes /= 2) {
+  for (int lanes = chunk; may_copy && lanes * byte_width(shape.dtype) >= 4; lanes /= 2) {
     if (const auto source = copyable(probe(shape, along_depth, lanes), lanes)) {
       return {along_depth, lanes, true, builder_[source->memory].kind == Memory::Kind::weight};
     }

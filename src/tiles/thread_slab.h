@@ -46,7 +46,7 @@ class Feed {
  public:
   /// `extent` is how much of the outer axis is in use. The direction of `shape` is chosen here.
   Feed(Builder& builder, const Factor& factor, Dim extent, Shape depth, Slabs::Shape shape,
-       int threads);
+       int threads, bool may_copy);
 
   const Slabs& slabs() const { return slabs_; }
   bool is_weight() const { return route_.weight; }
@@ -80,7 +80,7 @@ class Feed {
     Dim depth;
   };
 
-  Route choose_route(const Slabs::Shape& shape) const;
+  Route choose_route(const Slabs::Shape& shape, bool may_copy) const;
   /// Reads a piece at any place that is a multiple of `lanes`, to learn how it is stored.
   Value probe(const Slabs::Shape& shape, bool along_depth, int lanes) const;
   Value read(const Place& place, DType dtype, Value mask) const;

@@ -96,7 +96,8 @@ class ThreadTiler final : public Tiler {
     RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
     if (interleaved) along_depth ? right.interleave() : sum.interleave();
     stream(left, right, steps, sum);
-    if (chained_ || interleaved) {
+    // A target without copies has too little memory for a whole block of sums.
+    if (chained_ || interleaved || (!plan_.copies && !plan_.splits_depth())) {
       drain_directly(sum, product, interleaved ? 4 : 1, sink);
     } else {
       drain_through_memory(sum, left.slabs().memory(), product, sink);
@@ -145,8 +146,13 @@ class ThreadTiler final : public Tiler {
 
   Feed feed(const TileProduct& product, const Factor& factor, const Dim& extent, int outer,
             int depth, int stages) {
-    return {builder_,       factor, extent, product.depth, {product.factors, outer, depth, stages},
-            plan_.threads()};
+    return {builder_,
+            factor,
+            extent,
+            product.depth,
+            {product.factors, outer, depth, stages},
+            plan_.threads(),
+            plan_.copies};
   }
 
   /// Fills the first `ahead` stages, as one batch of copies each.

@@ -290,6 +290,8 @@ double ulps(float actual, double exact) {
 
 TEST_P(Backend, HotMathsIsWithinAFewUlps) {
   const std::vector<float> in = floats_of_every_magnitude();
+  // WebGPU may flush subnormals to zero, those of intermediate values too.
+  const bool flushes = device_->target().language == Target::Language::wgsl;
   for (const auto& [fn, bound] : {std::pair{Fn::exp, 2},
                                   {Fn::log, 2},
                                   {Fn::sigmoid, 4},
@@ -305,6 +307,8 @@ TEST_P(Backend, HotMathsIsWithinAFewUlps) {
     for (std::size_t i = 0; i < in.size(); ++i) {
       const double exact =
           reference::apply(fn, std::array{Scalar::of(DType::f64, in[i])}).to_double();
+      const auto is_tiny = [](double x) { return x != 0 && std::abs(x) < 0x1p-100; };
+      if (flushes && (is_tiny(in[i]) || is_tiny(exact))) continue;
       worst = std::max(worst, {ulps(out[i], exact), in[i]});
     }
     EXPECT_LE(worst.first, bound) << cat(fn, '(', worst.second, ')');

@@ -126,6 +126,11 @@ std::vector<Literal> run(const std::shared_ptr<const Executable>& executable,
   return results;
 }
 
+bool lacks_f64(const Target& target, const Error& error) {
+  return target.language == Target::Language::wgsl && !target.wgsl.f64 &&
+         std::string_view(error.what()).find("has no float64") != std::string_view::npos;
+}
+
 bool is_symbolic(const Graph& graph) {
   for (ValueId id = 0; id < graph.size(); ++id) {
     if (!std::ranges::all_of(graph[id].type.shape, &Dim::is_constant)) return true;
@@ -211,7 +216,12 @@ void check(const Case& test, const std::shared_ptr<Device>& device) {
     const Bindings sizes{{"n", n}, {"m", m}};
     if (!trace || !trace->graph.guards().hold(sizes)) {
       trace = test.trace(sizes);
-      executable = load(device, compile(trace->graph, device->target(), test.options));
+      try {
+        executable = load(device, compile(trace->graph, device->target(), test.options));
+      } catch (const Error& error) {
+        if (!lacks_f64(device->target(), error)) throw;
+        GTEST_SKIP() << error.what();
+      }
     }
     const Graph& graph = trace->graph;
     std::vector<Literal> inputs;

@@ -3,7 +3,7 @@ find_package(GTest REQUIRED CONFIG)
 add_executable(lockstep_tests checker_test.cpp lowering_test.cpp random_kernel.cpp)
 target_link_libraries(lockstep_tests PRIVATE
   treadle_checker treadle_codegen treadle_lockstep treadle_nvrtc treadle_tiles GTest::gtest_main)
-add_dependencies(lockstep_tests treadle_cpu treadle_cuda treadle_oneapi)
+add_dependencies(lockstep_tests treadle_cpu treadle_cuda treadle_webgpu treadle_oneapi)
 
 # Runs the tests that match `filter`, with the environment variables that follow.
 function(add_lockstep_test name filter)

@@ -56,7 +56,14 @@ TEST_P(ThreadKernels, RandomOnesAgreeWithTheInterpreter) {
     ASSERT_EQ(fault ? fault->message : "", "");
     const Grid numbering = seed % 4 == 0 ? Grid::flat : grid();
     Trial actual = random_kernel(seed, numbering);
-    run(actual, numbering);
+    try {
+      run(actual, numbering);
+    } catch (const Error& error) {
+      // The least of WebGPU has no f64, and not every atomic of 64 bits.
+      if (error.kind() != ErrorKind::unsupported || device_->target().wgsl.max_iterations == 0)
+        throw;
+      continue;
+    }
     for (std::size_t i = 0; i < actual.buffers.size(); ++i) {
       EXPECT_TRUE(actual.buffers[i] == expected.buffers[i]) << "in buffer " << i;
     }

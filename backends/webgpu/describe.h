@@ -1,0 +1,10 @@
+#pragma once
+
+#include "webgpu/queue.h"
+
+namespace treadle::webgpu {
+
+/// The device's target. It runs a small kernel, to learn what WebGPU does not tell.
+Target describe(const std::shared_ptr<Queue>& queue);
+
+}  // namespace treadle::webgpu

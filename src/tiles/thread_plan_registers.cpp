@@ -1,0 +1,95 @@
+// Chooses the blocks of products for GPUs without asynchronous copies. Each slab passes through
+// registers while the one before it is multiplied, so there are always two stages.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "tiles/thread_plan.h"
+
+namespace treadle::kernel {
+namespace {
+
+/// A block, and the subgroups along its rows, columns and depth.
+struct Form {
+  int rows, columns, row_groups, column_groups, depth_groups;
+};
+
+// clang-format off
+constexpr auto kForms = std::to_array<Form>({
+    {128, 128, 2, 4, 1}, {128, 64, 4, 2, 1}, {128, 64, 2, 2, 1}, {64, 64, 2, 2, 1},
+    {128, 32, 4, 1, 1},  {64, 32, 4, 1, 1},  {64, 32, 2, 1, 4},  {32, 32, 1, 1, 4},
+    {32, 32, 1, 1, 8},   {32, 16, 1, 1, 8},  {16, 32, 1, 1, 8},  {16, 16, 1, 1, 4},
+    {16, 16, 1, 1, 8},   {16, 16, 1, 1, 1},
+});
+// clang-format on
+
+constexpr int kRegisters = 65536;
+constexpr int kSpareRegisters = 48;
+/// More of a slab than this in a thread's registers crowds out its sums.
+constexpr int kMostStagedBytes = 128;
+
+double blocks_of(std::int64_t size, int block) {
+  return std::ceil(static_cast<double>(size) / block);
+}
+
+int slab_bytes(const ThreadPlan& plan, const ProductSizes& sizes) {
+  return (plan.rows + plan.columns) * plan.depth * byte_width(sizes.factors);
+}
+
+int workgroup_bytes(const ThreadPlan& plan, const ProductSizes& sizes) {
+  const int shares = plan.splits_depth() ? plan.depth_groups * plan.rows * (plan.columns + 8) : 0;
+  constexpr int kAlignment = 1024;  // Of the second factor's slabs.
+  const int slabs = (2 * slab_bytes(plan, sizes) + kAlignment - 1) & -kAlignment;
+  return std::max(slabs, shares * std::max(byte_width(sizes.factors), 4));
+}
+
+}  // namespace
+
+std::vector<ThreadPlan> register_fed_plans(const ProductSizes& sizes, const Target& target) {
+  std::vector<ThreadPlan> plans;
+  for (const Form& form : kForms) {
+    ThreadPlan plan{.rows = form.rows,
+                    .columns = form.columns,
+                    .row_groups = form.row_groups,
+                    .column_groups = form.column_groups,
+                    .depth_groups = form.depth_groups,
+                    .rows_vary_first = sizes.rows < sizes.columns,
+                    .copies = false};
+    const int least = std::max(32 / byte_width(sizes.factors), 4 * plan.depth_groups);
+    for (plan.depth = least; plan.depth == least || plan.depth < 2 * sizes.depth; plan.depth *= 2) {
+      if (plan.threads() > target.max_threads ||
+          workgroup_bytes(plan, sizes) > target.workgroup_bytes ||
+          slab_bytes(plan, sizes) > kMostStagedBytes * plan.threads()) {
+        break;
+      }
+      plans.push_back(plan);
+    }
+  }
+  return plans;
+}
+
+double register_fed_microseconds(const ThreadPlan& plan, const ProductSizes& sizes,
+                                 const Target& target) {
+  const double count = static_cast<double>(sizes.batch) * blocks_of(sizes.rows, plan.rows) *
+                       blocks_of(sizes.columns, plan.columns);
+  const double per_core = std::ceil(count / target.cores);
+  const double rounds = std::max(blocks_of(sizes.depth, plan.depth), 1.0);
+  const int rows = plan.rows / plan.row_groups / 8;
+  const int columns = plan.columns / plan.column_groups / 4;
+  const int registers =
+      rows * columns + slab_bytes(plan, sizes) / 4 / plan.threads() + kSpareRegisters;
+  const auto residents = static_cast<double>(std::max<std::int64_t>(
+      std::min<std::int64_t>(
+          kRegisters / plan.threads() / registers,
+          std::max(target.core_bytes, target.workgroup_bytes) / workgroup_bytes(plan, sizes)),
+      1));
+
+  const double products = 1.0 * plan.rows * plan.columns * plan.depth;
+  const double work = products * (1 + 2.0 * (rows + columns) / (rows * columns)) / 0.21e6 +
+                      slab_bytes(plan, sizes) / 100e3;
+  const double together = std::min(per_core, residents);
+  return std::ceil(per_core / residents) * (1 + rounds * std::hypot(together * work, 0.5));
+}
+
+}  // namespace treadle::kernel
