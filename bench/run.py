@@ -15,6 +15,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", help="run only the rows whose names contain one of these")
     add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
+    add("--suite", choices=("models", "arrays"), default="models", help="what to time")
+    add("--sizes", type=int, nargs="+", help="the sizes at which to run the array programs")
     add("--exporter", choices=("dynamo", "script"), default="dynamo", help="PyTorch's exporter")
     add(
         "--models",
@@ -37,7 +39,8 @@ def main() -> None:
     # The peers report their use to their makers. OpenVINO's converter does so on import.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    suite = importlib.import_module("gpu" if arguments.device == "cuda" else arguments.device)
+    models = "gpu" if arguments.device == "cuda" else arguments.device
+    suite = importlib.import_module(models if arguments.suite == "models" else arguments.suite)
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TREADLE_CACHE_DIR"] = empty_cache
         report = suite.measure(arguments)

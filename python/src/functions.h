@@ -93,5 +93,7 @@ void bind(nb::module_& module, const char* name, Result (*function)(Parameters..
 
 // library.cpp
 void bind_library(nb::module_& parent);
+// numerics.cpp
+void bind_numerics(nb::module_& parent);
 
 }  // namespace treadle::python

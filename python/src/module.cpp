@@ -80,4 +80,5 @@ NB_MODULE(_core, module) {
   bind_jit(module);
   bind_transforms(module);
   bind_library(module);
+  bind_numerics(module);
 }

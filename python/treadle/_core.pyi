@@ -255,6 +255,9 @@ numpy: Any
 lax: Any
 nn: Any
 special: Any
+fft: Any
+linalg: Any
+random: Any
 
 def as_array(value: object) -> Array: ...
 def import_dlpack(array: object, copy: bool | None) -> Array: ...

@@ -150,6 +150,23 @@ Arrays lu_block(const Array& number, const Arrays& /*constants*/, const Arrays& 
   return {reshape(next, a.shape()), panel[1], choose(carries[2], panel[2], -1)};
 }
 
+/// Reflects each row of `x` in the plane across `v`, whose squared length is 2, or else 0.
+Array reflected(const Array& x, const Array& v) { return x - sum(x * v, {-1}, kKeepDims) * v; }
+
+/// Clears column `j` below the diagonal. Carries: the columns as rows, and the reflections so far.
+Arrays householder(const Array& j, const Arrays& /*constants*/, const Arrays& carries) {
+  const Array column = at(carries[0], -2, j);
+  const Array i = count_along(column, -1);
+  const Array head = at(column, -1, j);
+  const Array tail = where(i > j, column, 0);
+  const Array rest = sum(square(tail), {-1}, kKeepDims);
+  const Array idle = equal(rest, 0);
+  const Array length = sqrt(where(idle, 1, square(head) + rest));
+  const Array moved = where(head < 0, head - length, head + length);
+  const Array v = where(idle, 0, where(equal(i, j), moved, tail) / sqrt(length * abs(moved)));
+  return {reflected(carries[0], v), where(equal(count_along(carries[1], -2), j), v, carries[1])};
+}
+
 }  // namespace
 
 Arrays iterate(std::int64_t count, const Arrays& constants, Arrays carries, const Step& step) {
@@ -231,6 +248,22 @@ Lu lu(const Array& a) {
   }
   return {corner(done[0], a), slice(squeeze(done[1], {-2}), -1, 0, count),
           slice(squeeze(done[2], {-2}), -1, 0, a.size(-2))};
+}
+
+std::pair<Array, Array> qr(const Array& a, bool complete) {
+  const std::int64_t count = std::min(size_of(a, -1), size_of(a, -2));
+  const Array columns = transposed(a);
+  const Array none = full(a.graph(), slice(columns, -2, 0, count).type(), 0);
+  const Arrays done = iterate(count, {}, {columns, none}, householder);
+
+  Shape shape = columns.shape();
+  const Dim kept = shape.end()[-2] = complete ? a.size(-2) : count;
+  const Array start = broadcast_to(identity_matrix(a.graph(), a.dtype(), kept, a.size(-2)), shape);
+  const auto step = [](const Array& j, const Arrays& constants, const Arrays& carries) {
+    return Arrays{reflected(carries[0], at(constants[0], -2, j))};
+  };
+  return {transposed(iterate(count, {flip(done[1], -2)}, {start}, step)[0]),
+          triangle_of(slice(transposed(done[0]), -2, 0, kept), false)};
 }
 
 }  // namespace treadle::ops::elimination

@@ -9,6 +9,7 @@ namespace treadle::ops::elimination {
 Array solve_lower(const Array& a, const Array& b, bool unit_diagonal);
 Array cholesky(const Array& a);
 Lu lu(const Array& a);
+std::pair<Array, Array> qr(const Array& a, bool complete);
 
 /// `take_along_axis` with `indices` that broadcast. Few elements are chosen by comparing, which
 /// can stay in registers.

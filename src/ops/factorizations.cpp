@@ -227,6 +227,10 @@ Array solve(const Array& a, const Array& b) {
   return solve_given({matrix, parts.factors, parts.permutation, as_right_side(b, matrix)}, false);
 }
 
+std::pair<Array, Array> qr(const Array& a, bool complete) {
+  return elimination::qr(as_matrices(a), complete);
+}
+
 Array determinant(const Array& a) {
   const Array matrix = as_square(a);
   const auto size = static_cast<int>(matrix.size(-1).value());

@@ -38,6 +38,9 @@ Array solve_factored(const Array& factors, const Array& permutation, const Array
 /// The x for which a x = b. It is not finite if `a` is singular.
 Array solve(const Array& a, const Array& b);
 
+/// Q with orthonormal columns, and the upper triangular R. Q is square if `complete`.
+std::pair<Array, Array> qr(const Array& a, bool complete);
+
 Array determinant(const Array& a);
 /// The determinant's sign, and the logarithm of its magnitude.
 std::pair<Array, Array> log_determinant(const Array& a);

@@ -1,3 +1,4 @@
+#include "ops/fourier.h"
 #include "ops/ops.h"
 #include "transforms/linear.h"
 #include "transforms/support.h"
@@ -232,11 +233,7 @@ struct TransposeRules {
   }
 
   /// On real pairs, the transpose is the adjoint.
-  void operator()(prim::Fourier p) const {
-    require(!p.real, p);
-    p.inverse = !p.inverse;
-    give(0, ops::apply(p, {ct}));
-  }
+  void operator()(const prim::Fourier& p) const { give(0, ops::transpose_fourier(p, ct)); }
 
   void operator()(const prim::Mix& p) const {
     prim::Mix flipped{std::vector<std::vector<double>>(p.matrix[0].size()), p.axes};

@@ -1,6 +1,7 @@
 """The lower-level functions of `jax.lax`."""
 
 # ruff: noqa: F403
+from treadle.lax import linalg as linalg
 from treadle.lax._control import *
 from treadle.lax._elementwise import *
 from treadle.lax._shapes import *

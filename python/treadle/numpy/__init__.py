@@ -19,6 +19,8 @@ from numpy import set_printoptions as set_printoptions
 from treadle._core import Array as _Array
 from treadle.dlpack import from_dlpack as from_dlpack
 from treadle.numpy import _dtypes, _methods  # noqa: F401
+from treadle.numpy import fft as fft
+from treadle.numpy import linalg as linalg
 from treadle.numpy._creation import *
 from treadle.numpy._dtypes import *
 from treadle.numpy._elementwise import *

@@ -1,5 +1,5 @@
 """The parts of `jax.scipy`."""
 
-from treadle.scipy import special
+from treadle.scipy import linalg, special
 
-__all__ = ["special"]
+__all__ = ["linalg", "special"]
