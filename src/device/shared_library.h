@@ -21,7 +21,11 @@ class Library {
  protected:
   Library(const char* file, const char* remedy)
       : file_(file), remedy_(remedy), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ == nullptr) fail(ErrorKind::device, file, " was not found (", remedy, ")");
+    if (handle_ != nullptr) return;
+    // The system names a library by its path once it has found it.
+    const std::string_view reason = dlerror();
+    if (reason.starts_with(file)) fail(ErrorKind::device, file, " was not found (", remedy, ")");
+    fail(ErrorKind::device, file, " could not be loaded: ", reason);
   }
 
   void* find(const char* name) const {

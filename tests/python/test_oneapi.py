@@ -31,7 +31,7 @@ class Controls(ctypes.Structure):
 def driver():
     if not is_software(require("oneapi")):
         pytest.skip("oneapi:0 is not the test driver")
-    library = ctypes.CDLL("libtreadle_test_driver.so", os.RTLD_NOLOAD)
+    library = ctypes.CDLL(os.environ["ZE_ENABLE_ALT_DRIVERS"].split(",")[-1])
     controls = Controls.in_dll(library, "treadle_test_controls")
     yield controls
     controls.refuses_builds = controls.is_lost = False
