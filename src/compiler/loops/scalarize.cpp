@@ -105,11 +105,11 @@ class Scalarizer {
     if (!scalars_[value].empty()) return scalars_[value];
     const Array& outer = std::ranges::find(loop_.constants, value, &Loop::Port::inner)->outer;
     const Folded* known = local_shape(value) == outer.shape() ? folder_.peek(outer.id()) : nullptr;
-    const auto is_number = [](const Element& e) { return std::holds_alternative<Scalar>(e); };
+    const auto is_number = [](const FoldedElement& e) { return std::holds_alternative<Scalar>(e); };
     if (known == nullptr || !std::ranges::all_of(known->elements, is_number)) {
       return scalars_[value] = out_.read(outer, axes_.roles[value]);
     }
-    for (const Element& element : known->elements) {
+    for (const FoldedElement& element : known->elements) {
       scalars_[value].push_back(ops::constant(out_.body, std::get<Scalar>(element)));
     }
     return scalars_[value];
