@@ -3,10 +3,39 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "graph/fold_element.h"
 #include "graph/subgraphs.h"
+#include "transforms/support.h"
 
 namespace treadle {
 namespace {
+
+/// The shape that `small` takes if `from`, to which it broadcasts, is reshaped to `to`. There is
+/// none if that joins an axis that repeats with one that does not.
+std::optional<Shape> reshaped_source(const Shape& small, const Shape& from, const Shape& to) {
+  Shape result;
+  std::size_t axis = 0;
+  while (axis < from.size()) {
+    // A run of axes that all repeat, or of which none does.
+    std::optional<bool> repeats;
+    Dim count = 1;
+    for (; axis < from.size(); ++axis) {
+      if (from[axis] == 1) continue;
+      if (repeats.value_or(small[axis] == 1) != (small[axis] == 1)) break;
+      if (small[axis] != 1 && small[axis] != from[axis]) return std::nullopt;
+      repeats = small[axis] == 1;
+      count *= from[axis];
+    }
+    for (Dim covered = 1; covered != count;) {
+      if (result.size() == to.size()) return std::nullopt;
+      const Dim& size = to[result.size()];
+      covered *= size;
+      result.push_back(repeats == true ? 1 : size);
+    }
+  }
+  result.resize(to.size(), 1);
+  return result;
+}
 
 /// Adds nodes to a graph in their simplest form. No rule changes a result by more than rounding.
 class Simplifier {
@@ -19,6 +48,9 @@ class Simplifier {
     }
     // A call is never added, so it goes by a negative number, which only its results see.
     if (const auto* call = std::get_if<prim::Call>(&primitive)) {
+      if (const std::string& refusal = transforms::rules_of(primitive).refusal; !refusal.empty()) {
+        transforms::refuse(graph_, refusal);
+      }
       std::vector<ValueId> results = add_all(*call->body, operands);
       calls_.push_back(std::move(results));
       return -static_cast<int>(calls_.size());
@@ -59,6 +91,26 @@ class Simplifier {
     return add(prim::Broadcast{shape}, {add(prim::Reshape{Shape(shape.size(), 1)}, {scalar})});
   }
 
+  /// Broadcasts go last, so that the work before them is done on few elements.
+  ValueId then_broadcast(Primitive primitive, std::vector<ValueId> operands, const Node& like) {
+    return add(prim::Broadcast{like.type.shape}, {add(std::move(primitive), std::move(operands))});
+  }
+  /// Whether `value` is a broadcast along `axis`.
+  bool repeats(ValueId value, int axis) const {
+    const Node& node = graph_[value];
+    return node.is<prim::Broadcast>() && node.type.shape[axis] != 1 &&
+           graph_[node.operands[0]].type.shape[axis] == 1;
+  }
+  /// One of the copies that a broadcast makes along those of `axes` where it does.
+  ValueId one_copy(ValueId value, const Axes& axes) {
+    const Node node = graph_[value];
+    Shape shape = node.type.shape;
+    for (const int axis : axes) {
+      if (repeats(value, axis)) shape[axis] = 1;
+    }
+    return shape == node.type.shape ? value : add(prim::Broadcast{shape}, node.operands);
+  }
+
   static Result rule(const auto& /*primitive*/, const Node& /*node*/) { return std::nullopt; }
 
   Result rule(const prim::Size& size, const Node& node) {
@@ -72,12 +124,16 @@ class Simplifier {
     if (inner.is<prim::Broadcast>() && product(operand(inner).type.shape) == 1) {
       return broadcast_scalar(inner.operands[0], reshape.shape);
     }
-    return if_unchanged(node);
+    if (const auto same = if_unchanged(node); same || !inner.is<prim::Broadcast>()) return same;
+    const auto small = reshaped_source(operand(inner).type.shape, inner.type.shape, reshape.shape);
+    return small ? Result(then_broadcast(prim::Reshape{*small}, inner.operands, node))
+                 : std::nullopt;
   }
 
   Result rule(const prim::Transpose& transpose, const Node& node) {
     if (std::ranges::is_sorted(transpose.order)) return node.operands[0];
     const Node inner = operand(node);
+    if (inner.is<prim::Broadcast>()) return then_broadcast(transpose, inner.operands, node);
     const auto* first = inner.as<prim::Transpose>();
     if (first == nullptr) return std::nullopt;
     Axes order = transpose.order;
@@ -91,7 +147,40 @@ class Simplifier {
   }
 
   Result rule(const prim::Slice& slice, const Node& node) {
-    return slice.step == 1 ? if_unchanged(node) : std::nullopt;
+    if (const auto same = if_unchanged(node); same && slice.step == 1) return same;
+    const Node inner = operand(node);
+    if (repeats(node.operands[0], slice.axis)) {
+      return add(prim::Broadcast{node.type.shape}, inner.operands);
+    }
+    if (inner.is<prim::Broadcast>() &&
+        operand(inner).type.shape[slice.axis] == inner.type.shape[slice.axis]) {
+      return then_broadcast(slice, inner.operands, node);
+    }
+    const std::int64_t step = slice.length == 1 ? 1 : slice.step;
+    if (const auto* first = inner.as<prim::Slice>();
+        first && first->axis == slice.axis && first->length != 1) {
+      return add(prim::Slice{slice.axis, first->start + slice.start * first->step, slice.length,
+                             slice.length == 1 ? 1 : step * first->step},
+                 inner.operands);
+    }
+    // A slice that lies within one part of a padded or joined array reads only that.
+    const auto* pad = inner.as<prim::Pad>();
+    const auto* concat = inner.as<prim::Concat>();
+    if (!(pad && pad->axis == slice.axis) && !(concat && concat->axis == slice.axis))
+      return std::nullopt;
+    Dim start = pad != nullptr ? slice.start - pad->before : slice.start;
+    for (const ValueId part :
+         std::span(inner.operands).first(pad != nullptr ? 1 : inner.operands.size())) {
+      const Dim size = graph_[part].type.shape[slice.axis];
+      const auto inside = [&](const Dim& at) {
+        return at.range().min >= 0 && (size - at).range().min > 0;
+      };
+      if (inside(start) && inside(start + (slice.length - 1) * step)) {
+        return add(prim::Slice{slice.axis, start, slice.length, step}, {part});
+      }
+      start += -size;
+    }
+    return std::nullopt;
   }
 
   Result rule(const prim::Pad& /*pad*/, const Node& node) {
@@ -119,13 +208,61 @@ class Simplifier {
   }
 
   Result rule(const prim::Reduce& reduce, const Node& node) {
-    if (!is_empty(node.operands[0])) return if_unchanged(node);
-    return filled(Scalar::identity(reduce.fn, node.type.dtype), node);
+    const ValueId terms = node.operands[0];
+    const DType dtype = node.type.dtype;
+    if (is_empty(terms)) return filled(Scalar::identity(reduce.fn, dtype), node);
+    if (const auto same = if_unchanged(node)) return same;
+    // Copies of a term are counted, and copies of a result are made afterwards.
+    const ValueId distinct = one_copy(terms, axis_range(0, node.type.rank()));
+    if (distinct == terms || reduce.fn == Fn::mul || compute_type(dtype) != dtype)
+      return std::nullopt;
+    Dim copies = 1;
+    for (const int axis : reduce.axes) {
+      if (repeats(terms, axis)) copies *= graph_[terms].type.shape[axis];
+    }
+    const ValueId result = then_broadcast(reduce, {distinct}, node);
+    if (reduce.fn != Fn::add) return result;
+    const ValueId count = add(prim::Cast{dtype}, {add(prim::Size{copies}, {})});
+    return add(prim::Map{Fn::mul}, {result, broadcast_scalar(count, node.type.shape)});
   }
 
-  Result rule(const prim::Dot& /*dot*/, const Node& node) {
-    if (!is_empty(node.operands[0])) return std::nullopt;
-    return filled(Scalar{node.type.dtype, 0}, node);
+  Result rule(const prim::Dot& dot, const Node& node) {
+    const ValueId left = node.operands[0];
+    const ValueId right = node.operands[1];
+    if (is_empty(left)) return filled(Scalar{node.type.dtype, 0}, node);
+    const int rows = graph_[left].type.rank() - dot.batch - dot.depth;
+    const int columns = graph_[right].type.rank() - dot.batch - dot.depth;
+    // Stacks of plain matrices keep their form, which attention is known by.
+    if (dot.batch > 0 && dot.depth == 1 && rows == 1 && columns == 1) return std::nullopt;
+
+    // Equal rows or columns give equal results.
+    const std::vector<ValueId> distinct{
+        one_copy(left, axis_range(dot.batch, dot.batch + rows)),
+        one_copy(right, axis_range(dot.batch + dot.depth, dot.batch + dot.depth + columns))};
+    if (distinct != node.operands) return then_broadcast(dot, distinct, node);
+
+    // A factor that is the same throughout a batch axis leaves it to the rows or columns.
+    for (int axis = 0; axis < dot.batch; ++axis) {
+      for (const int shared : {1, 0}) {
+        if (!repeats(node.operands[shared], axis)) continue;
+        std::vector<ValueId> factors = node.operands;
+        Shape shape = graph_[factors[shared]].type.shape;
+        shape.erase(shape.begin() + axis);
+        factors[shared] = add(prim::Reshape{shape}, {one_copy(factors[shared], {axis})});
+        factors[1 - shared] =
+            moved(factors[1 - shared], axis, dot.batch - 1 + (shared == 1 ? 0 : dot.depth));
+        return moved(add(prim::Dot{dot.batch - 1, dot.depth}, factors),
+                     dot.batch - 1 + (shared == 1 ? 0 : rows), axis);
+      }
+    }
+    return std::nullopt;
+  }
+
+  ValueId moved(ValueId value, int from, int to) {
+    Axes order = axis_range(0, graph_[value].type.rank());
+    order.erase(order.begin() + from);
+    order.insert(order.begin() + to, from);
+    return add(prim::Transpose{order}, {value});
   }
 
   Result rule(const prim::Cast& cast, const Node& node) {
@@ -140,6 +277,13 @@ class Simplifier {
     };
     if ((map.fn == Fn::mul || map.fn == Fn::div) && is_one(1)) return node.operands[0];
     if (map.fn == Fn::mul && is_one(0)) return node.operands[1];
+    if (const auto simpler = of_constants(map.fn, node)) return simpler;
+    if (const auto simpler = without_negation(map.fn, node)) return simpler;
+    if (map.fn == Fn::select) {
+      const auto test = uniform_value(graph_, node.operands[0]);
+      if (test || node.operands[1] == node.operands[2])
+        return node.operands[test && test->bits != 0 ? 1 : 2];
+    }
     if (map.fn == Fn::bit_and && node.type.dtype == DType::boolean) {
       if (is_one(0) || is_one(1)) return node.operands[is_one(0) ? 1 : 0];
     }
@@ -152,6 +296,38 @@ class Simplifier {
       if (const auto scaled = as_multiplication(operand(node))) return add(map, {*scaled});
     }
     return before_broadcast(node);
+  }
+
+  /// Does arithmetic on constants, and drops a zero term. Only -0 leaves every float sum alone.
+  Result of_constants(Fn fn, const Node& node) {
+    const DType dtype = graph_[node.operands.back()].type.dtype;
+    std::vector<Element> elements;
+    for (int i = 0; i < arity(fn); ++i) {
+      const auto element = uniform_value(graph_, node.operands[i]);
+      if (!element) continue;
+      if (fn == Fn::add && element == Scalar::from_double(dtype, -0.0)) return node.operands[1 - i];
+      if (fn == Fn::sub && i == 1 && element->bits == 0) return node.operands[0];
+      elements.emplace_back(*element);
+    }
+    // A kernel would not round a narrow float here.
+    if (std::ssize(elements) < arity(fn) || compute_type(dtype) != dtype || is_transcendental(fn) ||
+        fn == Fn::fma) {
+      return std::nullopt;
+    }
+    return filled(std::get<Scalar>(fold_function(fn, dtype, elements, graph_.guards())), node);
+  }
+
+  Result without_negation(Fn fn, const Node& node) {
+    const auto negated = [&](int number) {
+      const Node& term = graph_[node.operands[number]];
+      return term.is(Fn::neg) ? Result(term.operands[0]) : std::nullopt;
+    };
+    if (fn == Fn::neg) return negated(0);
+    if (fn != Fn::add && fn != Fn::sub) return std::nullopt;
+    if (const auto b = negated(1))
+      return add(prim::Map{fn == Fn::add ? Fn::sub : Fn::add}, {node.operands[0], *b});
+    const auto a = fn == Fn::add ? negated(0) : std::nullopt;
+    return a ? Result(add(prim::Map{Fn::sub}, {node.operands[1], *a})) : std::nullopt;
   }
 
   /// x / c as x * (1 / c). It may be off by one rounding, so it only feeds smooth functions.
