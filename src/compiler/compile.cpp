@@ -4,15 +4,17 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
+#include "compiler/shape_products.h"
 #include "compiler/weights.h"
 
 namespace treadle {
 namespace {
 
-constexpr std::array kPasses{use_winograd,     simplify,       prune_control,     plan_loops,
-                             carry_predicates, sink_scales,    merge_projections, keep_axes,
-                             key_sorts,        split_fouriers, split_reductions,  align_channels,
-                             use_libraries,    pack_factors,   optimize_bodies,   simplify};
+constexpr std::array kPasses{use_winograd,     simplify,       prune_control,  plan_loops,
+                             carry_predicates, shape_products, sink_scales,    merge_projections,
+                             keep_axes,        key_sorts,      split_fouriers, split_reductions,
+                             align_channels,   use_libraries,  pack_factors,   optimize_bodies,
+                             simplify};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -2,6 +2,7 @@
 
 #include "functions.h"
 
+#include "ops/factorizations.h"
 #include "transforms/support.h"
 
 namespace treadle::test {
@@ -9,7 +10,6 @@ namespace {
 
 using namespace ops;  // NOLINT(*-using-namespace)
 using transforms::joined;
-using Body = std::function<Outputs(In)>;
 using Rows = std::vector<Transformable>;
 
 Source real(Shape shape) { return normal(std::move(shape), DType::f64); }
@@ -21,41 +21,7 @@ Array number(const Array& like, double value, DType dtype) {
   return full(like.graph(), {dtype, {}}, value);
 }
 
-Subgraph subgraph(In like, const Body& body) {
-  return trace(like[0].graph(), types_of(like), [&](Graph&, In in) { return body(in); });
-}
-
-Arrays scan(In constants, In carries, In sequences, const Body& body, bool reverse = false,
-            bool checkpointed = false) {
-  Arrays step = joined(constants, carries);
-  Graph& graph = sequences[0].graph();
-  for (const Array& x : sequences)
-    step.push_back(zeros(graph, {x.dtype(), transforms::from(x.shape(), 1)}));
-  const prim::Scan p{subgraph(step, body), sequences[0].size(0), static_cast<int>(constants.size()),
-                     static_cast<int>(carries.size()), reverse};
-  const Arrays operands = joined(constants, carries, sequences);
-  return checkpointed ? transforms::checkpointed_scan(graph, p, operands)
-                      : apply_all(graph, p, operands);
-}
-
-Arrays loop(In constants, In carries, const Body& test, const Body& body) {
-  const Arrays in = joined(constants, carries);
-  return apply_all(
-      in[0].graph(),
-      prim::While{subgraph(in, test), subgraph(in, body), static_cast<int>(constants.size())}, in);
-}
-
-Arrays choose(const Array& which, In in, const std::vector<Body>& bodies) {
-  prim::Cond p;
-  for (const Body& body : bodies) p.branches.push_back(subgraph(in, body));
-  return apply_all(which.graph(), p, joined(Arrays{cast(which, DType::i32)}, in));
-}
-
-Arrays checkpoint(In in, const Body& body) {
-  return transforms::checkpoint(in[0].graph(), subgraph(in, body), in);
-}
-
-/// x * exp(y), with rules that call it again.
+/// x * exp(y), with a rule that calls it again. Its body has no derivative.
 Arrays with_jvp(In in) {
   const auto rule = [](Graph&, In in, In t) {
     const Array y = with_jvp(in)[0];
@@ -185,7 +151,8 @@ void add_reductions(Rows& rows) {
   rows.push_back({"fourier",
                   [](In in) -> Outputs {
                     return {ops::apply(prim::Fourier{0}, {sin(in[0])}),
-                            ops::apply(prim::Fourier{1, true}, in)};
+                            ops::apply(prim::Fourier{1, true}, in),
+                            ops::apply(prim::Fourier{1, false, true}, in)};
                   },
                   {real({4, 3, 2})}});
   rows.push_back(
@@ -244,6 +211,14 @@ void add_dots(Rows& rows) {
   rows.push_back({"attention",
                   [](In in) { return attention(in[0], in[1], in[2], 0.5, in[3]); },
                   {real({2, 3, 4}), real({2, 5, 4}), real({2, 5, 2}), real({3, 5})}});
+  rows.push_back({"solves",
+                  [](In in) -> Outputs {
+                    const Array unit = identity_matrix(in[0].graph(), in[0].dtype(), 3, 3);
+                    const Array a = in[0] + unit * 3;
+                    return {solve(a, in[1]), solve_triangular(a, in[1], {}), determinant(a),
+                            cholesky(matmul(a, swap_axes(a, 0, 1)))};
+                  },
+                  {real({3, 3}), real({3, 2})}});
   const auto convolution = [&](const char* name, Shape x, Shape w, const Sliding& how, int groups) {
     rows.push_back({name,
                     [=](In in) { return sin(conv(in[0], in[1], how, groups)); },
@@ -378,6 +353,40 @@ void add_control(Rows& rows) {
 }
 
 }  // namespace
+
+Subgraph subgraph(In like, const Body& body) {
+  return trace(like[0].graph(), types_of(like), [&](Graph&, In in) { return body(in); });
+}
+
+Arrays scan(In constants, In carries, In sequences, const Body& body, bool reverse,
+            bool checkpointed) {
+  Arrays step = joined(constants, carries);
+  Graph& graph = sequences[0].graph();
+  for (const Array& x : sequences)
+    step.push_back(zeros(graph, {x.dtype(), transforms::from(x.shape(), 1)}));
+  const prim::Scan p{subgraph(step, body), sequences[0].size(0), static_cast<int>(constants.size()),
+                     static_cast<int>(carries.size()), reverse};
+  const Arrays operands = joined(constants, carries, sequences);
+  return checkpointed ? transforms::checkpointed_scan(graph, p, operands)
+                      : apply_all(graph, p, operands);
+}
+
+Arrays loop(In constants, In carries, const Body& test, const Body& body) {
+  const Arrays in = joined(constants, carries);
+  return apply_all(
+      in[0].graph(),
+      prim::While{subgraph(in, test), subgraph(in, body), static_cast<int>(constants.size())}, in);
+}
+
+Arrays choose(const Array& which, In in, const std::vector<Body>& bodies) {
+  prim::Cond p;
+  for (const Body& body : bodies) p.branches.push_back(subgraph(in, body));
+  return apply_all(which.graph(), p, joined(Arrays{cast(which, DType::i32)}, in));
+}
+
+Arrays checkpoint(In in, const Body& body) {
+  return transforms::checkpoint(in[0].graph(), subgraph(in, body), in);
+}
 
 const std::vector<Transformable>& function_table() {
   static const Rows kRows = [] {

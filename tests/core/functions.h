@@ -4,10 +4,20 @@
 
 namespace treadle::test {
 
+using Body = std::function<Outputs(In)>;
+
+/// What `body` does to arrays like these.
+Subgraph subgraph(In like, const Body& body);
+Arrays scan(In constants, In carries, In sequences, const Body& body, bool reverse = false,
+            bool checkpointed = false);
+Arrays loop(In constants, In carries, const Body& test, const Body& body);
+Arrays choose(const Array& which, In in, const std::vector<Body>& bodies);
+Arrays checkpoint(In in, const Body& body);
+
 /// A function to transform, and where it is smooth. Its floats may be of any one type.
 struct Transformable {
   std::string name;
-  std::function<Outputs(In)> body;
+  Body body;
   std::vector<Source> sources;
   bool reverses = true;  ///< Whether it has a reverse mode.
 };

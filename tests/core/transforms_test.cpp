@@ -27,11 +27,6 @@ Mask floats_of(const Arrays& arrays) {
   return mask;
 }
 
-Subgraph traced(const Transformable& f, const Arrays& in) {
-  return ops::trace(in[0].graph(), types_of(in),
-                    [&](Graph&, In arguments) { return f.body(arguments); });
-}
-
 /// An irregular array that is the same in every run.
 Array pattern(const Array& like, int seed) {
   const Array places = cast(ops::iota(like.graph(), like.count()), like.dtype());
@@ -58,7 +53,8 @@ Transformable forward(const Transformable& f, const Mask& active) {
           [=](In in) -> Outputs {
             const ops::Tangents tangents =
                 transforms::placed(transforms::present(picked(patterns(in, 0), active)), active);
-            const ops::Dual dual = transforms::jvp(in[0].graph(), *traced(f, in), in, tangents);
+            const ops::Dual dual =
+                transforms::jvp(in[0].graph(), *subgraph(in, f.body), in, tangents);
             return picked(written_out(dual.tangents, dual.values), floats_of(dual.values));
           },
           f.sources};
@@ -69,7 +65,7 @@ Transformable backward(const Transformable& f, const Mask& active) {
   return {f.name,
           [=](In in) -> Outputs {
             Graph& graph = in[0].graph();
-            const auto at = transforms::linearize(graph, *traced(f, in), in, active);
+            const auto at = transforms::linearize(graph, *subgraph(in, f.body), in, active);
             return written_out(
                 transforms::pull_back(graph, *at.linear, at.residuals, patterns(at.outputs, 7)),
                 picked(in, active));
@@ -103,7 +99,7 @@ Transformable mapped(const Transformable& f, const Mask& batched, bool by_loop =
     ops::Batch batch;
     for (std::size_t i = 0; i < in.size(); ++i) batch.push_back({in[i], batched[i]});
     for (const ops::Batched& x :
-         transforms::vmap(in[0].graph(), *traced(f, example(0)), batch, kBatch)) {
+         transforms::vmap(in[0].graph(), *subgraph(example(0), f.body), batch, kBatch)) {
       outputs.push_back(spread(x, kBatch));
     }
     return outputs;

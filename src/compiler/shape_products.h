@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/passes.h"
+
+namespace treadle {
+
+/// Makes one product of a batch of them that is only summed, and a multiplication of a product that
+/// sums nothing. Loops come first, as the steps of one may add up to a real product.
+Graph shape_products(const Graph& graph, const PassContext& context);
+
+}  // namespace treadle
