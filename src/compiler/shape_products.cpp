@@ -34,10 +34,52 @@ Array deepened(const prim::Dot& dot, const Array& left, const Array& right, cons
   return expand_dims(ops::dot(a, b, dot.batch - summed, dot.depth + summed), axes);
 }
 
+/// Into how many parts to cut the first summed axis of a product. A weight's gradient has few
+/// results and very long sums, which would leave most cores idle. A CPU also keeps in its cache all
+/// that belongs to one step along that axis.
+std::int64_t choose_parts(const prim::Dot& dot, const Array& left, const Array& right,
+                          const Target& target) {
+  constexpr std::int64_t kTile = 64;
+  constexpr std::int64_t kShortest = 1024;
+  const auto count = [](const Array& x, int begin, int end) {
+    return x.guards().example(product(transforms::part(x.shape(), begin, end)));
+  };
+  const int columns = dot.batch + dot.depth;
+  const std::int64_t depth = count(right, dot.batch, columns);
+  const std::int64_t first = count(right, dot.batch, dot.batch + 1);
+  if (depth / first > kShortest && (first == 1 || !target.is_gpu())) return first;
+  const Dim tiles = count(left, 0, dot.batch) *
+                    ceil_div(count(left, dot.batch, left.rank() - dot.depth), kTile) *
+                    ceil_div(count(right, columns, right.rank()), kTile);
+  std::int64_t parts = std::min({2 * target.cores / tiles.value(), depth / kShortest, first});
+  if (parts == first) return parts;
+  const std::int64_t divisor = right.size(dot.batch).divisor();
+  while (parts > 1 && divisor % parts != 0) --parts;
+  return parts > 1 ? parts : 0;
+}
+
+/// The product as a sum of shorter ones, if that is faster.
+Array in_parts(const prim::Dot& dot, const Array& left, const Array& right, const Target& target) {
+  const std::int64_t parts = choose_parts(dot, left, right, target);
+  const int axis = left.rank() - dot.depth;
+  const Dim size = right.size(dot.batch);
+  const bool whole = parts == left.guards().example(size);
+  if (parts == 0 || (whole && dot.depth == 1)) return ops::apply(dot, {left, right});
+  const Shape sizes = whole ? Shape{size} : Shape{parts, size / parts};
+  const prim::Dot shorter{dot.batch + 1, dot.depth - (whole ? 1 : 0)};
+  const Array a = move_axis(split_axis(left, axis, sizes), axis, dot.batch);
+  const Array b = split_axis(right, dot.batch, sizes);
+  return sum(whole ? in_parts(shorter, a, b, target) : ops::apply(shorter, {a, b}), {dot.batch});
+}
+
 class ProductShaper {
  public:
-  explicit ProductShaper(const Graph& graph)
-      : graph_(graph), users_(users_of(graph)), renamed_(graph.size()) {
+  ProductShaper(const Graph& graph, const PassContext& context)
+      : graph_(graph),
+        target_(context.target),
+        fixed_(find_fixed(graph, context.invariant)),
+        users_(users_of(graph)),
+        renamed_(graph.size()) {
     for (const ValueId output : graph.outputs()) users_[output].push_back(output);
   }
 
@@ -49,14 +91,25 @@ class ProductShaper {
         if (const auto total = sum_of_products(out, node.operands[0], reduce->axes))
           return total->id();
       }
-      if (const auto* dot = node.as<prim::Dot>(); dot && depth_of(node) == 1) {
-        return multiplied(*dot, {out, operands[0]}, {out, operands[1]}, node.type.shape).id();
-      }
-      return out.add(node.primitive, std::move(operands));
+      const auto* dot = node.as<prim::Dot>();
+      if (dot == nullptr) return out.add(node.primitive, std::move(operands));
+      const Array left(out, operands[0]);
+      const Array right(out, operands[1]);
+      if (depth_of(node) == 1) return multiplied(*dot, left, right, node.type.shape).id();
+      // Weights are packed for the whole product, and attention is known by its form.
+      const bool stays = fixed_[node.operands[1]] || (dot->batch > 0 && dot->depth == 1);
+      return (stays ? ops::apply(*dot, {left, right}) : product_of(*dot, left, right)).id();
     });
   }
 
  private:
+  /// Partial sums of narrow floats would be rounded.
+  Array product_of(const prim::Dot& dot, const Array& left, const Array& right) const {
+    if (compute_type(left.dtype()) != left.dtype() || left.count() == 0 || right.count() == 0)
+      return ops::apply(dot, {left, right});
+    return in_parts(dot, left, right, target_);
+  }
+
   Dim depth_of(const Node& node) const {
     return product(
         std::span(graph_[node.operands[0]].type.shape).last(node.as<prim::Dot>()->depth));
@@ -82,14 +135,16 @@ class ProductShaper {
   }
 
   const Graph& graph_;
+  const Target& target_;
+  std::vector<bool> fixed_;
   std::vector<std::vector<ValueId>> users_;
   std::vector<std::vector<ValueId>> renamed_;  ///< The operands of each node, in the new graph.
 };
 
 }  // namespace
 
-Graph shape_products(const Graph& graph, const PassContext& /*context*/) {
-  return ProductShaper(graph).run();
+Graph shape_products(const Graph& graph, const PassContext& context) {
+  return ProductShaper(graph, context).run();
 }
 
 }  // namespace treadle
