@@ -211,13 +211,27 @@ class Chooser {
   }
 
   /// Whether readers can cheaply compute a member from what its kernel stores in any case.
+  /// The slopes and masks that a gradient reads much later are such.
   bool follows_from_stored(ValueId value) const {
-    const auto leaves_group = [&](ValueId operand) {
-      return group_of(operand) != group_of(value) || facts_[operand].output ||
+    const int group = group_of(value);
+    const bool mask = graph_[value].type.dtype == DType::boolean;
+    const auto at_hand = [&](ValueId operand) {
+      return group_of(operand) != group || facts_[operand].output ||
+             (mask && graph_[operand].is<prim::Broadcast>()) ||
              std::ranges::any_of(users_[operand],
-                                 [&](ValueId user) { return group_of(user) != group_of(value); });
+                                 [&](ValueId user) { return group_of(user) != group; });
     };
-    return facts_[value].cost <= 1 && std::ranges::all_of(graph_[value].operands, leaves_group);
+    int cost = 0;
+    for (std::vector pending{value}; !pending.empty();) {
+      const ValueId next = pending.back();
+      pending.pop_back();
+      cost += std::max(facts_[next].cost, 1);
+      if (cost > kCheap / 2 || is_anchor(graph_[next])) return false;
+      for (const ValueId operand : graph_[next].operands) {
+        if (!at_hand(operand)) pending.push_back(operand);
+      }
+    }
+    return true;
   }
 
   /// Statistics and masked logits need the range of f32, so they keep it at any precision. A CPU

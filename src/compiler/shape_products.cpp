@@ -72,6 +72,24 @@ Array in_parts(const prim::Dot& dot, const Array& left, const Array& right, cons
   return sum(whole ? in_parts(shorter, a, b, target) : ops::apply(shorter, {a, b}), {dot.batch});
 }
 
+/// A CPU reads a left factor along its depth, once for each panel of columns. If there are many, a
+/// transposed one is worth copying first. The barrier keeps that out of the kernel that made it.
+Array along_depth(const prim::Dot& dot, const Array& left, const Array& right) {
+  constexpr std::int64_t kFewest = 256;
+  Graph& graph = left.graph();
+  const Node node = graph[left.id()];
+  const auto* turned = node.as<prim::Transpose>();
+  const Dim columns = product(transforms::from(right.shape(), dot.batch + dot.depth));
+  if (turned == nullptr || is_view(graph[node.operands[0]]) ||
+      graph.guards().example(columns) < kFewest ||
+      std::ranges::max(transforms::from(turned->order, left.rank() - dot.depth)) ==
+          left.rank() - 1) {
+    return left;
+  }
+  const Array source = ops::apply(prim::Barrier{}, {{graph, node.operands[0]}});
+  return ops::apply(prim::Stored{}, {ops::apply(*turned, {source})});
+}
+
 class ProductShaper {
  public:
   ProductShaper(const Graph& graph, const PassContext& context)
@@ -107,7 +125,7 @@ class ProductShaper {
   Array product_of(const prim::Dot& dot, const Array& left, const Array& right) const {
     if (compute_type(left.dtype()) != left.dtype() || left.count() == 0 || right.count() == 0)
       return ops::apply(dot, {left, right});
-    return in_parts(dot, left, right, target_);
+    return in_parts(dot, target_.is_gpu() ? left : along_depth(dot, left, right), right, target_);
   }
 
   Dim depth_of(const Node& node) const {

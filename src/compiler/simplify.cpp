@@ -118,6 +118,10 @@ class Simplifier {
     return known ? Result(filled(Scalar::from_int(DType::i64, *known), node)) : std::nullopt;
   }
 
+  Result rule(const prim::Iota& iota, const Node& node) {
+    return iota.length == 1 ? Result(filled(Scalar{DType::i64, 0}, node)) : std::nullopt;
+  }
+
   Result rule(const prim::Reshape& reshape, const Node& node) {
     const Node inner = operand(node);
     if (inner.is<prim::Reshape>()) return add(reshape, inner.operands);

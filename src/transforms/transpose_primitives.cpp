@@ -8,6 +8,8 @@ namespace {
 
 /// Up to this many overlapping windows are added term by term, and more by a reduction.
 constexpr std::int64_t kMostTerms = 8;
+/// Putting one element back into a vector up to this long costs no more than a kernel's launch.
+constexpr std::int64_t kLongestChoice = 1024;
 
 /// From [..., position, tap, ...], the sums of the elements with equal position + tap * shift.
 Array overlap_add(const Array& x, int axis, std::int64_t shift) {
@@ -184,7 +186,7 @@ struct TransposeRules {
   /// puts them back. Unlike a scatter, that fuses with what follows.
   Tangent as_choice(const prim::Gather& p, const Arrays& at) const {
     const int last = static_cast<int>(shape().size()) - 1;
-    if (at.size() != 1 || last == 0 ||
+    if (at.size() != 1 || (last == 0 && shape()[0].range().max > kLongestChoice) ||
         p.follows != joined(axis_range(0, last), Axes{prim::kIndexed}) ||
         part(ct.shape(), 0, last) != part(shape(), 0, last) ||
         graph()[at[0].id()].is<prim::Broadcast>()) {
