@@ -22,18 +22,6 @@ Array multiplied(const prim::Dot& dot, const Array& left, const Array& right, co
   return reshape(left, down) * reshape(right, across);
 }
 
-/// The product that also sums over `axes`, some of its batch axes, which stay with size 1.
-Array deepened(const prim::Dot& dot, const Array& left, const Array& right, const Axes& axes) {
-  Axes batch = axis_range(0, dot.batch);
-  std::erase_if(batch, [&](int axis) { return std::ranges::count(axes, axis) != 0; });
-  const int depth = left.rank() - dot.depth;
-  const Array a = transpose(
-      left, joined(batch, axis_range(dot.batch, depth), axes, axis_range(depth, left.rank())));
-  const Array b = transpose(right, joined(batch, axes, axis_range(dot.batch, right.rank())));
-  const auto summed = static_cast<int>(axes.size());
-  return expand_dims(ops::dot(a, b, dot.batch - summed, dot.depth + summed), axes);
-}
-
 /// Into how many parts to cut the first summed axis of a product. A weight's gradient has few
 /// results and very long sums, which would leave most cores idle. A CPU also keeps in its cache all
 /// that belongs to one step along that axis.
@@ -126,6 +114,19 @@ class ProductShaper {
     if (compute_type(left.dtype()) != left.dtype() || left.count() == 0 || right.count() == 0)
       return ops::apply(dot, {left, right});
     return in_parts(dot, target_.is_gpu() ? left : along_depth(dot, left, right), right, target_);
+  }
+
+  /// The product that also sums over `axes`, some of its batch axes, which stay with size 1.
+  Array deepened(const prim::Dot& dot, const Array& left, const Array& right,
+                 const Axes& axes) const {
+    Axes batch = axis_range(0, dot.batch);
+    std::erase_if(batch, [&](int axis) { return std::ranges::count(axes, axis) != 0; });
+    const int depth = left.rank() - dot.depth;
+    const Array a = transpose(
+        left, joined(batch, axis_range(dot.batch, depth), axes, axis_range(depth, left.rank())));
+    const Array b = transpose(right, joined(batch, axes, axis_range(dot.batch, right.rank())));
+    const auto summed = static_cast<int>(axes.size());
+    return expand_dims(product_of({dot.batch - summed, dot.depth + summed}, a, b), axes);
   }
 
   Dim depth_of(const Node& node) const {

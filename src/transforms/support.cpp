@@ -1,5 +1,6 @@
 #include "transforms/support.h"
 
+#include "graph/parts.h"
 #include "graph/subgraphs.h"
 
 namespace treadle::transforms {
@@ -66,22 +67,9 @@ Mask ancestors(const Graph& f, const Ids& wanted, const Mask& stops) {
 
 Arrays replay(Graph& graph, const Graph& f, const Ids& known, const Arrays& arrays,
               const Ids& wanted) {
-  Mask stops(f.size());
   Ids renamed(f.size(), -1);
-  for (std::size_t i = 0; i < known.size(); ++i) {
-    stops[known[i]] = true;
-    renamed[known[i]] = arrays[i].id();
-  }
-  const Mask needed = ancestors(f, wanted, stops);
-  for (ValueId id = 0; id < f.size(); ++id) {
-    if (!needed[id] || stops[id]) continue;
-    const Node& node = f[id];
-    ensure(!node.is<prim::Input>(), "a part of a graph needs an input that it was not given");
-    Ids operands = node.operands;
-    for (ValueId& operand : operands) operand = renamed[operand];
-    const Origin origin(graph, node.origin);
-    renamed[id] = graph.add(node.primitive, std::move(operands));
-  }
+  for (std::size_t i = 0; i < known.size(); ++i) renamed[known[i]] = arrays[i].id();
+  copy_part(graph, f, wanted, /*effects=*/false, renamed);
   Arrays results;
   for (const ValueId id : wanted) results.emplace_back(graph, renamed[id]);
   return results;

@@ -248,8 +248,8 @@ void add_scans(Rows& rows) {
   const auto recurrent = [&](const char* name, const Dim& length, bool reverse, bool checkpointed) {
     rows.push_back({name,
                     [=](In in) {
-                      return scan({in[0] * 0.3}, {in[1], number(in[0], 0, DType::i32)}, {in[2]},
-                                  cell, reverse, checkpointed);
+                      return scan({in[0] * 0.3}, {in[1], zero(in[0])}, {in[2]}, cell, reverse,
+                                  checkpointed);
                     },
                     {real({3, 3}), real({3}), real({length, 3})}});
   };
@@ -260,8 +260,8 @@ void add_scans(Rows& rows) {
   recurrent("checkpointed reverse scan", 11, true, true);
   rows.push_back({"shifting carries",
                   [](In in) {
-                    const Array zero = zeros(in[0].graph(), in[0].type());
-                    return scan({}, {zero, zero, in[0], zero}, {in[1]}, [](In s) -> Outputs {
+                    const Array none = zeros(in[0].graph(), in[0].type());
+                    return scan({}, {none, none, in[0], none}, {in[1]}, [](In s) -> Outputs {
                       return {s[1], sin(s[2]), s[0] * s[4] + 1, s[3] + 1, s[0], s[4]};
                     });
                   },
@@ -283,11 +283,11 @@ void add_scans(Rows& rows) {
                   {real({4, 2}), real({2}), index({6}, 0, 3)}});
 }
 
-void add_control(Rows& rows) {
+void add_branches(Rows& rows) {
   rows.push_back(
       {"branches",
        [](In in) {
-         return choose(
+         return cond(
              in[0], {in[1], in[2]},
              {[](In b) -> Outputs { return {sin(b[0]) * b[1], b[1]}; },
               [](In b) -> Outputs { return {softmax(b[0]), number(b[0], 2, b[0].dtype())}; },
@@ -297,17 +297,17 @@ void add_control(Rows& rows) {
   rows.push_back(
       {"a branch that others cannot take",
        [](In in) {
-         return choose((in[0] > 0) & (in[2] < 3), in,
-                       {[](In b) { return b[0] * sum(b[1], {0}); },
-                        [](In b) { return sqrt(b[0]) * take(b[1], b[2], 0); }});
+         return cond((in[0] > 0) & (in[2] < 3), in,
+                     {[](In b) { return b[0] * sum(b[1], {0}); },
+                      [](In b) { return sqrt(b[0]) * take(b[1], b[2], 0); }});
        },
        {cycle({}, {2, -1, 3}, DType::f64), real({3}), cycle({}, {1, 0, 7}, DType::i32)}});
   rows.push_back({"branches in a scan",
                   [](In in) {
                     return scan({in[0]}, {in[1]}, {in[2]}, [](In s) {
-                      return choose(s[2] > 0, s,
-                                    {[](In b) { return Arrays(2, tanh(b[0] * b[1])); },
-                                     [](In b) -> Outputs { return {b[1] + log(b[2]), b[0]}; }});
+                      return cond(s[2] > 0, s,
+                                  {[](In b) { return Arrays(2, tanh(b[0] * b[1])); },
+                                   [](In b) -> Outputs { return {b[1] + log(b[2]), b[0]}; }});
                     });
                   },
                   {real({}), real({}), real({5})}});
@@ -315,8 +315,7 @@ void add_control(Rows& rows) {
       {"while",
        [](In in) {
          return loop(
-             {in[0], in[1]}, {number(in[0], 0, DType::i32), in[2]},
-             [](In s) { return s[2] < s[1]; },
+             {in[0], in[1], zero(in[0]), in[2]}, 2, [](In s) { return s[2] < s[1]; },
              [](In s) -> Outputs { return {s[2] + 1, sin(s[3] * take(s[0], s[2], 0)) + 1}; });
        },
        {real({4}), cycle({}, {4, 0, 2}, DType::i32), real({2})},
@@ -324,7 +323,7 @@ void add_control(Rows& rows) {
   rows.push_back({"beside a while",
                   [](In in) {
                     const Arrays last = loop(
-                        {}, {number(in[0], 1, in[0].dtype()), in[0]}, [](In s) { return s[0] < 5; },
+                        {number(in[0], 1, in[0].dtype()), in[0]}, 0, [](In s) { return s[0] < 5; },
                         [](In s) -> Outputs { return {s[0] * 2, sin(s[1])}; });
                     return sin(in[0]) * last[0];
                   },
@@ -340,7 +339,7 @@ void add_control(Rows& rows) {
                   {real({2, 3}), real({3, 3})}});
   rows.push_back({"a checkpoint in a scan",
                   [](In in) {
-                    return scan({in[0] * 0.3}, {in[1], number(in[0], 0, DType::i32)}, {in[2]},
+                    return scan({in[0] * 0.3}, {in[1], zero(in[0])}, {in[2]},
                                 [](In s) { return checkpoint(s, cell); });
                   },
                   {real({3, 3}), real({3}), real({4, 3})}});
@@ -371,19 +370,6 @@ Arrays scan(In constants, In carries, In sequences, const Body& body, bool rever
                       : apply_all(graph, p, operands);
 }
 
-Arrays loop(In constants, In carries, const Body& test, const Body& body) {
-  const Arrays in = joined(constants, carries);
-  return apply_all(
-      in[0].graph(),
-      prim::While{subgraph(in, test), subgraph(in, body), static_cast<int>(constants.size())}, in);
-}
-
-Arrays choose(const Array& which, In in, const std::vector<Body>& bodies) {
-  prim::Cond p;
-  for (const Body& body : bodies) p.branches.push_back(subgraph(in, body));
-  return apply_all(which.graph(), p, joined(Arrays{cast(which, DType::i32)}, in));
-}
-
 Arrays checkpoint(In in, const Body& body) {
   return transforms::checkpoint(in[0].graph(), subgraph(in, body), in);
 }
@@ -392,7 +378,7 @@ const std::vector<Transformable>& function_table() {
   static const Rows kRows = [] {
     Rows rows;
     for (const auto add : {add_elementwise, add_views, add_reductions, add_indexing, add_dots,
-                           add_scans, add_control}) {
+                           add_scans, add_branches}) {
       add(rows);
     }
     return rows;

@@ -1,17 +1,13 @@
 #pragma once
 
-#include "table.h"
+#include "table_control.h"
 
 namespace treadle::test {
-
-using Body = std::function<Outputs(In)>;
 
 /// What `body` does to arrays like these.
 Subgraph subgraph(In like, const Body& body);
 Arrays scan(In constants, In carries, In sequences, const Body& body, bool reverse = false,
             bool checkpointed = false);
-Arrays loop(In constants, In carries, const Body& test, const Body& body);
-Arrays choose(const Array& which, In in, const std::vector<Body>& bodies);
 Arrays checkpoint(In in, const Body& body);
 
 /// A function to transform, and where it is smooth. Its floats may be of any one type.

@@ -250,7 +250,7 @@ INSTANTIATE_TEST_SUITE_P(, Transformed, kRows, [](const testing::TestParamInfo<i
 using Numbered = std::tuple<const char*, int>;
 using CompiledTransforms = OnDevice<Numbered>;
 TEST_P(CompiledTransforms, MatchTheReference) {
-  TREADLE_SAMPLE(device_->is_software(), 16);
+  TREADLE_SAMPLE(device_->is_software(), 24);
   const Transformable& f = function_table()[std::get<1>(GetParam())];
   const Mask floats = float_inputs(f);
   const Transformable derivative = f.reverses ? backward(f, floats) : forward(f, floats);
