@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -52,7 +53,7 @@ Block map(std::size_t size) {
 /// Nobody waits for its lock, which a thread that a fork left behind may hold for ever.
 class BlockCache {
  public:
-  BlockCache() { blocks_.reserve(kCapacity / kHugePage); }
+  BlockCache() { blocks_.reserve(kMostCapacity / kHugePage); }
 
   Block take(std::size_t size) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -73,14 +74,19 @@ class BlockCache {
 
   void give(Block block) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || block.size() > kCapacity) return unmap(block);
-    shrink_to(kCapacity - block.size());
+    if (!lock || block.size() > kMostCapacity) return unmap(block);
+    // A large size that is freed again and again is a result, and worth more room.
+    if (block.size() > capacity_ / 4 && std::exchange(last_large_, block.size()) == block.size()) {
+      capacity_ = std::min(4 * block.size(), kMostCapacity);
+    }
+    if (block.size() > capacity_) return unmap(block);
+    shrink_to(capacity_ - block.size());
     blocks_.push_back(block);
     bytes_ += block.size();
   }
 
  private:
-  static constexpr std::size_t kCapacity = 64 << 20;
+  static constexpr std::size_t kMostCapacity = 512 << 20;
 
   void shrink_to(std::size_t bytes) {
     while (bytes_ > bytes) {
@@ -93,6 +99,8 @@ class BlockCache {
   std::mutex mutex_;
   std::vector<Block> blocks_;  ///< Oldest first.
   std::size_t bytes_ = 0;
+  std::size_t capacity_ = 64 << 20;
+  std::size_t last_large_ = 0;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arrays.h"
+#include "treadle/signal.h"
 
 /// Binds functions whose arguments a Python wrapper has already put in order. All of them share one
 /// of nanobind's functions, so that hundreds compile in seconds.
@@ -68,6 +69,9 @@ void unpack(nb::handle sequence, Ts&... fields) {
 
 inline nb::object to_python(const Array& array) { return from_array(array); }
 inline nb::object to_python(const Size& size) { return from_size(size); }
+inline nb::object to_python(const treadle::signal::Filtered& filtered) {
+  return nb::make_tuple(from_array(filtered.output), from_array(filtered.state));
+}
 template <class T>
 nb::object to_python(const std::vector<T>& items) {
   nb::list list;

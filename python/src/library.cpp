@@ -1,10 +1,12 @@
-// The functions of treadle/numpy.h, lax.h, nn.h and special.h, as submodules of `treadle._core`.
+// The functions of treadle/numpy.h, lax.h, nn.h, signal.h and special.h, as submodules of
+// `treadle._core`.
 
 #include "base/text.h"
 #include "functions.h"
 #include "treadle/lax.h"
 #include "treadle/nn.h"
 #include "treadle/numpy.h"
+#include "treadle/signal.h"
 #include "treadle/special.h"
 
 namespace treadle::python {
@@ -236,6 +238,10 @@ void bind_library(nb::module_& parent) {
   BIND(kl_div)
   // clang-format on
 #undef BIND
+
+                  module = parent.def_submodule("signal");
+  bind(module, "lfilter", treadle::signal::lfilter);
+  bind(module, "sosfilt", treadle::signal::sosfilt);
 }
 
 }  // namespace treadle::python

@@ -254,6 +254,7 @@ class Array:
 numpy: Any
 lax: Any
 nn: Any
+signal: Any
 special: Any
 fft: Any
 linalg: Any

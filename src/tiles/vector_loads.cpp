@@ -17,6 +17,44 @@ Dim in_lane(const Dim& offset, const Dim& lane, int number) {
   });
 }
 
+/// Shuffles are cheapest if they stay within units of this size, or move whole ones.
+constexpr int kUnitBytes = 16;
+
+/// Within each `field` of lanes, transposes a square whose elements are `size` lanes wide.
+std::vector<Value> transpose_fields(std::vector<Value> rows, int field, int size) {
+  const int height = field / size;
+  const int width = rows[0].lanes();
+  for (int round = 1; round < height; round *= 2) {
+    std::vector<Value> zipped;
+    for (int row = 0; row < height; ++row) {
+      std::vector<int> picks(width);  // Interleaves the first or the second halves of two rows.
+      for (int i = 0; i < width; ++i) {
+        const int element = i % field / size;
+        picks[i] = element % 2 * width + i / field * field +
+                   (row % 2 * height + element) / 2 * size + i % size;
+      }
+      zipped.push_back(permute(std::array{rows[row / 2], rows[(height + row) / 2]}, picks));
+    }
+    rows = std::move(zipped);
+  }
+  return rows;
+}
+
+/// Transposes a square: first the small squares of `unit` lanes, and then the square of those.
+std::vector<Value> transposed_by_units(std::vector<Value> rows, int unit) {
+  const int width = rows[0].lanes();
+  for (auto first = rows.begin(); first != rows.end(); first += unit) {
+    std::ranges::copy(transpose_fields({first, first + unit}, unit, 1), first);
+  }
+  for (int within = 0; within < unit; ++within) {
+    std::vector<Value> some;
+    for (int row = within; row < width; row += unit) some.push_back(rows[row]);
+    some = transpose_fields(std::move(some), width, unit);
+    for (int row = within; row < width; row += unit) rows[row] = some[row / unit];
+  }
+  return rows;
+}
+
 /// Where the records start, if they lie end to end and are worth moving together.
 std::optional<Dim> start_of_records(Builder& builder, const Dim& offset, int size) {
   const int lanes = builder.lanes_of(offset);
@@ -174,6 +212,9 @@ std::vector<Value> deinterleave(std::span<const Value> vectors) {
 std::vector<Value> transposed(std::vector<Value> rows) {
   const int height = static_cast<int>(rows.size());
   const int width = rows[0].lanes();
+  const int unit = kUnitBytes / byte_width(rows[0].dtype());
+  if (height == width && width > unit && unit > 1)
+    return transposed_by_units(std::move(rows), unit);
   for (int round = 1; round < height; round *= 2) {
     std::vector<Value> zipped;
     for (int row = 0; row < height / 2; ++row) {

@@ -111,10 +111,10 @@ class Consumers {
         given_[result] = {slot};
       } else {
         inside_[result] = {output->inner, 0};
+        loop_.outputs.erase(output);
         notify(result);
       }
     }
-    loop_.outputs.clear();
     while (!waiting.empty() && inside_.size() < kMostNodes) {
       const ValueId value = waiting.extract(waiting.begin()).value();
       if (take(value)) notify(value);

@@ -216,10 +216,25 @@ class Finder {
 
 Term sum_of(const Term& a, const Term& b) { return a && b ? *a + *b : a ? a : b; }
 
+/// a + b or a - b, as one multiply-add if either is a product.
+Array contracted(Fn fn, const Array& a, const Array& b) {
+  Graph& graph = a.graph();
+  const auto signed_like_b = [&](const Array& x) { return fn == Fn::sub ? -x : x; };
+  for (const Array& term : {b, a}) {
+    if (!graph[term.id()].is(Fn::mul)) continue;
+    const Array left(graph, graph[term.id()].operands[0]);
+    const Array right(graph, graph[term.id()].operands[1]);
+    return term.id() == b.id() ? multiply_add(signed_like_b(left), right, a)
+                               : multiply_add(left, right, signed_like_b(b));
+  }
+  return ops::map(fn, {a, b});
+}
+
 /// One affine node, where operands that are none are zero.
 Term apply_node(const Node& node, const std::vector<Term>& in) {
   if (node.is<prim::Cast>()) return in[0];
   const Fn fn = node.as<prim::Map>()->fn;
+  if ((fn == Fn::add || fn == Fn::sub) && in[0] && in[1]) return contracted(fn, *in[0], *in[1]);
   if (std::ranges::all_of(in, [](const Term& term) { return term.has_value(); })) {
     std::vector<ops::Operand> operands;
     operands.reserve(in.size());

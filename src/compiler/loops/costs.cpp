@@ -6,6 +6,8 @@
 namespace treadle::loops {
 namespace {
 
+constexpr double kSetUp = 400;  ///< For each operation of the body.
+
 struct Machine {
   double latency;    ///< Of an operation.
   double lanes;      ///< That one core works on at once.
@@ -35,8 +37,9 @@ std::int64_t chunk_for(double elements, const Target& target) {
     return 32 * std::clamp<std::int64_t>(std::llround(elements / target.cores / 512 / 32), 1, 16);
   }
   // An odd number of cache lines, so that the chunks of a vector fall in different sets.
-  return 16 *
-         (std::clamp<std::int64_t>(std::llround(elements / target.cores / 128 / 16), 2, 64) | 1);
+  return 16 * (std::clamp<std::int64_t>(std::llround(std::ceil(elements / target.cores / 128 / 16)),
+                                        2, 32) |
+               1);
 }
 
 }  // namespace
@@ -61,12 +64,18 @@ std::int64_t choose_chunk(const LaneLoop& loop, const Affine& affine, const Targ
   const auto gains = [&](double steps) {
     const auto chunk = static_cast<double>(chunk_for(steps * lanes, target));
     const double chunks = std::ceil(steps / chunk);
-    Effort turned = effort;
-    if (!target.is_gpu() && lanes < machine.lanes) turned.operations += 6 * effort.streams;
-    double time = time_of(machine, turned, chunk, chunks * lanes) + machine.launch;
+    const double turning = !target.is_gpu() && lanes < machine.lanes ? 3 * effort.streams : 0;
+    Effort last = effort;
+    last.operations += turning;
+    // The more kernels also take time to compile, which a large body must earn back.
+    double time =
+        time_of(machine, last, chunk, chunks * lanes) + machine.launch + kSetUp * effort.operations;
     for (const Stage& stage : affine.stages) {
-      Effort summary = turned;
-      summary.operations *= 2 * (stage.varies ? 1 + stage.colour_count() : 1);
+      Effort summary = effort;
+      const double share =
+          static_cast<double>(stage.size()) / static_cast<double>(loop.states.size());
+      summary.operations *= 1.5 * share * (stage.varies ? 1 + stage.colour_count() : 1);
+      summary.operations += turning;
       summary.bytes_written = 0;
       const double entries = stage.size() * stage.colour_count();
       // The loop from chunk to chunk is cut in its turn, if it is long.

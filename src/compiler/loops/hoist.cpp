@@ -14,24 +14,6 @@ namespace {
 
 using ops::Array;
 
-/// Each value that never varies, in the graph around the loop.
-std::map<ValueId, Array> outside(const Loop& loop) {
-  const std::vector<Varies> varies = find_variance(loop);
-  std::map<ValueId, Array> arrays;
-  for (const Loop::Port& port : loop.constants) arrays.emplace(port.inner, port.outer);
-  const std::string origin = loop.outer->origin();
-  for (ValueId value = 0; value < loop.body.size(); ++value) {
-    const Node& node = loop.body[value];
-    if (varies[value] != Varies::never || arrays.contains(value)) continue;
-    std::vector<ValueId> operands = node.operands;
-    for (ValueId& operand : operands) operand = arrays.at(operand).id();
-    loop.outer->set_origin(node.origin.empty() ? origin : node.origin);
-    arrays.emplace(value, Array(*loop.outer, loop.outer->add(node.primitive, operands)));
-  }
-  loop.outer->set_origin(origin);
-  return arrays;
-}
-
 /// Keeps the loop's kernel from computing slow functions as it reads its sequences.
 void store_costly_sequences(Loop& loop) {
   const auto is_costly = [&](ValueId v) { return is_worth_moving(*loop.outer, v, Moving::costly); };
@@ -78,6 +60,23 @@ void split_joined_factors(Loop& loop) {
 
 }  // namespace
 
+std::map<ValueId, Array> outside(const Loop& loop) {
+  const std::vector<Varies> varies = find_variance(loop);
+  std::map<ValueId, Array> arrays;
+  for (const Loop::Port& port : loop.constants) arrays.emplace(port.inner, port.outer);
+  const std::string origin = loop.outer->origin();
+  for (ValueId value = 0; value < loop.body.size(); ++value) {
+    const Node& node = loop.body[value];
+    if (varies[value] != Varies::never || arrays.contains(value)) continue;
+    std::vector<ValueId> operands = node.operands;
+    for (ValueId& operand : operands) operand = arrays.at(operand).id();
+    loop.outer->set_origin(node.origin.empty() ? origin : node.origin);
+    arrays.emplace(value, Array(*loop.outer, loop.outer->add(node.primitive, operands)));
+  }
+  loop.outer->set_origin(origin);
+  return arrays;
+}
+
 void hoist_invariants(Loop& loop) {
   const std::map<ValueId, Array> arrays = outside(loop);
   const Graph& outer = *loop.outer;
@@ -93,32 +92,6 @@ void hoist_invariants(Loop& loop) {
     if (!node.is<prim::Broadcast>()) return fresh.add_constant(found->second);
     return fresh.body.add(node.primitive, {fresh.add_constant({*loop.outer, node.operands[0]})});
   });
-}
-
-void replace_counters(Loop& loop) {
-  const std::map<ValueId, Array> arrays = outside(loop);
-  const auto replace = [&](const Loop::Carry& carry) {
-    const Node& next = loop.body[carry.next];
-    if (!is_integer(next.type.dtype) || (!next.is(Fn::add) && !next.is(Fn::sub))) return false;
-    const int side = next.is(Fn::add) && next.operands[1] == carry.inner ? 1 : 0;
-    const auto term = arrays.find(next.operands[1 - side]);
-    if (next.operands[side] != carry.inner || term == arrays.end()) return false;
-
-    const auto after = [&](const Array& steps) {
-      return ops::map(next.as<prim::Map>()->fn,
-                      {carry.first, ops::cast(steps, next.type.dtype) * term->second});
-    };
-    const Array positions = ops::iota(*loop.outer, loop.length, 0, next.type.rank() + 1);
-    loop.sequences.push_back(
-        {carry.inner, after(loop.reverse ? ops::flip(positions, 0) : positions)});
-    if (carry.slot != Loop::kUnused) {
-      const Array last = after(ops::Operand(loop.length).in(*loop.outer, DType::i64));
-      loop.epilogues.emplace_back(
-          [slot = carry.slot, last](Loop::Slots& slots) { slots[slot] = last; });
-    }
-    return true;
-  };
-  if (std::erase_if(loop.carries, replace) > 0) loop.prune();
 }
 
 void hoist_work(Loop& loop, Moving moving) {

@@ -171,6 +171,7 @@ bool reads_table(const Loop& loop, const Node& node) {
 
 LaneAxes find_lanes(const Loop& loop, std::int64_t unrolled) {
   const Graph& body = loop.body;
+  if (body.size() == 0) return {};
   AxisClasses classes(loop);
   // The free axes of each value, with the values that have the most elements along them first.
   std::vector<std::pair<std::int64_t, std::vector<std::pair<int, Dim>>>> values;

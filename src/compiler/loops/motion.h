@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "compiler/loops/loop.h"
 
 /// Moves work out of a loop's body: before the loop, or behind it, where it is done for all steps
@@ -15,8 +17,8 @@ enum class Moving : std::uint8_t {
 
 /// Computes once what is the same at every step.
 void hoist_invariants(Loop& loop);
-/// Turns integer carries that grow evenly into sequences.
-void replace_counters(Loop& loop);
+/// Each value of the body that never varies, in the graph around the loop.
+std::map<ValueId, ops::Array> outside(const Loop& loop);
 /// Does before the loop what no carry reaches, such as the input projections of a recurrent layer.
 void hoist_work(Loop& loop, Moving moving);
 

@@ -7,6 +7,7 @@
 #include "compiler/loops/absorb.h"
 #include "compiler/loops/chunked.h"
 #include "compiler/loops/costs.h"
+#include "compiler/loops/counters.h"
 #include "compiler/loops/motion.h"
 #include "compiler/loops/scalarize.h"
 #include "compiler/passes.h"
@@ -109,6 +110,7 @@ void plan(Loop loop, const Neighbourhood& around, const PassContext& context,
   const Target& target = context.target;
   hoist_invariants(loop);
   replace_counters(loop);
+  replace_counted_accesses(loop);
 
   Loop fused = loop;
   const std::map<ValueId, Given> given =

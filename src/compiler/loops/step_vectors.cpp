@@ -95,15 +95,15 @@ class VectorSchedule {
         Move move{std::move(strand), way, across_.varies(tensor) && across_.ends(tensor)};
         if (way == Way::transposed) {
           block_ = side_;
-          move.tile = builder_.workgroup_memory(held_type(tensor.port->type.dtype),
+          move.tile = builder_.workgroup_memory(compute_type(tensor.port->type.dtype),
                                                 std::int64_t{side_} * move.strand.count() * width_);
         }
         moves_.push_back(std::move(move));
       }
     }
     for (const LaneLoop::State& state : loop_.states) {
-      waiting_.push_back(
-          builder_.workgroup_memory(held_type(loop_.body[state.now].type.dtype), span_ * width_));
+      waiting_.push_back(builder_.workgroup_memory(compute_type(loop_.body[state.now].type.dtype),
+                                                   span_ * width_));
     }
   }
 
@@ -115,7 +115,8 @@ class VectorSchedule {
     const auto each_vector = [&](const std::function<void(const Turn&)>& visit) {
       const Dim count = vectors % span_ == 0 ? Dim(span_) : builder_.min(vectors - first, span_);
       builder_.loop(span_ == 1 ? 1 : count, [&](const Dim& number) {
-        const Dim start = (first + number) * width_;
+        Dim start = (first + number) * width_;
+        if (!masked_ && length_ % width_ != 0) start = builder_.min(start, length_ - width_);
         const Place place = place_at(start + builder_.lane(width_));
         Turn turn{start, number * width_ + builder_.lane(width_), place,
                   stepper_.load_constants(place)};
@@ -139,7 +140,8 @@ class VectorSchedule {
   }
 
  private:
-  static constexpr int kLine = 64;  ///< The bytes of a cache line.
+  static constexpr int kAhead = 32;  ///< The steps by which prefetches lead.
+  static constexpr int kLine = 64;   ///< The bytes of a cache line.
 
   struct Move {
     Strand strand;
@@ -158,7 +160,6 @@ class VectorSchedule {
   static std::size_t position_of(const Role& role) {
     return role.kind == Kind::chunk ? 0 : role.number + 1;
   }
-  static DType held_type(DType dtype) { return compute_type(dtype); }
 
   void choose_sizes() {
     const Guards& guards = stepper_.guards;
@@ -173,21 +174,25 @@ class VectorSchedule {
     for (const LaneLoop::State& state : loop_.states) {
       registers += byte_width(loop_.body[state.now].type.dtype) > 4 ? 2 : 1;
     }
-    // Several registers side by side hide the latency from one step to the next.
-    const auto most =
-        static_cast<std::uint64_t>(std::min<std::int64_t>(length_.range().max, native_));
-    width_ = static_cast<int>(std::bit_ceil(most));
+    // Masks are slow, so the last vector overlaps the one before it where there is room.
+    const auto fills = [&](int width) { return !stepper_.guards.less(length_, width); };
+    width_ = static_cast<int>(
+        std::bit_floor(static_cast<std::uint64_t>(std::min<std::int64_t>(length, native_))));
+    masked_ = !length_.is_constant() && !fills(native_);
+    if (masked_) width_ = native_;
     side_ = width_;
-    for (int together = 2; together <= 4 && share > width_ * 3 / 2; together *= 2) {
-      if (registers * together > stepper_.target.vector_registers / 2.0 ||
-          effort.operations * together > 16 * effort.chain + 8) {
-        break;
-      }
+    // Several registers side by side hide the latency from one step to the next.
+    for (int together = 2; together <= 4 && !masked_; together *= 2) {
+      const bool busy = effort.operations * together > 16 * effort.chain + 8;
+      const bool crowded = 2 * registers * together > stepper_.target.vector_registers;
+      const bool spare =
+          round_up(length, 2 * width_).value() * 4 > round_up(length, width_).value() * 5;
+      if (busy || crowded || spare || share <= width_ * 3 / 2 || !fills(2 * width_)) break;
       width_ *= 2;
     }
     if (!rows) return;
     // Cores that share short rows would fetch each other's lines.
-    constexpr std::int64_t kShortestRow = 64;
+    constexpr std::int64_t kShortestRow = 16;
     constexpr std::int64_t kLongestRow = 1024;
     const bool light = effort.operations < 8 * effort.streams;
     const std::int64_t row = std::clamp(share, light ? kShortestRow : 1, kLongestRow);
@@ -201,9 +206,8 @@ class VectorSchedule {
     const Index within = unflatten(position, across_.sizes);
     for (std::size_t i = 0; i < within.size(); ++i)
       index[position_of(across_.roles[i])] = within[i];
-    const bool whole = length_ % width_ == 0;
     return {Index(index.begin() + 1, index.end() - 1), index[0],
-            whole ? builder_.always() : builder_.less(position, length_)};
+            masked_ ? builder_.less(position, length_) : builder_.always()};
   }
 
   void save(const Turn& turn, const std::vector<Value>& state) const {
@@ -227,57 +231,57 @@ class VectorSchedule {
     return builder_.less(place.chunk * loop_.chunk + step, loop_.length);
   }
 
-  /// Moves a block of steps between memory and the tile, in squares of lanes by elements.
-  void transpose_block(const Move& move, const Turn& turn, const Dim& from, bool masked) const {
+  /// Moves `side_` elements of each of `side_` lanes between memory and the tile.
+  void transpose_square(const Move& move, const Turn& turn, const Dim& from, const Index& square,
+                        bool masked) const {
     const Strand& strand = move.strand;
     const Dim lane = builder_.lane(side_);
-    builder_.loop(width_ / side_ * strand.count(), [&](const Dim& square) {
-      const Index at = kernel::coordinates(builder_, square, {width_ / side_, strand.count()});
-      const Dim element = at[1] * side_ + lane;
-      const Dim offset = element / strand.count();
-      const Dim step = from + (loop_.reverse ? side_ - 1 - offset : offset);
-      const auto in_tile = [&](int row) {
-        return (at[1] * side_ + row) * width_ + at[0] * side_ + lane;
-      };
-      const auto row_at = [&](int row) {
-        Place place = place_at(turn.start + at[0] * side_ + row);
-        place.mask = masked ? place.mask & exists(place, step) : builder_.always();
-        return place;
-      };
-      std::vector<Value> rows;
-      for (int row = 0; row < side_; ++row) {
-        const Value loaded =
-            strand.is_result ? builder_.load(move.tile, in_tile(row), builder_.always())
-                             : stepper_.load(strand, row_at(row), step, element % strand.count());
-        rows.push_back(splat(loaded, side_));
+    const Dim element = square[1] * side_ + lane;
+    const Dim offset = element / strand.count();
+    const Dim step = from + (loop_.reverse ? side_ - 1 - offset : offset);
+    const auto in_tile = [&](int row) {
+      return (square[1] * side_ + row) * width_ + square[0] * side_ + lane;
+    };
+    const auto row_at = [&](int row) {
+      Place place = place_at(turn.start + square[0] * side_ + row);
+      place.mask = masked ? place.mask & exists(place, step) : builder_.always();
+      return place;
+    };
+    std::vector<Value> rows;
+    for (int row = 0; row < side_; ++row) {
+      const Value loaded = strand.is_result
+                               ? builder_.load(move.tile, in_tile(row), builder_.always())
+                               : stepper_.load(strand, row_at(row), step, element % strand.count());
+      rows.push_back(splat(loaded, side_));
+    }
+    rows = transposed(std::move(rows));
+    for (int row = 0; row < side_; ++row) {
+      if (strand.is_result) {
+        stepper_.store(strand, row_at(row), step, element % strand.count(), rows[row]);
+      } else {
+        builder_.store(move.tile, in_tile(row), builder_.always(), rows[row]);
       }
-      rows = transposed(std::move(rows));
-      for (int row = 0; row < side_; ++row) {
-        if (strand.is_result) {
-          stepper_.store(strand, row_at(row), step, element % strand.count(), rows[row]);
-        } else {
-          builder_.store(move.tile, in_tile(row), builder_.always(), rows[row]);
-        }
-        if (masked) continue;
-        const Dim coming = from + 3 * side_;
-        stepper_.elements.prefetch(strand.tensor,
-                                   stepper_.index(strand, row_at(row), coming, at[1] * side_));
-      }
-    });
+      if (masked) continue;
+      const Index coming = stepper_.index(strand, row_at(row), from + kAhead, square[1] * side_);
+      stepper_.elements.prefetch(strand.tensor, coming);
+    }
   }
 
   void transpose_blocks(bool results, const Turn& turn, const Dim& from) const {
-    const auto each_move = [&](bool masked) {
-      for (const Move& move : moves_) {
-        if (move.way == Way::transposed && move.strand.is_result == results) {
-          transpose_block(move, turn, from, masked);
-        }
-      }
-    };
-    const Place last = place_at(turn.start + width_ - 1);
-    builder_.branch(
-        last.mask & exists(last, from + side_ - 1), [&] { each_move(false); },
-        [&] { each_move(true); });
+    for (const Move& move : moves_) {
+      if (move.way != Way::transposed || move.strand.is_result != results) continue;
+      builder_.loop(width_ / side_, [&](const Dim& lanes) {
+        const auto squares = [&](bool masked) {
+          builder_.loop(move.strand.count(), [&](const Dim& elements) {
+            transpose_square(move, turn, from, {lanes, elements}, masked);
+          });
+        };
+        const Place last = place_at(turn.start + lanes * side_ + side_ - 1);
+        builder_.branch(
+            last.mask & exists(last, from + side_ - 1), [&] { squares(false); },
+            [&] { squares(true); });
+      });
+    }
   }
 
   /// Loads or stores one step of a move. `offset` is the step's number in its block.
@@ -326,8 +330,8 @@ class VectorSchedule {
     const int in_line = kLine / byte_width(strand.port->type.dtype);
     for (int element = 0; element < width_ * strand.count(); element += in_line) {
       const Place place = place_at(turn.start + element / strand.count());
-      stepper_.elements.prefetch(
-          strand.tensor, stepper_.index(strand, place, step + 16, element % strand.count()));
+      stepper_.elements.prefetch(strand.tensor, stepper_.index(strand, place, step + kAhead / 2,
+                                                               element % strand.count()));
     }
   }
 
@@ -374,6 +378,7 @@ class VectorSchedule {
   Dim length_;  ///< Across.
   Shape rest_;  ///< The chunks and the lane axes, with size 1 for those that lie across.
   int width_ = 1;
+  bool masked_ = false;
   int side_ = 1;  ///< Of a square.
   std::int64_t span_ = 1;
   int block_ = 0;  ///< Steps, or 0 for all of them.
