@@ -12,5 +12,6 @@
 #include "treadle/nn.h"
 #include "treadle/numpy.h"
 #include "treadle/random.h"
+#include "treadle/signal.h"
 #include "treadle/special.h"
 #include "treadle/transforms.h"

@@ -349,11 +349,13 @@ Arrays select_branch(Graph& graph, const prim::Cond& cond, const Arrays& operand
   return results;
 }
 
-bool can_flatten(const Node& node) {
+/// Two scans of about one length are the halves of a long one, as checkpointing makes them.
+bool can_flatten(const Node& node, std::int64_t outer_steps) {
   if (const auto* cond = node.as<prim::Cond>())
     return std::ranges::all_of(cond->branches, is_harmless);
   const auto* scan = node.as<prim::Scan>();
-  return scan != nullptr && scan->length.is_constant() && scan->length.value() <= kMostInnerSteps &&
+  return scan != nullptr && scan->length.is_constant() &&
+         scan->length.value() <= std::min(kMostInnerSteps, outer_steps / 4) &&
          scan->length.value() * scan->body->size() <= kMostScalars;
 }
 
@@ -368,7 +370,7 @@ void flatten_body(Loop& loop) {
       if (node.is<prim::Result>() && results.contains(node.operands[0])) {
         return results.at(node.operands[0])[node.as<prim::Result>()->number].id();
       }
-      if (!can_flatten(node)) return std::nullopt;
+      if (!can_flatten(node, old.guards().example(loop.length))) return std::nullopt;
       Arrays arrays;
       for (const ValueId operand : operands) arrays.push_back(fresh.inside(operand));
       results[value] = node.is<prim::Scan>()

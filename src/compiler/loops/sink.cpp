@@ -253,8 +253,9 @@ void sink_work(Loop& loop, Moving moving) {
     (behind[output.inner] && !stuck[output.inner] ? moved : kept).push_back(output);
   }
   const std::vector<ValueId> stacked = frontier(loop, moved, behind);
-  const auto fits = [&](ValueId value) { return may_stack(loop, loop.body[value].type); };
-  if (moved.empty() || !std::ranges::all_of(stacked, fits)) return;
+  Dim elements;
+  for (const ValueId value : stacked) elements += product(loop.body[value].type.shape);
+  if (moved.empty() || !may_stack(loop, {.shape = {elements}})) return;
   loop.outputs = std::move(kept);
   compute_behind(loop, moved, stacked);
   loop.prune();
