@@ -305,7 +305,7 @@ class Simplifier {
   /// Does arithmetic on constants, and drops a zero term. Only -0 leaves every float sum alone.
   Result of_constants(Fn fn, const Node& node) {
     const DType dtype = graph_[node.operands.back()].type.dtype;
-    std::vector<Element> elements;
+    std::vector<FoldedElement> elements;
     for (int i = 0; i < arity(fn); ++i) {
       const auto element = uniform_value(graph_, node.operands[i]);
       if (!element) continue;
