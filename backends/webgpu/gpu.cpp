@@ -25,7 +25,9 @@ constexpr auto kFeatures = std::to_array<std::pair<std::string_view, unsigned>>(
 constexpr std::array<std::string_view, 3> kOtherChoices{"high-limits", "long-loops", "all"};
 
 /// A thread that sleeps in the driver wakes too late for a small model.
-constexpr std::chrono::milliseconds kSpin(3);
+constexpr std::chrono::microseconds kSpin(3000);
+/// A software driver needs the core that spins.
+constexpr std::chrono::microseconds kSoftwareSpin(50);
 
 struct Failure {
   WGPUErrorType type;
@@ -102,6 +104,10 @@ bool is_declined(std::string_view what) {
   return declined;
 }
 
+void note_failure(WGPUErrorType type, WGPUStringView message) {
+  if (!failure) failure = {type, text_of(message)};
+}
+
 Gpu::Gpu(WGPUAdapter adapter) {
   WGPUAdapterInfo info{};
   wgpuAdapterGetInfo(adapter, &info);
@@ -126,13 +132,11 @@ Gpu::Gpu(WGPUAdapter adapter) {
   const auto on_loss = [](const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView, void* lost,
                           void*) { *static_cast<std::atomic<bool>*>(lost) = true; };
   const auto on_error = [](const WGPUDevice*, WGPUErrorType kind, WGPUStringView message, void*,
-                           void*) {
-    if (!failure) failure = {kind, text_of(message)};
-  };
+                           void*) { note_failure(kind, message); };
   const auto on_opening = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message,
                              void* to, void*) {
     *static_cast<WGPUDevice*>(to) = device;
-    if (device == nullptr) failure = {WGPUErrorType_Unknown, text_of(message)};
+    if (device == nullptr) note_failure(WGPUErrorType_Unknown, message);
   };
   const WGPUDeviceDescriptor descriptor{
       .requiredFeatureCount = features_.size(),
@@ -187,11 +191,13 @@ void Gpu::submit(std::span<const WGPUCommandBuffer> commands) const {
 
 void Gpu::wait() const {
   using Clock = std::chrono::steady_clock;
-  const Clock::time_point end = Clock::now() + kSpin;
+  const Clock::time_point end =
+      Clock::now() + (type == WGPUAdapterType_CPU ? kSoftwareSpin : kSpin);
   for (bool done = false; !done;) {
-    // A software driver needs the core that would spin.
-    const bool sleeps = type == WGPUAdapterType_CPU || Clock::now() > end;
-    risk("running kernels", [&] { done = wgpuDevicePoll(device(), sleeps, nullptr) != 0; });
+    const bool sleeps = Clock::now() > end;
+    // Whatever its header says, it returns a single byte.
+    risk("running kernels",
+         [&] { done = (wgpuDevicePoll(device(), sleeps, nullptr) & 0xFFU) != 0; });
   }
 }
 

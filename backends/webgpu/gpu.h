@@ -22,6 +22,9 @@ const std::vector<WGPUAdapter>& adapters();
 /// Whether TREADLE_WEBGPU_WITHOUT asks to do without `what`.
 bool is_declined(std::string_view what);
 
+/// Has this thread's next `Gpu::check` throw.
+void note_failure(WGPUErrorType type, WGPUStringView message);
+
 /// A WebGPU device with all that its adapter offers, whose errors are exceptions.
 class Gpu {
  public:

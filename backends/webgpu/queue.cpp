@@ -210,8 +210,10 @@ void Queue::finish(const Work& work, const std::function<void()>& meanwhile) {
 }
 
 void Queue::map(Staging& staging, WGPUMapMode mode, std::int64_t bytes) {
-  const auto on_mapping = [](WGPUMapAsyncStatus status, WGPUStringView, void* mapped, void*) {
+  const auto on_mapping = [](WGPUMapAsyncStatus status, WGPUStringView message, void* mapped,
+                             void*) {
     *static_cast<bool*>(mapped) = status == WGPUMapAsyncStatus_Success;
+    if (status == WGPUMapAsyncStatus_Error) note_failure(WGPUErrorType_Unknown, message);
   };
   wgpuBufferMapAsync(staging.buffer.get(), mode, 0, bytes,
                      {.mode = WGPUCallbackMode_AllowSpontaneous,

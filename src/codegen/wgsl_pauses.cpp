@@ -171,7 +171,8 @@ var<private> fuel = )",
 }
 
 // Those that shuffle go on first, since others may be waiting for them at a barrier. The votes take
-// turns, so that one is cleared a whole round away from its use.
+// turns, so that one is cleared a whole round away from its use. Older lavapipe also runs
+// the lanes past the last thread, which see no vote at all and must leave.
 std::string Rounds::entry() const {
   const bool saves = max_iterations > 0;
   const auto each_word = [&](std::string_view statement) {
@@ -194,8 +195,8 @@ std::string Rounds::entry() const {
   text +=
       cat(R"(  if thread == 0u { atomicStore(&votes[0], 0u); }
   workgroupBarrier();
-  var seen = 0u;
-  for (var turn = 0u; (seen & kTired) == 0u && seen != kDone; turn = (turn + 1u) % 3u) {
+  var seen = kRunning;
+  for (var turn = 0u; (seen & kTired) == 0u && (seen & ~kDone) != 0u; turn = (turn + 1u) % 3u) {
     if state == kRunning { state = advance(thread, group); }
 )",
           saves ? cat("    fuel -= ", round_cost, ";\n") : "",

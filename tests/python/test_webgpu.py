@@ -65,6 +65,37 @@ def test_indices_keep_all_their_bits(run):
         run(text, x=np.zeros(4, np.float32), i=np.array([0, (1 << 40) + 1]))
 
 
+FUNCTIONS = {
+    **{name: getattr(np, name.lower()) for name in ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]},
+    **{f"A{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan"]},
+    **{f"A{name}": getattr(np, f"arc{name}") for name in ["sinh", "cosh", "tanh"]},
+    **{"Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt},
+    **{"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint},
+    **{"Div": np.divide, "Pow": np.power, "Mod<fmod = 1>": np.fmod},
+}
+
+
+@pytest.mark.parametrize(("dtype", "onnx_type"), [(np.float32, "float"), (np.float64, "double")])
+def test_functions_are_within_a_few_ulps_at_every_magnitude(run, dtype, onnx_type):
+    if "TREADLE_WEBGPU_WITHOUT" in os.environ and dtype == np.float64:
+        pytest.skip("there is no f64")
+    widest = np.finfo(dtype).maxexp - 30
+    x = RNG.normal(size=4096) * np.exp2(RNG.integers(-1, 2, 4096) * RNG.uniform(0, widest, 4096))
+    x[:1024] = RNG.uniform(-60, 60, 1024)
+    x, y = x.astype(dtype), RNG.uniform(-9, 9, 4096).astype(dtype)
+    vector = f"{onnx_type}[4096]"
+    outputs = ", ".join(f"{vector} z{i}" for i in range(len(FUNCTIONS)))
+    operands = {1: "x", 2: "x, y"}
+    nodes = [f"z{i} = {name}({operands[f.nin]})" for i, (name, f) in enumerate(FUNCTIONS.items())]
+    results = run(f"g ({vector} x, {vector} y) => ({outputs}) {{ {' '.join(nodes)} }}", x=x, y=y)
+    for (name, function), actual in zip(FUNCTIONS.items(), results, strict=True):
+        with np.errstate(all="ignore"):
+            exact = function(*np.array([x, y], np.longdouble)[: function.nin]).astype(dtype)
+        tiny = np.finfo(dtype).tiny * 2**24  # Subnormals may be flushed on the way.
+        ulps = {"Div": 1, "Sqrt": 1, "Mod<fmod = 1>": 0}.get(name, 6)
+        np.testing.assert_allclose(actual, exact, ulps * np.finfo(dtype).eps, tiny, err_msg=name)
+
+
 @pytest.mark.skipif("TREADLE_WEBGPU_WITHOUT" in os.environ, reason="this is that run")
 def test_all_again_on_the_least_that_webgpu_promises():
     require("webgpu")
