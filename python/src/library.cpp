@@ -1,6 +1,9 @@
 // The functions of treadle/numpy.h, lax.h, nn.h, signal.h and special.h, as submodules of
 // `treadle._core`.
 
+#include <algorithm>
+#include <array>
+
 #include "base/text.h"
 #include "functions.h"
 #include "treadle/lax.h"
@@ -14,6 +17,33 @@ namespace {
 
 [[noreturn]] void refuse(std::string_view wanted, nb::handle value) {
   throw nb::type_error(cat("expected ", wanted, ", but got ", nb::repr(value).c_str()).c_str());
+}
+
+bool is_wide_scalar(nb::handle value) {
+  static const std::array kTypes = [] {
+    const auto type = [](ElementType dtype) {
+      return nb::object(numpy_dtype(dtype).attr("type")).release().ptr();
+    };
+    return std::array{type(DType::f64), type(DType::i64), type(kComplex128)};
+  }();
+  return std::ranges::count(kTypes, value.type().ptr()) != 0;
+}
+
+/// Beside an array, NumPy's 64-bit scalars count as Python's numbers. They are mostly accidents, as
+/// in `x / np.sqrt(2)`, and would widen all that follows.
+nb::args with_plain_numbers(const nb::args& arguments) {
+  bool has_scalar = false;
+  bool has_array = false;
+  for (const nb::handle value : arguments) {
+    has_scalar = has_scalar || is_wide_scalar(value);
+    has_array = has_array || nb::isinstance<ArrayObject>(value);
+  }
+  if (!has_scalar || !has_array || x64_enabled()) return arguments;
+  nb::list plain;
+  for (const nb::handle value : arguments) {
+    plain.append(is_wide_scalar(value) ? value.attr("item")() : nb::borrow(value));
+  }
+  return nb::steal<nb::args>(nb::tuple(plain).release());
 }
 
 }  // namespace
@@ -120,7 +150,7 @@ void bind_erased(nb::module_& module, const char* name, Erased function, std::si
                  nb::object (*call)(Erased, const nb::args&)) {
   module.def(name, [=](const nb::args& arguments) {
     if (arguments.size() != arity) refuse(cat(arity, " arguments for ", name), arguments);
-    return call(function, arguments);
+    return call(function, with_plain_numbers(arguments));
   });
 }
 

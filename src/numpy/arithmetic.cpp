@@ -208,7 +208,8 @@ Array fmod(const Array& a, const Array& b) {
 
 Array power(const Array& a, const Array& b) {
   return operation("power", [&] {
-    const Kind kind = numeric(promoted({a, b}));
+    Kind kind = numeric(promoted({a, b}));
+    kind.weak = kind.weak && (b.is_weak() || !is_integer(b.dtype().real));
     if (const std::optional<Number> exponent = b.number()) {
       if (exponent->kind == Number::Kind::integer) return fixed_power(a, exponent->integer);
       // The exponents that need no logarithm. Others stay data, so that one kernel serves them all.

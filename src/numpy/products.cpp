@@ -8,15 +8,15 @@
 namespace treadle::numpy {
 namespace {
 
-Array slide_along(const Array& signal, const Array& taps, Overlap overlap, bool reversed) {
+Array slide_along(const Array& signal, const Array& taps, Overlap overlap, AnyType dtype) {
   const Size reach = taps.size(0) - 1;
   const Size extra = overlap == Overlap::valid ? 0 : overlap == Overlap::full ? reach * 2 : reach;
   const Size before = (extra + 1) / 2;
   const Kind kind = inexact(promoted({signal, taps}));
   const Array result =
       lax::conv(reshape(as(signal, kind), {1, 1, -1}), reshape(as(taps, kind), {1, 1, -1}),
-                {.padding = {{before, extra - before}}});
-  return reversed ? flip(ravel(result)) : ravel(result);
+                {.padding = {{before, extra - before}}}, 1, dtype);
+  return ravel(result);
 }
 
 void check_signals(const Array& a, const Array& b) {
@@ -93,19 +93,19 @@ Array cross(const Array& a, const Array& b) {
   });
 }
 
-Array convolve(const Array& a, const Array& b, Overlap overlap) {
+Array convolve(const Array& a, const Array& b, Overlap overlap, AnyType dtype) {
   return operation("convolve", [&] {
     check_signals(a, b);
-    return a.size(0) < b.size(0) ? slide_along(b, flip(a), overlap, false)
-                                 : slide_along(a, flip(b), overlap, false);
+    return a.size(0) < b.size(0) ? slide_along(b, flip(a), overlap, dtype)
+                                 : slide_along(a, flip(b), overlap, dtype);
   });
 }
 
-Array correlate(const Array& a, const Array& b, Overlap overlap) {
+Array correlate(const Array& a, const Array& b, Overlap overlap, AnyType dtype) {
   return operation("correlate", [&] {
     check_signals(a, b);
-    return a.size(0) < b.size(0) ? slide_along(conj(b), a, overlap, true)
-                                 : slide_along(a, conj(b), overlap, false);
+    return a.size(0) < b.size(0) ? flip(slide_along(conj(b), a, overlap, dtype))
+                                 : slide_along(a, conj(b), overlap, dtype);
   });
 }
 

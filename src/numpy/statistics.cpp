@@ -101,15 +101,26 @@ Array bin_edges(const Array& low, const Array& high, const Size& bins) {
   });
 }
 
-Array histogram(const Array& x, const Array& edges, const Array& weights, bool density) {
+Array histogram(const Arrays& coordinates, const Arrays& edges, const Array& weights,
+                bool density) {
   return operation("histogram", [&] {
-    check_vector(edges);
-    const Size count = edges.size(0);
-    const Array bins = where(x == along(edges, 0, -1), count - 1, searchsorted(edges, x, true));
-    const Array all =
-        Places{zeros({count + 1}, numeric(kind_of(weights)).dtype), {bins}}.add(weights);
-    const Array totals = along(all, 0, Slice{1, -1});
-    return density ? totals / diff(edges) / sum(totals) : totals;
+    if (coordinates.size() != edges.size()) fail(ErrorKind::argument, "each axis needs its edges");
+    // One more bin at each end takes the points outside.
+    Sizes shape;
+    Subscripts cells;
+    Array volumes = 1;
+    for (std::size_t axis = 0; axis < edges.size(); ++axis) {
+      check_vector(edges[axis]);
+      const Array& x = coordinates[axis];
+      const Size count = edges[axis].size(0);
+      cells.emplace_back(
+          where(x == edges[axis][-1], count - 1, searchsorted(edges[axis], x, true)));
+      shape.push_back(count + 1);
+      volumes = expand_dims(volumes, -1) * diff(edges[axis]);
+    }
+    const Array all = Places{zeros(shape, numeric(kind_of(weights)).dtype), cells}.add(weights);
+    const Array totals = Places{all, Subscripts(edges.size(), Slice{1, -1})}.get();
+    return density ? totals / volumes / sum(totals) : totals;
   });
 }
 
@@ -188,7 +199,7 @@ Array interp(const Array& x, const Array& xs, const Array& ys, bool extend_left,
 
 Array polyval(const Array& coefficients, const Array& x) {
   return operation("polyval", [&] {
-    const Kind kind{inexact(promoted({coefficients, x})).dtype};
+    const Kind kind{numeric(promoted({coefficients, x})).dtype};
     if (coefficients.size(0) == 0) return zeros(x.shape(), kind.dtype);
     Array sum = as(along(coefficients, 0, 0), kind) + zeros(x.shape(), kind.dtype);
     for (std::int64_t i = 1; i < coefficients.size(0); ++i)

@@ -1,7 +1,7 @@
 # These use libtreadle.so as a user's program does.
 find_package(GTest REQUIRED CONFIG)
 
-add_executable(api_tests arrays_test.cpp session_test.cpp)
+add_executable(api_tests arrays_test.cpp numpy_test.cpp session_test.cpp)
 target_compile_definitions(api_tests PRIVATE DIGITS="${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx")
 target_link_libraries(api_tests PRIVATE treadle GTest::gtest_main ${CMAKE_DL_LIBS})
 if(NOT TREADLE_SANITIZE) # It replaces malloc, as ASan does.

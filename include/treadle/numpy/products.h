@@ -28,7 +28,9 @@ TREADLE_API Array cross(const Array& a, const Array& b);
 
 /// Every overlap of two vectors, as many as the longer has elements, or only the complete ones.
 enum class Overlap : std::uint8_t { full, same, valid };
-TREADLE_API Array convolve(const Array& a, const Array& b, Overlap overlap = Overlap::full);
-TREADLE_API Array correlate(const Array& a, const Array& b, Overlap overlap = Overlap::valid);
+TREADLE_API Array convolve(const Array& a, const Array& b, Overlap overlap = Overlap::full,
+                           AnyType dtype = {});
+TREADLE_API Array correlate(const Array& a, const Array& b, Overlap overlap = Overlap::valid,
+                            AnyType dtype = {});
 
 }  // namespace treadle::numpy

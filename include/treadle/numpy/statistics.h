@@ -29,9 +29,10 @@ TREADLE_API Array corrcoef(const Array& x);
 
 /// The edges of `bins` equal bins from the scalar `low` to `high`, which are parted if they meet.
 TREADLE_API Array bin_edges(const Array& low, const Array& high, const Size& bins);
-/// The total weight between neighbouring `edges`, or its density. The last bin includes its end.
-TREADLE_API Array histogram(const Array& x, const Array& edges, const Array& weights = 1.0,
-                            bool density = false);
+/// The total weight of the points in each cell of a grid, or its density. There is an array of
+/// `coordinates` and a vector of `edges` for each axis, whose last bin includes its end.
+TREADLE_API Array histogram(const Arrays& coordinates, const Arrays& edges,
+                            const Array& weights = 1.0, bool density = false);
 
 /// Each element less the one before, `times` over.
 TREADLE_API Array diff(const Array& x, int times = 1, int axis = -1);

@@ -16,10 +16,10 @@ __all__ = [
     "GatherDimensionNumbers", "GatherScatterMode", "ScatterDimensionNumbers", "broadcast",
     "broadcast_in_dim", "broadcast_shapes", "broadcasted_iota", "collapse", "concatenate",
     "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
-    "dynamic_update_slice", "dynamic_update_slice_in_dim", "expand_dims", "full", "full_like",
-    "gather", "index_in_dim", "iota", "pad", "reshape", "rev", "scatter", "scatter_add",
-    "scatter_max", "scatter_min", "scatter_mul", "scatter_sub", "slice", "slice_in_dim", "split",
-    "squeeze", "transpose",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim", "empty", "expand_dims", "full",
+    "full_like", "gather", "index_in_dim", "iota", "pad", "reshape", "rev", "scatter",
+    "scatter_add", "scatter_max", "scatter_min", "scatter_mul", "scatter_sub", "slice",
+    "slice_in_dim", "split", "squeeze", "stack", "tile", "transpose",
 ]
 # fmt: on
 
@@ -28,6 +28,9 @@ type _Ints = Sequence[int]
 full = tnp.full
 full_like = tnp.full_like
 broadcast_shapes = tnp.broadcast_shapes
+empty = tnp.empty
+stack = tnp.stack
+tile = tnp.tile
 
 
 def iota(dtype: DTypeLike, size: int) -> Array:

@@ -14,11 +14,12 @@ from treadle.numpy._support import ArrayLike, DTypeLike, as_array, choose, fused
 
 # fmt: off
 __all__ = [
-    "ConvDimensionNumbers", "Precision", "argmax", "argmin", "batch_matmul", "conv",
-    "conv_dimension_numbers", "conv_general_dilated", "conv_general_dilated_patches",
-    "conv_transpose", "conv_with_general_padding", "cumlogsumexp", "cummax", "cummin", "cumprod",
-    "cumsum", "dot", "dot_general", "padtype_to_pads", "reduce", "reduce_window", "sort",
-    "sort_key_val", "top_k",
+    "ConvDimensionNumbers", "DotDimensionNumbers", "Precision", "PrecisionLike", "approx_max_k",
+    "approx_min_k", "argmax", "argmin", "batch_matmul", "conv", "conv_dimension_numbers",
+    "conv_general_dilated", "conv_general_dilated_patches", "conv_transpose",
+    "conv_with_general_padding", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum", "dot",
+    "dot_general", "padtype_to_pads", "reduce", "reduce_max", "reduce_min", "reduce_prod",
+    "reduce_sum", "reduce_window", "sort", "sort_key_val", "top_k",
 ]
 # fmt: on
 
@@ -32,6 +33,10 @@ class Precision(enum.Enum):
     DEFAULT = 0
     HIGH = 1
     HIGHEST = 2
+
+
+PrecisionLike = Any
+DotDimensionNumbers = Any
 
 
 def dot_general(
@@ -293,6 +298,19 @@ cummin = _running(native.cummin)
 cumlogsumexp = _running(native.cumlogsumexp)
 
 
+def _reduction(name: str, compute: Any) -> Callable[..., Array]:
+    def function(operand: ArrayLike, axes: _Ints) -> Array:
+        return compute(operand, axes, (False, as_array(operand).dtype, None, None, False))
+
+    return named(function, name)
+
+
+reduce_sum = _reduction("reduce_sum", native.sum)
+reduce_prod = _reduction("reduce_prod", native.prod)
+reduce_max = _reduction("reduce_max", native.max)
+reduce_min = _reduction("reduce_min", native.min)
+
+
 def argmax(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
     return tnp.argmax(operand, axis).astype(index_dtype)
 
@@ -303,6 +321,22 @@ def argmin(operand: ArrayLike, axis: int, index_dtype: DTypeLike) -> Array:
 
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     return native.top_k(operand, k, axis)
+
+
+def approx_max_k(
+    operand: ArrayLike, k: int, reduction_dimension: int = -1, recall_target: float = 0.95
+) -> tuple[Array, Array]:
+    """Is exact."""
+    return top_k(operand, k, axis=reduction_dimension)
+
+
+@fused
+def approx_min_k(
+    operand: ArrayLike, k: int, reduction_dimension: int = -1, recall_target: float = 0.95
+) -> tuple[Array, Array]:
+    """Is exact."""
+    values, positions = top_k(native.negative(operand), k, axis=reduction_dimension)
+    return -values, positions
 
 
 @fused

@@ -64,6 +64,14 @@ def log_softmax(x: ArrayLike, axis: Axes = -1, where: _Optional = None) -> Array
     return _nn.log_softmax(x, axis, where)
 
 
+@fused
+def logmeanexp(
+    x: ArrayLike, axis: Axes = None, where: _Optional = None, keepdims: bool = False
+) -> Array:
+    total = logsumexp(x, axis, keepdims=keepdims, where=where)
+    return total - tnp.log(tnp.ones_like(x, total.dtype).sum(axis, where=where, keepdims=keepdims))
+
+
 def standardize(
     x: ArrayLike,
     axis: Axes = -1,

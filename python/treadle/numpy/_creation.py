@@ -24,7 +24,7 @@ from treadle.numpy._support import (
 __all__ = [
     "arange", "array", "asarray", "bartlett", "blackman", "c_", "copy", "diag", "diagflat", "empty",
     "empty_like", "eye", "frombuffer", "fromfunction", "full", "full_like", "geomspace", "hamming",
-    "hanning", "identity", "indices", "kaiser", "linspace", "logspace", "meshgrid", "mgrid",
+    "hanning", "identity", "indices", "kaiser", "linspace", "load", "logspace", "meshgrid", "mgrid",
     "ogrid", "ones", "ones_like", "r_", "tri", "tril", "triu", "vander", "zeros", "zeros_like",
 ]
 # fmt: on
@@ -47,6 +47,10 @@ def _leaf_types(items: Any, found: set[type]) -> set[type]:
     return found
 
 
+def _strong(x: Array) -> Array:
+    return native.astype(x, x.dtype)
+
+
 def _stacked(items: Any, dtype: DTypeLike) -> Array:
     if not isinstance(items, list | tuple):
         return as_array(items) if dtype is None else native.astype(items, dtype)
@@ -56,7 +60,7 @@ def _stacked(items: Any, dtype: DTypeLike) -> Array:
 def _from_lists(items: Any, dtype: DTypeLike) -> Array:
     kinds = _leaf_types(items, set())
     if Array in kinds or _core.Size in kinds:
-        return native.fused("array", lambda: [_stacked(items, dtype)])[0]
+        return native.fused("array", lambda: [_strong(_stacked(items, dtype))])[0]
     if not all(issubclass(kind, (*ARRAYS, range)) for kind in kinds):
         raise TypeError(f"an array cannot hold {sorted(kind.__name__ for kind in kinds)}")
     if dtype is None and kinds <= _NUMBERS:
@@ -117,6 +121,11 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
     return asarray(np.frombuffer(buffer, dtype, count, offset))
+
+
+def load(file: Any, *arguments: Any, **options: Any) -> Any:
+    loaded = np.load(file, *arguments, **options)
+    return asarray(loaded) if isinstance(loaded, np.ndarray) else loaded
 
 
 def full(shape: Shape, fill_value: Any, dtype: DTypeLike = None, *, device: Any = None) -> Array:

@@ -25,12 +25,12 @@ from treadle.numpy._support import ARRAYS, ArrayLike, DTypeLike, as_array, choos
 
 # fmt: off
 __all__ = [
-    "astype", "bfloat16", "bool_", "cdouble", "character", "complex64", "complex128", "complex_",
-    "complexfloating", "csingle", "double", "dtype", "finfo", "flexible", "float16", "float32",
-    "float64", "float_", "floating", "generic", "iinfo", "inexact", "int8", "int16", "int32",
-    "int64", "int_", "integer", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype",
-    "number", "object_", "promote_types", "result_type", "signedinteger", "single", "uint", "uint8",
-    "uint16", "uint32", "uint64", "unsignedinteger",
+    "astype", "bfloat16", "bool_", "can_cast", "cdouble", "character", "complex64", "complex128",
+    "complex_", "complexfloating", "csingle", "double", "dtype", "finfo", "flexible", "float16",
+    "float32", "float64", "float_", "floating", "generic", "iinfo", "inexact", "int8", "int16",
+    "int32", "int64", "int_", "integer", "iscomplexobj", "isdtype", "isrealobj", "isscalar",
+    "issubdtype", "number", "object_", "promote_types", "result_type", "signedinteger", "single",
+    "uint", "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
 ]
 # fmt: on
 
@@ -140,3 +140,7 @@ def iscomplexobj(x: Any) -> bool:
 
 def isrealobj(x: Any) -> bool:
     return not iscomplexobj(x)
+
+
+def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:
+    return np.can_cast(result_type(from_), result_type(to), casting)

@@ -10,7 +10,17 @@ from treadle._core import Array
 from treadle._errors import ArgumentError
 from treadle.numpy._creation import asarray, zeros_like
 from treadle.numpy._indexing import nonzero
-from treadle.numpy._support import ArrayLike, as_array, binary, fused, native, no_out, unary
+from treadle.numpy._support import (
+    ArrayLike,
+    as_array,
+    binary,
+    choose,
+    flat_unless,
+    fused,
+    native,
+    no_out,
+    unary,
+)
 
 # fmt: off
 __all__ = [
@@ -23,10 +33,10 @@ __all__ = [
     "greater", "greater_equal", "heaviside", "hypot", "i0", "imag", "invert", "isclose",
     "iscomplex", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isreal", "lcm", "ldexp",
     "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "logaddexp2",
-    "logical_not", "mod", "modf", "nan_to_num", "negative", "nextafter", "not_equal", "piecewise",
-    "positive", "pow", "power", "rad2deg", "radians", "real", "reciprocal", "remainder",
-    "right_shift", "rint", "round", "select", "sign", "signbit", "sin", "sinc", "sinh", "sqrt",
-    "square", "tan", "tanh", "true_divide", "trunc", "where",
+    "logical_not", "mod", "modf", "nan_to_num", "negative", "nextafter", "not_equal", "packbits",
+    "piecewise", "positive", "pow", "power", "rad2deg", "radians", "real", "reciprocal",
+    "remainder", "right_shift", "rint", "round", "select", "sign", "signbit", "sin", "sinc", "sinh",
+    "spacing", "sqrt", "square", "tan", "tanh", "true_divide", "trunc", "unpackbits", "where",
 ]
 # fmt: on
 
@@ -127,7 +137,7 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     no_out(out)
     whole = trunc(_inexact(x))
-    return native.subtract(x, whole), whole
+    return native.where(isinf(x), 0, native.subtract(x, whole)), whole
 
 
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
@@ -269,3 +279,34 @@ def array_equiv(a1: Any, a2: Any) -> Array:
     except ArgumentError:
         return as_array(False)
     return equal(a, b).all()
+
+
+@fused
+def spacing(x: ArrayLike, /) -> Array:
+    return nextafter(x, copysign(np.inf, _inexact(x))) - x
+
+
+def _bit_places(bitorder: str) -> Array:
+    return asarray([*range(8)][:: choose("bitorder", bitorder, {"big": -1, "little": 1})], np.uint8)
+
+
+@fused
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
+    x, axis = flat_unless(a, axis)
+    bits = native.moveaxis(x != 0, axis, -1)
+    bits = native.pad(bits, [(0, 0)] * (x.ndim - 1) + [(0, -bits.shape[-1] % 8)], 0, False)
+    shifted = bits.reshape(*bits.shape[:-1], -1, 8) << _bit_places(bitorder)
+    return native.moveaxis(shifted.sum(-1, np.uint8), -1, axis)
+
+
+@fused
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
+    x, axis = flat_unless(a, axis)
+    bits = (native.moveaxis(x, axis, -1)[..., None] >> _bit_places(bitorder)) & 1
+    bits = bits.reshape(*bits.shape[:-2], -1)[..., :count]
+    missing = max((count or 0) - bits.shape[-1], 0)
+    return native.moveaxis(
+        native.pad(bits, [(0, 0)] * (x.ndim - 1) + [(0, missing)], 0, 0), -1, axis
+    )

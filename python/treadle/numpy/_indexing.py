@@ -24,9 +24,9 @@ from treadle.numpy._support import choose as _choose
 # fmt: off
 __all__ = [
     "argwhere", "choose", "compress", "delete", "diag_indices", "diag_indices_from", "extract",
-    "fill_diagonal", "flatnonzero", "insert", "ix_", "nonzero", "put", "put_along_axis",
-    "ravel_multi_index", "take", "take_along_axis", "tril_indices", "tril_indices_from",
-    "triu_indices", "triu_indices_from", "unravel_index",
+    "fill_diagonal", "flatnonzero", "insert", "ix_", "mask_indices", "nonzero", "place", "put",
+    "put_along_axis", "ravel_multi_index", "take", "take_along_axis", "tril_indices",
+    "tril_indices_from", "trim_zeros", "triu_indices", "triu_indices_from", "unravel_index",
 ]
 # fmt: on
 
@@ -227,7 +227,9 @@ def extract(
     return compress(condition, arr, size=size, fill_value=fill_value)
 
 
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+def delete(
+    arr: ArrayLike, obj: Any, axis: int | None = None, assume_unique_indices: bool = False
+) -> Array:
     x, axis = flat_unless(arr, axis)
     return take(x, asarray(np.delete(np.arange(x.shape[axis], dtype=np.int32), obj)), axis)
 
@@ -289,3 +291,25 @@ def tril_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
 def triu_indices_from(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:
     rows, columns = as_array(arr).shape
     return triu_indices(rows, k, columns)
+
+
+def mask_indices(
+    n: int, mask_func: Callable[[Array, int], Array], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
+    return nonzero(mask_func(native.full((n, n), 1, int), k), size=size)
+
+
+@fused
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    _check_copy(inplace)
+    x, chosen = as_array(arr), as_array(mask).ravel() != 0
+    values = take(vals, chosen.cumsum() - 1, mode="wrap").astype(x.dtype)
+    return native.where(chosen, values, x.ravel()).reshape(x.shape)
+
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:
+    (kept,) = np.asarray(nonzero(filt))
+    if kept.size == 0:
+        return as_array(filt)[:0]
+    first, last = int(kept[0]), int(kept[-1])
+    return as_array(filt)[first if "f" in trim else None : last + 1 if "b" in trim else None]

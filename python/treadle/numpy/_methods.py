@@ -1,5 +1,6 @@
 """Gives `Array` its operators, and the library's functions as methods."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -122,6 +123,12 @@ class _Members:
 
     def compress(self: Any, condition: Any, axis: int | None = None, **options: Any) -> Array:
         return _indexing.compress(condition, self, axis, **options)
+
+    def to_device(self: Any, device: Any) -> Array:
+        return _creation.asarray(self, device=device)
+
+    def __array_namespace__(self: Any, *, api_version: str | None = None) -> Any:
+        return sys.modules["treadle.numpy"]
 
     def view(self: Any, dtype: DTypeLike = None) -> Array:
         return as_array(self) if dtype is None else native.view(self, dtype)

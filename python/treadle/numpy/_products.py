@@ -118,9 +118,23 @@ def cross(
     return result if x.shape[-1] == y.shape[-1] == 2 else native.moveaxis(result, -1, axisc)
 
 
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full", *, precision: Any = None) -> Array:
-    return native.convolve(a, v, choose("mode", mode, _OVERLAPS))
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    return native.convolve(a, v, choose("mode", mode, _OVERLAPS), preferred_element_type)
 
 
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid", *, precision: Any = None) -> Array:
-    return native.correlate(a, v, choose("mode", mode, _OVERLAPS))
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: DTypeLike = None,
+) -> Array:
+    return native.correlate(a, v, choose("mode", mode, _OVERLAPS), preferred_element_type)

@@ -209,6 +209,12 @@ class ufunc:
             raise UnsupportedError(f"{self.__name__} has no accumulate. Use lax.associative_scan")
         return self._running(a if dtype is None else native.astype(a, dtype), axis)
 
+    def at(self, a: ArrayLike, indices: Any, b: ArrayLike, /, *, inplace: bool = True) -> Array:
+        update = getattr(as_array(a).at[indices], self.__name__.removesuffix("imum"), None)
+        if inplace or update is None:
+            raise UnsupportedError("arrays are immutable. Use x = x.at[indices].add(values)")
+        return update(b)
+
     def outer(self, A: ArrayLike, B: ArrayLike, /) -> Array:
         return self(native.expand_dims(A, range(-as_array(B).ndim, 0)), B)
 

@@ -1,6 +1,6 @@
 """Sorting, searching and sets."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle._core import Array
 from treadle.numpy._indexing import take_along_axis
@@ -9,7 +9,8 @@ from treadle.numpy._support import ArrayLike, as_array, choose, flat_unless, fus
 # fmt: off
 __all__ = [
     "argpartition", "argsort", "digitize", "intersect1d", "isin", "lexsort", "partition",
-    "searchsorted", "setdiff1d", "setxor1d", "sort", "union1d", "unique",
+    "searchsorted", "setdiff1d", "setxor1d", "sort", "sort_complex", "top_k", "union1d", "unique",
+    "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]
 # fmt: on
 
@@ -42,6 +43,14 @@ def lexsort(keys: Any, axis: int = -1) -> Array:
     return native.lexsort(keys, axis)
 
 
+def sort_complex(a: ArrayLike) -> Array:
+    return sort(a) + 0j
+
+
+def top_k(a: ArrayLike, k: int, /, *, axis: int = -1) -> tuple[Array, Array]:
+    return native.top_k(a, k, axis)
+
+
 def argpartition(a: ArrayLike, kth: int, axis: int = -1) -> Array:
     """A whole sort, which is one of the orders that NumPy allows."""
     return argsort(a, axis)
@@ -65,7 +74,9 @@ def searchsorted(
 
 
 @fused
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
+def digitize(
+    x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None
+) -> Array:
     edges = as_array(bins)
     rising = native.searchsorted(edges, x, not right)
     if edges.size == 0:
@@ -76,7 +87,12 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Array:
 
 @fused
 def isin(
-    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
 ) -> Array:
     found = native.isin(element, test_elements)
     return ~found if invert else found
@@ -104,6 +120,39 @@ def unique(
     inverse = inverse.reshape(as_array(ar).shape) if axis is None else inverse
     extras = [first] * return_index + [inverse] * return_inverse + [counts] * return_counts
     return (values, *extras) if extras else values
+
+
+class _UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class _UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class _UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: ArrayLike, /, **options: Any) -> _UniqueAll:
+    return _UniqueAll(*unique(x, True, True, True, **options))
+
+
+def unique_counts(x: ArrayLike, /, **options: Any) -> _UniqueCounts:
+    return _UniqueCounts(*unique(x, return_counts=True, **options))
+
+
+def unique_inverse(x: ArrayLike, /, **options: Any) -> _UniqueInverse:
+    return _UniqueInverse(*unique(x, return_inverse=True, **options))
+
+
+def unique_values(x: ArrayLike, /, **options: Any) -> Array:
+    return unique(x, **options)
 
 
 def union1d(ar1: ArrayLike, ar2: ArrayLike, **options: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from treadle._core import Array
-from treadle._errors import ArgumentError
+from treadle._errors import ArgumentError, UnsupportedError
 from treadle.numpy._creation import array, asarray, full_like, ones_like, zeros
 from treadle.numpy._reductions import mean
 from treadle.numpy._support import (
@@ -25,9 +25,9 @@ from treadle.numpy._support import (
 # fmt: off
 __all__ = [
     "average", "bincount", "corrcoef", "cov", "diff", "ediff1d", "gradient", "histogram",
-    "histogram_bin_edges", "interp", "median", "nanmedian", "nanpercentile", "nanquantile",
-    "percentile", "polyadd", "polyder", "polyint", "polymul", "polysub", "polyval", "quantile",
-    "trapezoid", "unwrap",
+    "histogram2d", "histogram_bin_edges", "histogramdd", "interp", "median", "nanmedian",
+    "nanpercentile", "nanquantile", "percentile", "poly", "polyadd", "polyder", "polyint",
+    "polymul", "polysub", "polyval", "quantile", "trapezoid", "unwrap",
 ]
 # fmt: on
 
@@ -145,7 +145,26 @@ def histogram(
 ) -> tuple[Array, Array]:
     edges = histogram_bin_edges(a, bins, range)
     shares = ones_like(a, edges.dtype) if weights is None else as_array(weights) / 1
-    return native.histogram(a, edges, shares, density), edges
+    return native.histogram([a], [edges], shares, density), edges
+
+
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: _Optional = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:
+    columns = list(as_array(sample).T)
+    each = bins if isinstance(bins, list | tuple) else [bins] * len(columns)
+    given = zip(columns, each, range or [None] * len(columns), strict=True)
+    edges = [histogram_bin_edges(*arguments) for arguments in given]
+    return native.histogram(columns, edges, 1.0 if weights is None else weights, density), edges
+
+
+def histogram2d(x: ArrayLike, y: ArrayLike, *arguments: Any, **options: Any) -> tuple[Array, ...]:
+    counts, edges = histogramdd(native.stack([x, y], 1), *arguments, **options)
+    return counts, *edges
 
 
 def bincount(
@@ -236,7 +255,18 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
-    return native.convolve(a1, a2, 0)
+    return native.convolve(a1, a2, 0, None)
+
+
+@fused
+def poly(seq_of_zeros: ArrayLike) -> Array:
+    zeros = as_array(seq_of_zeros) / 1
+    if zeros.ndim != 1:
+        raise UnsupportedError("poly takes a vector of zeros, and not a matrix")
+    product = native.full((1,), 1, zeros.dtype)
+    for zero in zeros:
+        product = polymul(product, asarray([1, -zero]))
+    return product
 
 
 @fused

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import treadle
@@ -12,7 +12,7 @@ from treadle.numpy._support import ArrayLike, as_array, from_front, native
 
 # fmt: off
 __all__ = [
-    "apply_along_axis", "vectorize",
+    "apply_along_axis", "apply_over_axes", "vectorize",
 ]
 # fmt: on
 
@@ -57,3 +57,11 @@ def apply_along_axis(
     first = from_front(axis, rows.ndim)
     own = range(rows.ndim - 1, result.ndim)
     return native.moveaxis(result, own, range(first, first + len(own)))
+
+
+def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int]) -> Array:
+    x = as_array(a)
+    for axis in axes:
+        result = func(x, axis=axis)
+        x = result if result.ndim == x.ndim else native.expand_dims(result, axis)
+    return x

@@ -53,6 +53,11 @@ def factorial(n: ArrayLike) -> Array:
     return native.where(native.less(n, 0), 0, gamma(native.add(n, 1)))
 
 
+@fused
+def erfcinv(x: ArrayLike) -> Array:
+    return ndtri(native.divide(x, 2)) * -(0.5**0.5)
+
+
 def softmax(x: ArrayLike, /, *, axis: Axes = None) -> Array:
     return _core.nn.softmax(x, axis, None)
 
