@@ -155,6 +155,24 @@ Array incomplete_gamma(std::string_view name, const Array& a, const Array& x, bo
       });
 }
 
+// These two state their slopes, because the scaled functions have a corner at 0 that they have not.
+ops::Array bessel_i1(const ops::Array& x);
+
+ops::Array bessel_i0(const ops::Array& x) {
+  return ops::with_slope(
+      "i0", x, [](const ops::Array& x) { return ops::bessel_i0e(x) * ops::exp(ops::abs(x)); },
+      [](const ops::Array& x, const ops::Array& /*y*/) { return bessel_i1(x); });
+}
+
+ops::Array bessel_i1(const ops::Array& x) {
+  return ops::with_slope(
+      "i1", x, [](const ops::Array& x) { return ops::bessel_i1e(x) * ops::exp(ops::abs(x)); },
+      [](const ops::Array& x, const ops::Array& y) {
+        const ops::Array tiny = ops::abs(x) < ops::epsilon(x.dtype());
+        return bessel_i0(x) - ops::where(tiny, 0.5, y / ops::where(tiny, 1, x));
+      });
+}
+
 /// a log(shift + b).
 Array times_log(std::string_view name, const Array& a, const Array& b, int shift) {
   const auto log = [=](const ops::Array& x) { return shift == 0 ? ops::log(x) : ops::log1p(x); };
@@ -239,13 +257,9 @@ Array betainc(const Array& a, const Array& b, const Array& x) {
   });
 }
 
-Array i0(const Array& x) {
-  return operation("i0", [&] { return i0e(x) * exp(abs(x)); });
-}
+Array i0(const Array& x) { return of_floats("i0", x, bessel_i0); }
 Array i0e(const Array& x) { return of_floats("i0e", x, ops::bessel_i0e); }
-Array i1(const Array& x) {
-  return operation("i1", [&] { return i1e(x) * exp(abs(x)); });
-}
+Array i1(const Array& x) { return of_floats("i1", x, bessel_i1); }
 Array i1e(const Array& x) { return of_floats("i1e", x, ops::bessel_i1e); }
 
 Array xlogy(const Array& a, const Array& b) { return times_log("xlogy", a, b, 0); }

@@ -11,7 +11,7 @@ from numpy_table import ROWS, assert_same, expect, observed
 from sampling import EVERYTHING
 
 jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
-pytest.importorskip("jax.scipy.special")
+pytest.importorskip("jax.scipy.signal")
 
 
 def sampled(rows, count):

@@ -30,6 +30,8 @@ __all__ = [
 # fmt: on
 
 _NUMBERS = frozenset((bool, int, float, complex))
+# Beside an array or a Python number, these count as Python's.
+_WIDE_SCALARS: dict[type, type] = {np.int64: int, np.float64: float, np.complex128: complex}
 
 
 def _placed(x: Array, device: Any) -> Array:
@@ -52,9 +54,11 @@ def _strong(x: Array) -> Array:
 
 
 def _stacked(items: Any, dtype: DTypeLike) -> Array:
-    if not isinstance(items, list | tuple):
-        return as_array(items) if dtype is None else native.astype(items, dtype)
-    return native.stack([_stacked(item, dtype) for item in items], 0)
+    if isinstance(items, list | tuple):
+        return native.stack([_stacked(item, dtype) for item in items], 0)
+    if dtype is not None:
+        return native.astype(items, dtype)
+    return as_array(items.item() if type(items) in _WIDE_SCALARS else items)
 
 
 def _from_lists(items: Any, dtype: DTypeLike) -> Array:
@@ -63,10 +67,9 @@ def _from_lists(items: Any, dtype: DTypeLike) -> Array:
         return native.fused("array", lambda: [_strong(_stacked(items, dtype))])[0]
     if not all(issubclass(kind, (*ARRAYS, range)) for kind in kinds):
         raise TypeError(f"an array cannot hold {sorted(kind.__name__ for kind in kinds)}")
-    if dtype is None and kinds <= _NUMBERS:
-        dtype = native.result_type([kind() for kind in kinds] or [0.0])[0]
-    elif dtype is None and kinds & _NUMBERS and not kinds & {np.ndarray, range}:
-        dtype = native.result_type([kind(0) for kind in kinds])[0]
+    if dtype is None and (not kinds or kinds & _NUMBERS) and not kinds & {np.ndarray, range}:
+        examples = [_WIDE_SCALARS.get(kind, kind)(0) for kind in kinds]
+        dtype = native.result_type(examples or [0.0])[0]
     return as_array(np.array(items, None if dtype is None else native.result_type([dtype])[0]))
 
 

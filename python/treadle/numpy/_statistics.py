@@ -159,7 +159,7 @@ def histogramdd(
     each = bins if isinstance(bins, list | tuple) else [bins] * len(columns)
     given = zip(columns, each, range or [None] * len(columns), strict=True)
     edges = [histogram_bin_edges(*arguments) for arguments in given]
-    return native.histogram(columns, edges, 1.0 if weights is None else weights, density), edges
+    return native.histogram(columns, edges, 1 if weights is None else weights, density), edges
 
 
 def histogram2d(x: ArrayLike, y: ArrayLike, *arguments: Any, **options: Any) -> tuple[Array, ...]:

@@ -1,5 +1,5 @@
 """The parts of `jax.scipy`."""
 
-from treadle.scipy import linalg, special
+from treadle.scipy import linalg, signal, special
 
-__all__ = ["linalg", "special"]
+__all__ = ["linalg", "signal", "special"]
