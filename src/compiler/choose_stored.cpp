@@ -133,7 +133,11 @@ class Chooser {
         passed.reader = value;
       }
       passed.windows = demand.windows || node.is<prim::Windows>();
-      for (const ValueId operand : node.operands) demands_[operand].add(passed);
+      for (const ValueId operand : node.operands) {
+        demands_[operand].add(passed);
+        // Only the data of a Gather is read elsewhere than the Gather is, and not its indices.
+        if (node.is<prim::Gather>()) passed.reader = demand.reader;
+      }
     }
     if (const int group = group_of(value); group != Membership::kNone) read_operands(value, group);
   }
@@ -148,13 +152,13 @@ class Chooser {
       }
       return;
     }
-    const Demand read{.reader = node.is<prim::Gather, prim::Broadcast>()
-                                    ? Demand::kMany
-                                    : fusion_.groups[group].anchor,
-                      .factor = node.is<prim::Dot>(),
-                      .exact = is_shallow(value)};
+    Demand read{.reader = node.is<prim::Gather, prim::Broadcast>() ? Demand::kMany
+                                                                   : fusion_.groups[group].anchor,
+                .factor = node.is<prim::Dot>(),
+                .exact = is_shallow(value)};
     for (const ValueId operand : node.operands) {
       if (group_of(operand) != group) demands_[operand].add(read);
+      if (node.is<prim::Gather>()) read.reader = fusion_.groups[group].anchor;
     }
   }
 

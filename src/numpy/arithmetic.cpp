@@ -86,12 +86,9 @@ Array fixed_power(const Array& x, std::int64_t exponent) {
   if (!kind.is_inexact() && exponent < 0) {
     fail(ErrorKind::argument, "integers have no negative powers. Convert them to floats");
   }
-  if (kind.is_inexact() && !kind.dtype.complex) {
-    return of_floats("power", x,
-                     [&](const ops::Array& data) { return ops::power(data, exponent); });
-  }
   const auto bits = static_cast<std::uint64_t>(exponent);
-  return exponent < 0 ? 1 / whole_power(x, -bits) : whole_power(as(x, kind), bits);
+  const Array product = whole_power(as(x, widened(kind)), exponent < 0 ? -bits : bits);
+  return as(exponent < 0 ? 1 / product : product, kind);
 }
 
 /// Euclid's algorithm.

@@ -234,8 +234,10 @@ Array multigammaln(const Array& x, int d) {
 }
 
 Array poch(const Array& a, const Array& b) {
-  return operation(
-      "poch", [&] { return gammasgn(a + b) * gammasgn(a) * exp(gammaln(a + b) - gammaln(a)); });
+  return operation("poch", [&] {
+    return gammasgn(a + b) * gammasgn(a) *
+           exp(gammaln(a + b) - gammaln(as(a, inexact(promoted({a, b})))));
+  });
 }
 
 Array beta(const Array& a, const Array& b) {
@@ -271,9 +273,10 @@ Array entr(const Array& x) {
 Array rel_entr(const Array& a, const Array& b) {
   return operation("rel_entr", [&] {
     const Array plain = (a > 0) & (b > 0);
-    const Array p = where(plain, a, 1);
+    const Kind kind = inexact(promoted({a, b}));
+    const Array p = where(plain, as(a, kind), 1);
     const Array edge = where((a == 0) & (b >= 0), 0, where(isnan(a + b), NAN, kInfinity));
-    return where(plain, p * (log(p) - log(where(plain, b, 1))), edge);
+    return where(plain, p * (log(p) - log(where(plain, as(b, kind), 1))), edge);
   });
 }
 

@@ -67,8 +67,8 @@ class Row:
         modules |= {"special": jax.scipy.special, "signal": jax.scipy.signal}
         return lambda arrays: leaves(eval(self.text, modules | arrays))
 
-    def gradient(self, jax):
-        """Of a sum in which each element of the result has a weight of its own."""
+    def loss(self, jax):
+        """A real number, in which each element of the result has weights of its own."""
 
         def loss(variables, arrays):
             total = 0.0
@@ -78,8 +78,12 @@ class Row:
                     total += (x.real * weights + x.imag * (1 - weights)).sum()
             return total
 
+        return loss
+
+    def gradient(self, jax):
         def function(arrays):
-            gradients = jax.grad(loss)({name: arrays[name] for name in self.variables}, arrays)
+            variables = {name: arrays[name] for name in self.variables}
+            gradients = jax.grad(self.loss(jax))(variables, arrays)
             return [gradients[name] for name in self.variables]
 
         return function
@@ -139,3 +143,27 @@ def assert_same(actual, expected, tolerance=2e-5):
         close = tolerance if x.dtype.itemsize > 2 else 2e-2
         wide = np.complex128 if x.dtype.kind == "c" else np.float64
         np.testing.assert_allclose(x.astype(wide), y.astype(wide), rtol=close, atol=close / 4)
+
+
+def assert_smooth(treadle, row):
+    """Along a line, in 64 bits: both modes of the first derivative, and forward over reverse."""
+    random = np.random.default_rng(0)
+    starts = {name: row.arrays[name] + np.float64(0) for name in row.variables}
+    steps = {
+        name: random.uniform(0.5, 1, x.shape) * (1 + 0.5j if x.dtype.kind == "c" else 1)
+        for name, x in starts.items()
+    }
+
+    def along(distance):
+        moved = {name: starts[name] + distance * steps[name] for name in starts}
+        others = {name: treadle.numpy.asarray(x) for name, x in row.arrays.items()}
+        return row.loss(treadle)(moved, others)
+
+    @treadle.jit
+    def derivatives(distance):
+        return treadle.jvp(treadle.value_and_grad(along), (distance,), (1.0,))
+
+    (_, reverse), forward = derivatives(0.0)
+    after, before = (np.array(derivatives(distance)[0]) for distance in (1e-7, -1e-7))
+    np.testing.assert_allclose(reverse, forward[0], rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(forward, (after - before) / 2e-7, rtol=1e-5, atol=1e-5)

@@ -1,13 +1,14 @@
 """The function library against JAX, on the calls of numpy_calls.txt."""
 
 import os
+import re
 import zlib
 
 import numpy as np
 import pytest
 
 import treadle
-from numpy_table import ROWS, assert_same, expect, observed
+from numpy_table import ROWS, assert_same, assert_smooth, expect, observed
 from sampling import EVERYTHING
 
 jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
@@ -42,3 +43,33 @@ def test_a_call_agrees_with_jax(row):
         mapped = treadle.jit(treadle.vmap(function))(batch)
         assert_same([x[1] for x in mapped], results)
         assert_same([x[0] for x in mapped], observed(treadle.jit(function)(others)))
+
+
+@sampled([row for row in ROWS if not row.eager], 96)
+@pytest.mark.filterwarnings("ignore")
+def test_every_device_agrees_with_jax(row, device):
+    results, gradients = expect(jax, row)
+    with treadle.default_device(device):
+        for function, expected in (row.function, results), (row.gradient, gradients):
+            if expected is not None:
+                assert_same(treadle.jit(function(treadle))(row.arrays), expected, tolerance=2e-4)
+
+
+@pytest.fixture
+def x64():
+    treadle.config.update("enable_x64", True)
+    yield
+    treadle.config.update("enable_x64", False)
+
+
+# Rows that round to fewer bits, sit on a corner or hide a dependence have no such derivatives.
+ROUGH = r"float(16|32)|complex64|\b(z|bf)\b|stop_gradient|1e-9|\* 100"
+
+
+@sampled([row for row in ROWS if row.variables and not re.search(ROUGH, row.text)], 24)
+@pytest.mark.usefixtures("x64")
+def test_two_derivatives_agree_with_finite_differences(row):
+    try:
+        assert_smooth(treadle, row)
+    except (TypeError, treadle.ArgumentError):
+        assert expect(jax, row)[0] is None

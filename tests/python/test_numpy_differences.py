@@ -26,6 +26,25 @@ def test_64_bits_stay_and_plain_numbers_have_32():
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, x: xp.array([[1, 0.1], [0, x[0]]]),
+        lambda xp, x: xp.hstack([0.1, xp.append(x, 0.1)]),
+        lambda xp, x: xp.diff(xp.pad(x, 1, constant_values=0.1), prepend=0.1),
+        lambda xp, x: xp.full(2, 0.1, x.dtype) + xp.full_like(x, 0.1).clip(0, 0.7),
+        lambda xp, x: (
+            xp.logspace(0.1, 0.7, 3, dtype=x.dtype) * xp.geomspace(0.1, 3, 3, dtype=x.dtype)
+        ),
+        lambda xp, x: xp.linspace(0.1, 0.7, 4, dtype=x.dtype) + xp.arange(0.1, 0.45, 0.1, x.dtype),
+        lambda xp, x: xp.interp(0.4, x, x * x) + xp.quantile(x, 0.1) + x**0.1,
+    ],
+)
+def test_plain_numbers_beside_64_bits_are_not_rounded(call):
+    x = np.array([0.3, 0.9])
+    np.testing.assert_allclose(call(jnp, jnp.asarray(x)), call(np, x), rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize(
     "use",
     [
         lambda x, i: x[i],

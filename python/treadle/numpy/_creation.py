@@ -18,6 +18,7 @@ from treadle.numpy._support import (
     choose,
     fused,
     native,
+    together,
 )
 
 # fmt: off
@@ -29,6 +30,7 @@ __all__ = [
 ]
 # fmt: on
 
+_MOST_AXES = 64
 _NUMBERS = frozenset((bool, int, float, complex))
 # Beside an array or a Python number, these count as Python's.
 _WIDE_SCALARS: dict[type, type] = {np.int64: int, np.float64: float, np.complex128: complex}
@@ -38,35 +40,32 @@ def _placed(x: Array, device: Any) -> Array:
     return x if device is None else _core.device_put(x, str(device))
 
 
-def _leaf_types(items: Any, found: set[type]) -> set[type]:
-    """The types of what nested lists and tuples hold."""
-    own = set(map(type, items))
-    nested = {kind for kind in own if issubclass(kind, list | tuple)}
-    found |= own - nested
-    for item in items if nested else ():
-        if type(item) in nested:
-            _leaf_types(item, found)
-    return found
-
-
-def _strong(x: Array) -> Array:
-    return native.astype(x, x.dtype)
+def _leaves(items: Any) -> Sequence[Any]:
+    """What nested lists and tuples hold."""
+    for _ in range(_MOST_AXES):
+        if not any(issubclass(kind, list | tuple) for kind in set(map(type, items))):
+            return items
+        items = [x for item in items for x in (item if isinstance(item, list | tuple) else [item])]
+    raise ArgumentError(f"the lists nest more than {_MOST_AXES} deep")
 
 
 def _stacked(items: Any, dtype: DTypeLike) -> Array:
-    if isinstance(items, list | tuple):
-        return native.stack([_stacked(item, dtype) for item in items], 0)
-    if dtype is not None:
+    if not isinstance(items, list | tuple):
         return native.astype(items, dtype)
-    return as_array(items.item() if type(items) in _WIDE_SCALARS else items)
+    return native.stack([_stacked(item, dtype) for item in items], 0)
 
 
 def _from_lists(items: Any, dtype: DTypeLike) -> Array:
-    kinds = _leaf_types(items, set())
-    if Array in kinds or _core.Size in kinds:
-        return native.fused("array", lambda: [_strong(_stacked(items, dtype))])[0]
+    leaves = _leaves(items)
+    kinds = set(map(type, leaves))
     if not all(issubclass(kind, (*ARRAYS, range)) for kind in kinds):
         raise TypeError(f"an array cannot hold {sorted(kind.__name__ for kind in kinds)}")
+    if Array in kinds or _core.Size in kinds:
+        if dtype is None:
+            dtype = native.result_type(x.item() if type(x) in _WIDE_SCALARS else x for x in leaves)[
+                0
+            ]
+        return _stacked(items, dtype)
     if dtype is None and (not kinds or kinds & _NUMBERS) and not kinds & {np.ndarray, range}:
         examples = [_WIDE_SCALARS.get(kind, kind)(0) for kind in kinds]
         dtype = native.result_type(examples or [0.0])[0]
@@ -206,6 +205,12 @@ def linspace(
     return samples, native.astype(step, step.dtype)
 
 
+def _as_floats(dtype: DTypeLike, start: ArrayLike, stop: ArrayLike) -> tuple[Array, Array]:
+    """Bounds that are as precise as the result is to be."""
+    common = native.result_type([start, stop, float, float if dtype is None else dtype])[0]
+    return native.astype(start, common), native.astype(stop, common)
+
+
 @fused
 def logspace(
     start: ArrayLike,
@@ -216,7 +221,8 @@ def logspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Array:
-    return asarray(native.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+    exponents = linspace(*_as_floats(dtype, start, stop), num, endpoint, axis=axis)
+    return asarray(native.power(base, exponents), dtype)
 
 
 @fused
@@ -228,7 +234,10 @@ def geomspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Array:
-    return asarray(native.moveaxis(native.geomspace(start, stop, num, endpoint), 0, axis), dtype)
+    return asarray(
+        native.moveaxis(native.geomspace(*_as_floats(dtype, start, stop), num, endpoint), 0, axis),
+        dtype,
+    )
 
 
 def eye(
@@ -322,7 +331,7 @@ class _Joiner:
         self._columns = columns
 
     def __getitem__(self, key: Any) -> Array:
-        items = key if isinstance(key, tuple) else (key,)
+        items = together(key if isinstance(key, tuple) else (key,))
         parts = [
             _from_slice(x) if isinstance(x, slice) else array(x, copy=None, ndmin=1) for x in items
         ]

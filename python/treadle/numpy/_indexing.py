@@ -78,7 +78,9 @@ class Places:
         return self._call(native.at_add, values, **options)
 
     def subtract(self, values: ArrayLike, **options: Any) -> Array:
-        return self.add(native.negative(values), **options)
+        return self.add(
+            native.negative(native.astype(values, as_array(self._array).dtype)), **options
+        )
 
     def multiply(self, values: ArrayLike, **options: Any) -> Array:
         return self._call(native.at_multiply, values, **options)

@@ -28,6 +28,7 @@ from treadle.numpy._support import (
     fused,
     native,
     no_out,
+    together,
 )
 
 # fmt: off
@@ -184,7 +185,7 @@ def _converted(parts: _Parts, dtype: DTypeLike) -> Any:
 
 def concatenate(arrays: _Parts, axis: int | None = 0, dtype: DTypeLike = None) -> Array:
     if axis is None:
-        return concatenate([ravel(x) for x in arrays], 0, dtype)
+        return concatenate([ravel(x) for x in together(arrays)], 0, dtype)
     return native.concatenate(_converted(arrays, dtype), axis)
 
 
@@ -200,23 +201,23 @@ def stack(arrays: _Parts, axis: int = 0, out: None = None, dtype: DTypeLike = No
 
 @fused
 def hstack(tup: _Parts, dtype: DTypeLike = None) -> Array:
-    parts = [atleast_1d(x) for x in tup]
+    parts = [atleast_1d(x) for x in together(tup)]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype)
 
 
 @fused
 def vstack(tup: _Parts, dtype: DTypeLike = None) -> Array:
-    return concatenate([atleast_2d(x) for x in tup], 0, dtype)
+    return concatenate([atleast_2d(x) for x in together(tup)], 0, dtype)
 
 
 @fused
 def dstack(tup: _Parts, dtype: DTypeLike = None) -> Array:
-    return concatenate([atleast_3d(x) for x in tup], 2, dtype)
+    return concatenate([atleast_3d(x) for x in together(tup)], 2, dtype)
 
 
 @fused
 def column_stack(tup: _Parts) -> Array:
-    return concatenate([_at_least([x], (0, 1), (1,)) for x in tup], 1)
+    return concatenate([_at_least([x], (0, 1), (1,)) for x in together(tup)], 1)
 
 
 @fused
@@ -224,7 +225,7 @@ def block(arrays: Any) -> Array:
     def join(item: Any) -> tuple[Array, int]:
         if not isinstance(item, list):
             return as_array(item), 0
-        parts, depths = zip(*map(join, item), strict=True)
+        parts, depths = zip(*map(join, together(item)), strict=True)
         if len(set(depths)) != 1:
             raise ArgumentError("the lists of blocks differ in depth")
         rank = max(depths[0] + 1, *(x.ndim for x in parts))

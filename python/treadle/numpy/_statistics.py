@@ -20,6 +20,7 @@ from treadle.numpy._support import (
     named,
     native,
     no_out,
+    together,
 )
 
 # fmt: off
@@ -183,7 +184,7 @@ def diff(
 ) -> Array:
     edge = list(as_array(a).shape)
     edge[from_front(axis, len(edge))] = 1
-    parts = [as_array(x) for x in (prepend, a, append) if x is not None]
+    parts = [as_array(x) for x in together((prepend, a, append)) if x is not None]
     parts = [native.broadcast_to(x, edge) if x.ndim == 0 else x for x in parts]
     return native.diff(native.concatenate(parts, axis) if n else a, n, axis)
 

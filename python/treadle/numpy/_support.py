@@ -83,6 +83,18 @@ def flat_unless(x: ArrayLike, axis: int | None) -> tuple[Array, int]:
     return (native.reshape(x, (-1,)), 0) if axis is None else (as_array(x), axis)
 
 
+def together(parts: Any) -> list[Any]:
+    """Gives plain numbers the type of the arrays among them, before a new shape would round them."""
+    parts = list(parts)
+    arrays = [x for x in parts if isinstance(x, Array | np.ndarray)]
+    return [
+        native.astype(x, native.result_type([x, *arrays])[0])
+        if arrays and type(x) in (float, complex)
+        else x
+        for x in parts
+    ]
+
+
 def choose[T](name: str, given: Any, choices: dict[Any, T]) -> T:
     if given not in choices:
         raise ArgumentError(f"the {name} {given!r} is not one of {[*choices]}")
