@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "numpy/support.h"
+#include "ops/approximation.h"
 #include "ops/rules.h"
 #include "ops/slopes.h"
 #include "ops/special.h"
@@ -51,13 +52,13 @@ Format format_of(const ops::Array& x) {
   return x.dtype() == DType::f64 ? Format{52, 1023, DType::i64} : Format{23, 127, DType::i32};
 }
 
-/// x * 2^exponent, in three exact steps that each stay in the range of normal numbers.
-ops::Array times_power_of_two(ops::Array x, const ops::Array& exponent) {
+/// x * 2^exponent, for an exponent of at most `steps` times the greatest of a normal number.
+ops::Array times_power_of_two(ops::Array x, const ops::Array& exponent, int steps) {
   const auto [mantissa, bias, integer] = format_of(x);
-  const int most = 3 * (bias - 1);
+  const int most = steps * (bias - 1);
   ops::Array rest = ops::cast(ops::clip(ops::cast(exponent, x.dtype()), -most, most), integer);
-  for (int steps = 3; steps > 0; --steps) {
-    const ops::Array step = rest / steps;
+  for (; steps > 0; --steps) {
+    const ops::Array step = steps == 1 ? rest : rest / steps;
     rest = rest - step;
     x = x *
         ops::apply(prim::Bitcast{x.dtype()}, {ops::map(Fn::shift_left, {step + bias, mantissa})});
@@ -84,10 +85,14 @@ Array logarithm(std::string_view name, const Array& x, double base) {
   const auto value = [=](const ops::Array& x) {
     const ops::Array rough = ops::log(x) * scale;
     const ops::Array whole = ops::round(rough);
-    const ops::Array power = base == 2
-                                 ? times_power_of_two(ops::full(x.graph(), x.type(), 1), whole)
-                                 : ops::map(Fn::pow, {base, whole});
-    return ops::where(ops::equal(power, x) & ops::is_finite(whole), whole, rough);
+    if (base != 2) {
+      const ops::Array slack = ops::abs(whole) * ops::epsilon(x.dtype());
+      return ops::where(ops::abs(rough - whole) <= slack, whole, rough);
+    }
+    const auto [mantissa, bias, integer] = format_of(x);
+    const ops::Array fraction =
+        ops::apply(prim::Bitcast{integer}, {x}) & ((std::int64_t{1} << mantissa) - 1);
+    return ops::where(ops::equal(fraction, 0), whole, rough);
   };
   return of_floats(name, x, [&](const ops::Array& data) {
     return ops::with_slope(std::string(name), data, value,
@@ -139,7 +144,7 @@ Array exp2(const Array& x) {
   return of_floats("exp2", x, [](const ops::Array& data) {
     const ops::Array near = ops::clip(data, -2000, 2000);
     const ops::Array whole = ops::round(near);
-    return times_power_of_two(ops::exp((near - whole) * ln2), whole);
+    return times_power_of_two(ops::exp((near - whole) * ln2), whole, 2);
   });
 }
 
@@ -206,7 +211,7 @@ Array nextafter(const Array& a, const Array& b) {
 Array ldexp(const Array& a, const Array& b) {
   return of_floats("ldexp", a, [&](const ops::Array& data) {
     if (is_float(b.dtype().real)) fail(ErrorKind::argument, "the exponent must be an integer");
-    return times_power_of_two(data, value_of(b).data);
+    return times_power_of_two(data, value_of(b).data, 3);
   });
 }
 

@@ -217,7 +217,10 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target) {
     }
   }
   if (fn == Fn::sigmoid) return x.like(1) / (x.like(1) + apply(Fn::exp, {-x}, target));
-  if (!target.maths_library && is_float(dtype) && (is_transcendental(fn) || fn == Fn::rem)) {
+  // A CPU's library takes one element at a time. Only the tangent is too long to inline instead.
+  const bool wants_vectors = !target.is_gpu() && dtype == DType::f32 && fn != Fn::tan;
+  if ((wants_vectors || !target.maths_library) && is_float(dtype) &&
+      (is_transcendental(fn) || fn == Fn::rem)) {
     return spell_out(fn, operands, target);
   }
   return x.builder->map(fn, operands);

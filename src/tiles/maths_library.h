@@ -8,7 +8,7 @@
 namespace treadle::kernel {
 
 /// The transcendental functions and the remainder of f32 and f64, spelled out in arithmetic for a
-/// target that has no library. Each is good to a few ulp.
+/// target that has no library, or none for vectors. Each is good to a few ulp.
 Value spell_out(Fn fn, const std::vector<Value>& operands, const Target& target);
 
 }  // namespace treadle::kernel

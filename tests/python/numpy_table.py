@@ -64,7 +64,7 @@ class Row:
 
     def function(self, jax):
         modules = {"jnp": jax.numpy, "lax": jax.lax, "nn": jax.nn, "ops": jax.ops, "np": np}
-        modules |= {"special": jax.scipy.special, "signal": jax.scipy.signal}
+        modules |= {"special": jax.scipy.special, "signal": jax.scipy.signal, "random": jax.random}
         return lambda arrays: leaves(eval(self.text, modules | arrays))
 
     def loss(self, jax):

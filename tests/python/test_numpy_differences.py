@@ -107,6 +107,11 @@ SHARES = np.concatenate([np.geomspace(1e-30, 0.4, 150), np.linspace(0.51, 0.999,
         (special.ndtri, NORMAL.inv_cdf, SHARES),
         (special.gammaln, lambda x: math.lgamma(x), np.r_[1e-20, 0.01:0.5:40j, 3:200:159j]),
         (jnp.i0, np.i0, np.linspace(-20, 20, 200)),
+        (jnp.sinh, math.sinh, np.r_[-80:80:150j, 1e-20:1e-3:50j]),
+        (jnp.arccos, math.acos, np.linspace(-1, 1, 200)),
+        (jnp.arcsinh, math.asinh, np.geomspace(1e-30, 1e30, 200)),
+        (lambda x: x**1.75, lambda x: x**1.75, np.geomspace(1e-20, 1e20, 200)),
+        (lambda x: jnp.fmod(x, 0.75), lambda x: math.fmod(x, 0.75), np.geomspace(1e-3, 1e30, 200)),
         (jnp.cbrt, np.cbrt, np.geomspace(1e-30, 1e30, 200)),
         (jnp.exp2, np.exp2, np.linspace(-120, 120, 200)),
         (jnp.log10, np.log10, np.geomspace(1e-30, 1e30, 200)),
@@ -117,3 +122,10 @@ def test_special_functions_are_right_to_a_few_last_places(function, exact, point
     x = points.astype(dtype)
     expected = [exact(float(point)) for point in x]
     np.testing.assert_allclose(function(x), expected, rtol=16 * np.finfo(dtype).eps)
+
+
+def test_logarithms_of_powers_of_their_base_are_whole():
+    counts = np.arange(-30, 31)
+    np.testing.assert_array_equal(jnp.log2(np.float32(2.0**counts)), counts)
+    np.testing.assert_array_equal(jnp.log10(np.float32(10.0**counts)), counts)
+    np.testing.assert_array_equal(jnp.exp2(np.float32(counts)), 2.0**counts)

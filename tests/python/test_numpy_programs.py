@@ -1,4 +1,4 @@
-"""Programs as one writes them for JAX, which must give the same results with Treadle in its place."""
+"""Programs as one writes them for JAX, which must give the same results in Treadle."""
 
 import functools
 import math

@@ -84,7 +84,7 @@ def flat_unless(x: ArrayLike, axis: int | None) -> tuple[Array, int]:
 
 
 def together(parts: Any) -> list[Any]:
-    """Gives plain numbers the type of the arrays among them, before a new shape would round them."""
+    """Gives plain numbers the type of the arrays among them, before a reshape rounds them."""
     parts = list(parts)
     arrays = [x for x in parts if isinstance(x, Array | np.ndarray)]
     return [
