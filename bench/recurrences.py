@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import scipy.signal
 
+import cells
 import treadle
 from timing import Timing, checked_error, interleave, table
 
@@ -139,6 +140,23 @@ def pendulums(m: Any, angles: Any) -> Any:
     return m.lax.fori_loop(0, 2000, step, (angles, m.numpy.zeros_like(angles)))[0]
 
 
+def lstm(m: Any, w: Any, r: Any, biases: Any, x: Any) -> Any:
+    def step(state: Any, x: Any) -> Any:
+        i, o, f, g = m.numpy.split(x @ w.T + state[0] @ r.T + bias, 4, axis=-1)
+        memory = m.nn.sigmoid(f) * state[1] + m.nn.sigmoid(i) * m.numpy.tanh(g)
+        h = m.nn.sigmoid(o) * m.numpy.tanh(memory)
+        return (h, memory), h
+
+    bias = biases.reshape(2, -1).sum(0)
+    rest = m.numpy.zeros((x.shape[1], r.shape[1]))
+    return m.lax.scan(step, (rest, rest), x)[1]
+
+
+def lstm_layer(device: str, *data: Any) -> Callable[[], Any]:
+    """The weights are constants here, and cuDNN computes in f16."""
+    return (cells.in_onnxruntime if device == "cpu" else cells.in_cudnn)("LSTM", *data)
+
+
 def scipy_filter(device: str, sections: Any, x: Any) -> Callable[[], Any] | None:
     return partial(scipy.signal.sosfilt, sections, x, axis=0) if device == "cpu" else None
 
@@ -183,6 +201,9 @@ WORK = {
         gated_by_hand,
     ),
     "Lorenz by RK4": Work(lorenz, lambda _: (np.float32([10, 28, 8 / 3]), normal(3, 4096))),
+    "LSTM, 256 wide": Work(
+        lstm, lambda _: cells.draw("LSTM", 256, 1, 512), None, {"onnxruntime or cuDNN": lstm_layer}
+    ),
     "other: 8 biquads, stereo": Work(
         cascade, lambda _: (lowpass(16), normal(240_000, 2)), None, FILTERS
     ),

@@ -1,7 +1,6 @@
 #include "allocator.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/host_memory.h"
 
 namespace treadle::cpu {
 namespace {
@@ -28,12 +28,6 @@ std::size_t round_up(std::size_t value, std::size_t step) {
 
 void unmap(Block block) {
   if (!block.empty()) munmap(block.data(), block.size());
-}
-
-/// A kernel that overcommits maps any size, and kills the process once the pages are touched.
-bool exceeds_the_machine(std::size_t size) {
-  struct sysinfo machine{};
-  return sysinfo(&machine) == 0 && size / machine.mem_unit > machine.totalram + machine.totalswap;
 }
 
 /// Empty if there is too little memory.

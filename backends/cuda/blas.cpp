@@ -25,6 +25,10 @@ enum ProductAttribute : std::uint8_t { kTransposeA = 3, kTransposeB = 4 };
 enum LayoutAttribute : std::uint8_t { kBatchCount = 5, kBatchStride = 6 };
 enum Preference : std::uint8_t { kMostWorkspace = 1, kAlignmentOfA = 5, kAlignmentOfD = 8 };
 
+/// The workspace must be aligned more strictly than the arena aligns it.
+constexpr std::int64_t kWorkspaceAlignment = 256;
+constexpr std::int64_t kUsableBytes = LibraryCall::kWorkspaceBytes - kWorkspaceAlignment;
+
 struct Blas : Library {
   Blas() : Library("libcublasLt.so.13", "install cuBLAS 13, or turn libraries off") {}
 
@@ -107,10 +111,12 @@ class Product final : public LibraryProduct {
       return wide_ ? static_cast<const void*>(&kWide.at(value)) : &kNarrow.at(value);
     };
     const auto buffer = [&](int index) { return std::bit_cast<void*>(addresses[index]); };
+    auto* workspace =
+        std::bit_cast<void*>((addresses[3] + kWorkspaceAlignment - 1) & -kWorkspaceAlignment);
     check(api_.cublasLtMatmul(handle_.get(), product_.get(), number(1), buffer(1), right_.get(),
                               buffer(0), left_.get(), number(0), buffer(2), result_.get(),
-                              buffer(2), result_.get(), &algorithm_, buffer(3),
-                              LibraryCall::kWorkspaceBytes, stream));
+                              buffer(2), result_.get(), &algorithm_, workspace, kUsableBytes,
+                              stream));
   }
 
  private:
@@ -127,7 +133,7 @@ class Product final : public LibraryProduct {
     const Object wishes =
         create(api_.cublasLtMatmulPreferenceCreate, api_.cublasLtMatmulPreferenceDestroy);
     const Blas::Set wish = api_.cublasLtMatmulPreferenceSetAttribute;
-    set(wish, wishes, kMostWorkspace, LibraryCall::kWorkspaceBytes);
+    set(wish, wishes, kMostWorkspace, kUsableBytes);
     for (int matrix = kAlignmentOfA; matrix <= kAlignmentOfD; ++matrix) {
       set(wish, wishes, matrix, kAlignment);
     }

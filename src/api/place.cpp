@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/host_memory.h"
 #include "runtime/context.h"
 #include "treadle/aligned_buffer.h"
 
@@ -16,7 +17,9 @@ constexpr std::size_t kLine = AlignedBuffer<char>::kAlignment;
 
 std::shared_ptr<void> allocate_on_host(std::int64_t bytes, bool aligned) {
   const std::size_t size = (static_cast<std::size_t>(bytes) / kLine + 1) * kLine;
-  void* data = aligned ? std::aligned_alloc(kLine, size) : std::malloc(size);
+  void* data = nullptr;
+  if (!exceeds_the_machine(size))
+    data = aligned ? std::aligned_alloc(kLine, size) : std::malloc(size);
   if (data == nullptr) fail(ErrorKind::memory, "no memory for a tensor of ", bytes, " bytes");
   return {data, std::free};
 }

@@ -116,7 +116,9 @@ void Assembler::add_kernels(int number) {
   const Node& anchor = graph_[group.anchor];
   const DType index_type = around_.wide ? DType::i64 : DType::i32;
   if (const auto* loop = anchor.as<prim::Stepped>()) {
-    add_step(group, loop->kernel->emit(emission_, number, index_type));
+    for (EmittedKernel& kernel : loop->kernel->emit(emission_, number, index_type)) {
+      add_step(group, std::move(kernel));
+    }
     program_.steps.back().form = loop->kernel->form;
     program_.steps.back().reason = loop->kernel->reason;
   } else if (anchor.is<prim::Dot>()) {

@@ -123,15 +123,16 @@ ops::Arrays LaneLoop::add_to(Graph& graph) const {
   return ops::apply_all(graph, std::move(primitive), arrays);
 }
 
-EmittedKernel LaneLoop::emit(const Emission& emission, int group, DType index_type) const {
+std::vector<EmittedKernel> LaneLoop::emit(const Emission& emission, int group,
+                                          DType index_type) const {
   kernel::Builder builder(index_type);
   Stepper stepper(*this, emission, builder, group);
   (emission.context.target.is_gpu() ? step_with_threads : step_with_vectors)(stepper);
   const Effort effort(*this);
   // At least one for each element that a stream moves, as the profile takes that for a bound.
   const auto work = static_cast<std::int64_t>(std::max(effort.operations, 2 * effort.streams));
-  return {builder.finish(), stepper.elements.checks(), stepper.elements.computed(),
-          wanted == kNone ? product(lanes) * length * work : Dim(0)};
+  return {{builder.finish(), stepper.elements.checks(), stepper.elements.computed(),
+           wanted == kNone ? product(lanes) * length * work : Dim(0)}};
 }
 
 ops::Array multiply_add(const ops::Array& a, const ops::Array& b, const ops::Array& c) {

@@ -66,7 +66,8 @@ struct LaneLoop : LoopKernel {
   /// Adds the loop to the graph that holds its operands, and gives its results.
   ops::Arrays add_to(Graph& graph) const;
 
-  EmittedKernel emit(const Emission& emission, int group, DType index_type) const override;
+  std::vector<EmittedKernel> emit(const Emission& emission, int group,
+                                  DType index_type) const override;
 
   Graph body;
   Shape lanes;

@@ -14,7 +14,9 @@ struct LoopKernel {
   LoopKernel& operator=(const LoopKernel&) = default;
   virtual ~LoopKernel() = default;
 
-  virtual EmittedKernel emit(const Emission& emission, int group, DType index_type) const = 0;
+  /// Gives that kernel last, after any that prepare its temporaries.
+  virtual std::vector<EmittedKernel> emit(const Emission& emission, int group,
+                                          DType index_type) const = 0;
 
   /// What the user's loop became, and why. They are empty in a kernel that only serves another.
   std::string form;

@@ -9,6 +9,7 @@
 #include "compiler/loops/costs.h"
 #include "compiler/loops/counters.h"
 #include "compiler/loops/motion.h"
+#include "compiler/loops/persistent/persistent.h"
 #include "compiler/loops/scalarize.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
@@ -128,11 +129,16 @@ void plan(Loop loop, const Neighbourhood& around, const PassContext& context,
   if (fits && !(registers.few_lanes && registers.is_large())) return use_registers();
 
   loop = moved(std::move(loop), Moving::products);
+  std::string obstacle = fits ? "it is too large for one thread" : registers.scalars.obstacle;
+  std::optional<ops::Arrays> results = make_persistent(loop, context, obstacle);
   // On a GPU even one slow thread beats launching kernels at each step.
-  if (fits && target.is_gpu()) return use_registers();
-  auto [scan, operands] = loop.to_scan();
-  scan.reason = fits ? "it is too large for one thread" : registers.scalars.obstacle;
-  const Loop::Slots slots = loop.finish(ops::apply_all(*loop.outer, std::move(scan), operands));
+  if (!results && fits && target.is_gpu()) return use_registers();
+  if (!results) {
+    auto [scan, operands] = loop.to_scan();
+    scan.reason = std::move(obstacle);
+    results = ops::apply_all(*loop.outer, std::move(scan), operands);
+  }
+  const Loop::Slots slots = loop.finish(*results);
   for (const ValueId result : around.users[around.scan]) {
     renamed[result] = slots[around.graph[result].as<prim::Result>()->number]->id();
   }
