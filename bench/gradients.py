@@ -1,12 +1,23 @@
 """Gradients of typical programs, beside `jax.jit`. Each is written once, for either module."""
 
+import argparse
+import sys
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import jax
 import numpy as np
 
+import treadle
+from arrays import Report, Row
+from timing import checked_error, interleave, seconds
+
 Program = tuple[Callable[..., Any], tuple[Any, ...]]
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+TOLERANCE = 1e-2
+"""A rounding can flip a unit of `relu` or the winner of a pool, and so change a whole term."""
 
 
 def normal(*shape: int, scale: float = 1) -> Any:
@@ -14,7 +25,7 @@ def normal(*shape: int, scale: float = 1) -> Any:
 
 
 def dense(*widths: int) -> list[Any]:
-    return [(normal(a, b, scale=a**-0.5), normal(b, scale=0.1)) for a, b in zip(widths, widths[1:])]
+    return [(normal(a, b, scale=a**-0.5), normal(b, scale=0.1)) for a, b in pairwise(widths)]
 
 
 def cross_entropy(lib: Any, logits: Any, labels: Any) -> Any:
@@ -61,7 +72,7 @@ def clipped_mean(lib: Any) -> Program:
 
 def conv_net(lib: Any) -> Program:
     def loss(p: Any, x: Any, y: Any) -> Any:
-        for w, stride in zip(p[0], (1, 1, 2)):
+        for w, stride in zip(p[0], (1, 1, 2), strict=True):
             x = lib.lax.conv_general_dilated(
                 x, w, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
             )
@@ -156,3 +167,28 @@ PROGRAMS = [
     gated_sum,
     pendulums,
 ]
+
+
+def measure_row(program: Callable[[Any], Program], device: str, rounds: int) -> Row:
+    f, data = program(treadle)
+    ours = partial(treadle.jit(f), *treadle.device_put(data, device))
+    compiled = partial(jax.jit(program(jax)[0]), *jax.device_put(data, jax.devices(device)[0]))
+
+    def theirs() -> Any:
+        return jax.block_until_ready(compiled())
+
+    first_calls = seconds(ours), seconds(theirs)
+    pairs = zip(treadle.tree.leaves(ours()), jax.tree.leaves(theirs()), strict=True)
+    error = max(checked_error(program.__name__, *pair, TOLERANCE) for pair in pairs)
+    times = interleave({"treadle": ours, "jax": theirs}, rounds, turn=0.04, pause=0.01)
+    size = sum(x.size for x in jax.tree.leaves(data))
+    return Row(program.__name__, size, times["treadle"], times["jax"], error, *first_calls)
+
+
+def measure(arguments: argparse.Namespace) -> Report:
+    jax.config.update("jax_default_matmul_precision", "highest")
+    chosen = [p for p in PROGRAMS if any(part in p.__name__ for part in arguments.rows or [""])]
+    if not chosen:
+        sys.exit(f"no such program. There are: {', '.join(p.__name__ for p in PROGRAMS)}")
+    rows = [measure_row(program, arguments.device, arguments.rounds) for program in chosen]
+    return Report(treadle.resolve_device(arguments.device), jax.__version__, rows)

@@ -9,28 +9,7 @@ namespace {
 
 /// Whether some operands make it fail or run for ever.
 bool is_hazard(const Node& node) {
-  if (node.is<prim::Gather, prim::Scatter, prim::While, prim::Custom, prim::Host>()) return true;
-  for (const Subgraph& inner : subgraphs_of(node.primitive)) {
-    for (ValueId id = 0; id < inner->size(); ++id) {
-      if (is_hazard((*inner)[id])) return true;
-    }
-  }
-  return false;
-}
-
-/// Calls a function where `active` holds, and else gives zeros.
-Arrays call_if(const Array& active, const ops::Function& function, const Arrays& operands) {
-  Graph& graph = active.graph();
-  const Subgraph run = ops::trace(graph, types_of(operands), function);
-  const Subgraph skip = ops::trace(graph, types_of(operands), [&](Graph& inner, const Arrays&) {
-    Arrays results;
-    for (const TensorType& type : run->types(run->outputs())) {
-      results.push_back(ops::zeros(inner, type));
-    }
-    return results;
-  });
-  return ops::apply_all(graph, prim::Cond{{skip, run}},
-                        joined(Arrays{cast(active, DType::i32)}, operands));
+  return holds<prim::Gather, prim::Scatter, prim::While>(node.primitive);
 }
 
 /// The rules of `original` for a call that has the guard as its first operand.
@@ -69,11 +48,6 @@ Arrays add_guarded(const Array& active, const Node& node, Arrays operands) {
     }
     return add_node(graph, primitive, operands);
   }
-  if (node.is<prim::Custom, prim::Host>()) {
-    return call_if(
-        active, [&](Graph& inner, const Arrays& in) { return add_node(inner, primitive, in); },
-        operands);
-  }
   operands.insert(operands.begin() + (node.is<prim::Cond>() ? 1 : 0), active);
   if (node.is<prim::Call, prim::Composite>()) {
     return ops::apply_all(
@@ -100,7 +74,8 @@ Subgraph guarded(const Subgraph& f) {
   const Types types = joined(Types{{DType::boolean, {}}}, f->types(f->inputs()));
   const Mask varies = Reach(Reach::Kind::dependence).values(*f, Mask(f->inputs().size(), true));
   return ops::trace(*f, types, [&](Graph& graph, const Arrays& in) {
-    return interpret(graph, *f, from(in, 1), [&](const Node& node, const Arrays& operands) {
+    return interpret(graph, *f, from(in, 1), [&](ValueId id, const Arrays& operands) {
+      const Node& node = (*f)[id];
       // Indices that follow from no input are as safe for one example as for another.
       const bool fixed = node.is<prim::Gather>() &&
                          std::ranges::none_of(from(node.operands, 1),

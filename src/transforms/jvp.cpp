@@ -64,27 +64,39 @@ int width(const Mask& tangents, int first, int size) {
   return size + count(part(tangents, first, first + size));
 }
 
+/// Marks the nodes whose tangents an output can feel. The others need no derivative.
+Mask needs_tangent(const Graph& f) {
+  Mask blocks(f.size());
+  for (ValueId id = 0; id < f.size(); ++id) blocks[id] = has_zero_derivative(f[id]);
+  Mask wanted = ancestors(f, f.outputs(), blocks);
+  for (ValueId id = 0; id < f.size(); ++id) wanted[id] = wanted[id] && !blocks[id];
+  return wanted;
+}
+
 class Differentiator {
  public:
   Pairs run(Graph& graph, const Graph& f, const Pairs& inputs) {
-    return interpret(graph, f, inputs, [&](const Node& node, const Pairs& in) -> Pairs {
+    const Mask wanted = needs_tangent(f);
+    return interpret(graph, f, inputs, [&](ValueId id, const Pairs& in) -> Pairs {
+      const Node& node = f[id];
       const auto [operands, tangents] = unzipped(in);
       const Mask moving = given(tangents);
       const auto itself = [&](const Arrays& arrays) {
         return add_node(graph, node.primitive, arrays);
       };
-      if (!any(moving) || !has_floats(node)) return zipped({itself(operands), {}});
+      if (!any(moving) || !wanted[id]) return zipped({itself(operands), {}});
       if (const CallRules& rules = rules_of(node.primitive); rules.jvp) {
         return zipped(rules.jvp(operands, tangents, itself));
       }
       if (node.is<prim::Custom, prim::Host>()) {
         refuse(graph, node.is<prim::Host>() ? "a host function" : "a user's kernel",
                " has no derivative. Give it one with custom_jvp or custom_vjp, or apply "
-               "stop_gradient to its operands");
+               "stop_gradient to it");
       }
       if (node.is<prim::Call, prim::Composite>() && !rules_of(node.primitive).recompute) {
         return run(graph, *subgraphs_of(node.primitive)[0], in);
       }
+      if (const auto* p = node.as<prim::Scan>()) return scan(graph, *p, in);
       if (has_results(node.primitive)) return control(graph, node.primitive, in, moving);
       const Array result = itself(operands)[0];
       return {{result, tangent_of(node, operands, result, tangents)}};
@@ -92,15 +104,36 @@ class Differentiator {
   }
 
  private:
-  static bool has_floats(const Node& node) {
-    if (!has_results(node.primitive)) return is_float(node.type.dtype);
-    return std::ranges::any_of(result_types(node.primitive), is_float, &TensorType::dtype);
-  }
-
   Subgraph with_tangents(const Subgraph& f, const Mask& inputs, const Mask& outputs) {
     return ops::trace(*f, interleaved_inputs(*f, inputs), [&](Graph& graph, const Arrays& in) {
       return interleaved(run(graph, *f, paired(in, inputs)), outputs);
     });
+  }
+
+  /// A carry that the body only hands on becomes a constant, or reverse mode would stack it.
+  Pairs scan(Graph& graph, prim::Scan p, const Pairs& in) {
+    const Graph& body = *p.body;
+    Mask constant(in.size());
+    Mask steady(body.outputs().size());
+    std::fill_n(constant.begin(), p.constants, true);
+    for (int i = 0; i < p.carries; ++i) {
+      constant[p.constants + i] = steady[i] = body.outputs()[i] == body.inputs()[p.constants + i];
+    }
+    const int first_carry = p.constants;
+    if (any(steady)) {
+      p.body = extract(
+          body, joined(picked(body.inputs(), constant), picked(body.inputs(), constant, false)),
+          picked(body.outputs(), steady, false), body.effects());
+      p.constants += count(steady);
+      p.carries -= count(steady);
+    }
+    const Pairs operands = joined(picked(in, constant), picked(in, constant, false));
+    const Pairs computed = control(graph, p, operands, given(unzipped(operands).tangents));
+    Pairs results;
+    auto next = computed.begin();
+    for (std::size_t i = 0; i < steady.size(); ++i)
+      results.push_back(steady[i] ? in[first_carry + i] : *next++);
+    return results;
   }
 
   Pairs control(Graph& graph, Primitive primitive, const Pairs& in, Mask operands) {

@@ -17,7 +17,7 @@ using ops::or_zeros;
 Array ones_where(const Array& test, const Array& like) { return cast(test, like.dtype()); }
 
 /// The tangent of `y`, a function of `x` alone.
-Tangent of_unary(Fn fn, const Array& x, const Array& y, const Array& t) {
+Array of_unary(Fn fn, const Array& x, const Array& y, const Array& t) {
   switch (fn) {
     case Fn::neg: return -t;
     case Fn::abs: return where(x >= 0, t, -t);
@@ -40,7 +40,7 @@ Tangent of_unary(Fn fn, const Array& x, const Array& y, const Array& t) {
     case Fn::asinh: return t / sqrt(square(x) + 1);
     case Fn::acosh: return t / sqrt((x + 1) * (x - 1));
     case Fn::atanh: return t / ((1 + x) * (1 - x));
-    default: return std::nullopt;  // Those that round.
+    default: bug(cat(fn, " has no derivative"));
   }
 }
 
@@ -128,7 +128,6 @@ struct TangentRules {
     return (*this)(Primitive(p));
   }
 
-  Tangent operator()(const prim::Bitcast& /*p*/) const { return std::nullopt; }
   Tangent operator()(const prim::Stored& /*p*/) const { return t(); }
 
   Tangent operator()(const prim::Map& p) const {

@@ -6,16 +6,17 @@
 namespace treadle::transforms {
 namespace {
 
-bool has_zero_derivative(const Node& node) {
-  return !is_float(node.type.dtype) || node.is(Fn::floor) || node.is(Fn::ceil) ||
-         node.is(Fn::round) || node.is<prim::Bitcast>() || ops::is_stop_gradient(node.primitive);
-}
-
 void merge(Mask& into, const Mask& other) {
   for (std::size_t i = 0; i < into.size(); ++i) into[i] = into[i] || other[i];
 }
 
 }  // namespace
+
+bool has_zero_derivative(const Node& node) {
+  if (has_results(node.primitive)) return false;
+  return !is_float(node.type.dtype) || node.is(Fn::floor) || node.is(Fn::ceil) ||
+         node.is(Fn::round) || node.is<prim::Bitcast>() || ops::is_stop_gradient(node.primitive);
+}
 
 Mask Reach::values(const Graph& f, const Mask& inputs) {
   Mask marked(f.size());

@@ -8,6 +8,9 @@
 
 namespace treadle::transforms {
 
+/// Whether no tangent passes `node`. One with several results leaves that to each of them.
+bool has_zero_derivative(const Node& node);
+
 /// Finds which values some marked ones reach, also round the carries of loops. A transform asks
 /// first, so that it writes each body once. Answers are kept, or each level of nesting would double
 /// the time.

@@ -48,9 +48,12 @@ class Planner {
     for (ValueId value = 0; value < f.size(); ++value) work_.push_back(work_of(f, value));
   }
 
-  /// Keeps what is needed, and only makes views again.
-  Mask keeping() const {
-    return stops_where([&](ValueId value) { return !only_moves(f_[value]); });
+  /// Keeps what is needed, and only makes views again. Of a sliced value it keeps the `whole`, or
+  /// else each slice.
+  Mask keeping(bool whole) const {
+    return stops_where([&](ValueId value) {
+      return !only_moves(f_[value]) || (!whole && f_[value].is<prim::Slice>());
+    });
   }
 
   /// Keeps what cannot be computed again. Where kept values only flow into one that is no larger,
@@ -104,8 +107,9 @@ class Planner {
 
 Ids choose_residuals(const Graph& f, const Ids& needed, const Mask& free) {
   const Planner planner(f, needed, free);
-  const Mask stops = std::ranges::min({planner.keeping(), planner.recomputing()}, {},
-                                      [&](const Mask& plan) { return planner.cost(plan); });
+  const Mask stops =
+      std::ranges::min({planner.keeping(true), planner.keeping(false), planner.recomputing()}, {},
+                       [&](const Mask& plan) { return planner.cost(plan); });
   const Mask used = ancestors(f, needed, stops);
   Ids kept;
   for (ValueId value = 0; value < f.size(); ++value) {

@@ -56,7 +56,8 @@ class Splitter {
 
  private:
   Values run(Graph& graph, const Graph& f, const Values& inputs) {
-    return interpret(graph, f, inputs, [&](const Node& node, const Values& in) -> Values {
+    return interpret(graph, f, inputs, [&](ValueId id, const Values& in) -> Values {
+      const Node& node = f[id];
       const bool unknown = any(mask_of(in));
       const CallRules& rules = rules_of(node.primitive);
       if (unknown && !rules.transpose) {

@@ -81,8 +81,8 @@ template <class... Parts>
   fail(ErrorKind::argument, graph.origin(), graph.origin().empty() ? "" : ": ", parts...);
 }
 
-/// Runs through the live nodes of `f` with a `Value` for each array. `rule` takes a node and the
-/// values of its operands, and gives those of its results.
+/// Runs through the live nodes of `f` with a `Value` for each array. `rule` takes a node's id and
+/// the values of its operands, and gives those of its results.
 template <class Value, class Rule>
 std::vector<Value> interpret(Graph& graph, const Graph& f, const std::vector<Value>& inputs,
                              const Rule& rule) {
@@ -101,7 +101,7 @@ std::vector<Value> interpret(Graph& graph, const Graph& f, const std::vector<Val
       operands.reserve(node.operands.size());
       for (const ValueId operand : node.operands) operands.push_back(values[operand][0]);
       const Origin origin(graph, node.origin);
-      values[id] = rule(node, operands);
+      values[id] = rule(id, operands);
     }
   }
   std::vector<Value> outputs;

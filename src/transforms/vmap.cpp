@@ -66,12 +66,18 @@ CallRules batched_rules(const Primitive& original, const Mask& batched, const Di
   return rules;
 }
 
+/// Such code sees no example that would not have reached it alone.
+bool runs_users_code(const Primitive& primitive) {
+  return holds<prim::Custom, prim::Host>(primitive);
+}
+
 class Batcher {
  public:
   explicit Batcher(Dim size) : size_(std::move(size)) {}
 
   Batch run(Graph& graph, const Graph& f, const Batch& inputs) {
-    return interpret(graph, f, inputs, [&](const Node& node, const Batch& in) -> Batch {
+    return interpret(graph, f, inputs, [&](ValueId id, const Batch& in) -> Batch {
+      const Node& node = f[id];
       const Mask batched = mask_of(in);
       if (!any(batched)) {
         const Arrays results = add_node(graph, node.primitive, spread_to(in, batched, size_));
@@ -159,7 +165,7 @@ class Batcher {
       p.body = batched_graph(p.body, inputs, carries);
       return batch_of(ops::apply_all(graph, p, operands), carries);
     }
-    if (has_effect(p)) return one_by_one(graph, {p}, in);
+    if (runs_users_code(p)) return one_by_one(graph, p, in);
 
     // It runs until the last example is done, and the others keep their carries. Who still runs is
     // one more carry, so that the condition is computed once for each step.
@@ -185,7 +191,7 @@ class Batcher {
   Batch cond(Graph& graph, prim::Cond p, const Batch& in) {
     const Mask batched = mask_of(in);
     if (in[0].batched) {
-      if (has_effect(p)) return one_by_one(graph, {p}, in);
+      if (runs_users_code(p)) return one_by_one(graph, p, in);
       return all_batched(spread_all(run(graph, *as_selection(p), in), size_));
     }
     const Mask results = reach_.results(p, batched);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/subgraphs.h"
 #include "transforms/transforms.h"
 
 /// The parts of `vmap`.
@@ -7,6 +8,18 @@ namespace treadle::transforms {
 
 /// Batches a primitive that holds no graph and runs no code of the user's. An operand is batched.
 Array batch_primitive(const Node& node, const Batch& operands, const Dim& size);
+
+/// Whether it is one of `Ps`, or has one in a subgraph at any depth.
+template <class... Ps>
+bool holds(const Primitive& primitive) {
+  if ((std::holds_alternative<Ps>(primitive) || ...)) return true;
+  for (const Subgraph& inner : subgraphs_of(primitive)) {
+    for (ValueId id = 0; id < inner->size(); ++id) {
+      if (holds<Ps...>((*inner)[id].primitive)) return true;
+    }
+  }
+  return false;
+}
 
 /// `f` with a first input more, a boolean scalar. Where that is false its outputs mean nothing, but
 /// no index is out of range and every loop ends. So an example can run code that it does not need.

@@ -211,6 +211,12 @@ void add_dots(Rows& rows) {
   rows.push_back({"attention",
                   [](In in) { return attention(in[0], in[1], in[2], 0.5, in[3]); },
                   {real({2, 3, 4}), real({2, 5, 4}), real({2, 5, 2}), real({3, 5})}});
+  rows.push_back({"long attention",
+                  [](In in) {
+                    return attention(in[0], tile(in[1], {171, 1}), tile(in[2], {171, 1}), 0.5,
+                                     tile(in[3], {171}));
+                  },
+                  {real({1, 2}), real({3, 2}), real({3, 2}), real({3})}});
   rows.push_back({"solves",
                   [](In in) -> Outputs {
                     const Array unit = identity_matrix(in[0].graph(), in[0].dtype(), 3, 3);
@@ -266,6 +272,13 @@ void add_scans(Rows& rows) {
                     });
                   },
                   {real({2}), real({5, 2})}});
+  rows.push_back({"a steady carry",
+                  [](In in) {
+                    return scan({}, {in[0], in[1]}, {in[2]}, [](In s) -> Outputs {
+                      return {sin(s[0] * s[1] + s[2]), s[1], s[0]};
+                    });
+                  },
+                  {real({2}), real({2}), real({3, 2})}});
   rows.push_back({"nested scans",
                   [](In in) {
                     return scan({in[0]}, {in[1]}, {in[2]}, [](In s) {
