@@ -1,6 +1,6 @@
 """Seeded random programs under random stacks of transforms, for any module with JAX's interface.
 
-Every program, and every transform of one, maps two arrays of `SHAPE` to a third, so they nest freely.
+Each program, and each transform of one, maps two arrays of `SHAPE` to a third, so they nest.
 """
 
 import random

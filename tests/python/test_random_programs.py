@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 import pytest
-from random_programs import SHAPE, transformed_program
-from sampling import DEVICES, EVERYTHING, require, sample
 
 import treadle
+from random_programs import SHAPE, transformed_program
+from sampling import DEVICES, EVERYTHING, require, sample
 
 jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
 
