@@ -43,12 +43,14 @@ def _restore(elements: Any, weak: bool) -> Array:
 
 @add_methods
 class _Conversions:
-    __int__ = _scalar(int)
     __float__ = _scalar(float)
     __complex__ = _scalar(complex)
 
+    def __int__(self: Any) -> int:
+        return _scalar(int)(_core.flat.stop_gradient(self))
+
     def __bool__(self: Any) -> bool:
-        return bool(self._item())
+        return bool(_core.flat.stop_gradient(self)._item())
 
     def __index__(self: Any) -> int:
         if self.ndim != 0 or self.dtype.kind not in "iu":

@@ -12,13 +12,13 @@ type Argnums = int | Sequence[int]
 
 
 def _by(fun: Function, argnums: Argnums, args: Any, kwargs: Any, has_aux: bool) -> Flat:
-    positions = [argnums] if isinstance(argnums, int) else argnums
+    positions = argnums if isinstance(argnums, Sequence) else [argnums]
     return Flat(*fix_others(fun, positions, args, kwargs), has_aux)
 
 
 def _like_arguments(f: Flat, argnums: Argnums, leaves: list[Any]) -> Any:
     arguments = f.arguments.unflatten(leaves)
-    return arguments[0] if isinstance(argnums, int) else arguments
+    return arguments if isinstance(argnums, Sequence) else arguments[0]
 
 
 def value_and_grad(

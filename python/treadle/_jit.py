@@ -6,9 +6,13 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from treadle import _core
 from treadle._devices import Device, device_name
 from treadle._errors import ArgumentError
+from treadle._transforms import ShapeDtypeStruct
+from treadle.tree_util import tree_map
 
 type Positions = int | Sequence[int] | None
 type Names = str | Iterable[str] | None
@@ -40,6 +44,10 @@ def parameters(fun: Any, positions: Positions, names: Names) -> tuple[list[int],
     )
 
 
+def _stand_in(leaf: Any) -> Any:
+    return np.zeros(leaf.shape, leaf.dtype) if isinstance(leaf, ShapeDtypeStruct) else leaf
+
+
 class Jitted(_core.Dispatcher):
     """A function that is compiled for the types of its arguments when it first meets them."""
 
@@ -59,7 +67,8 @@ class Jitted(_core.Dispatcher):
         """`lower(...).compile()` compiles ahead of the first call, and gives this function."""
 
         def compile_now() -> Jitted:
-            self.plan(*args, **kwargs)
+            arrays, named = tree_map(_stand_in, (args, kwargs))
+            self.plan(*arrays, **named)
             return self
 
         return types.SimpleNamespace(compile=compile_now)

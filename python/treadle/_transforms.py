@@ -20,7 +20,7 @@ def _axes(name: str, axes: Any, tree: Any) -> list[int | None]:
         found = broadcast_prefix(axes, tree, lambda axis: axis is None)
     except ArgumentError as error:
         raise ArgumentError(f"vmap's {name}, {axes!r}, do not fit the values: {error}") from None
-    if not all(axis is None or isinstance(axis, int) for axis in found):
+    if not all(axis is None or isinstance(axis, int | np.integer) for axis in found):
         raise TypeError(f"vmap's {name} must hold integers and None, but got {axes!r}")
     return found
 

@@ -144,7 +144,7 @@ const std::string& Array::device() const {
 }
 
 Tensor Array::tensor() const {
-  if (is_traced()) return array::Trace::evaluate(*this).tensor();
+  if (is_traced()) return array::Trace::reveal(*this).tensor();
   Buffer buffer = array::buffer_of(*this);
   return {dtype().real, array::stored_sizes(type()), std::move(buffer.data), buffer.place->name};
 }
@@ -155,7 +155,7 @@ Number Array::item() const {
     fail(ErrorKind::argument, "only an array of one element is a number or a truth value, but ",
          "this is ", type(), ". Reduce it first, as with any() or all()");
   }
-  const Literal value = array::literal_of(is_traced() ? array::Trace::evaluate(*this) : *this);
+  const Literal value = array::literal_of(is_traced() ? array::Trace::reveal(*this) : *this);
   if (dtype().complex)
     return {Number::Kind::complex, 0, value[0].to_double(), value[1].to_double()};
   if (is_float(value.dtype())) return {Number::Kind::real, 0, value[0].to_double()};

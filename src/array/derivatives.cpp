@@ -23,7 +23,7 @@ namespace {
 /// A function that is to be differentiated at one point. Its graph gives the values, then the aux.
 struct Point {
   Point(std::string_view name, const FunctionWithAux& f, const Arrays& given)
-      : arguments(as_arguments(given)), types(argument_types(arguments)) {
+      : arguments(as_arguments(given)) {
     const auto flattened = [&](const Arrays& inputs) {
       Results results = f(inputs);
       values = argument_types(results.values);
@@ -31,6 +31,11 @@ struct Point {
       return joined(as_arguments(results.values), results.aux);
     };
     traced = trace_values(name, flattened, arguments);
+    if (auto widened = traced.captures_f64 ? widen_numbers_anyway(arguments) : std::nullopt) {
+      arguments = std::move(*widened);
+      traced = trace_values(name, flattened, arguments);
+    }
+    types = argument_types(arguments);
   }
 
   ops::Arrays operands() const { return data_of(joined(arguments, traced.captured)); }
@@ -69,7 +74,10 @@ ops::Tangents lowered(const char* what, const Tangents& given, const ArrayTypes&
   for (std::size_t i = 0; i < given.size(); ++i) {
     const std::optional<Array>& x = given[i];
     if (!x || !is_inexact(types[i])) continue;
-    const bool fits = same_type(x->type(), types[i]) || can_adopt(x->type(), types[i]) ||
+    // NumPy makes 64-bit arrays by default, and those serve for a value of any width.
+    const ArrayType wide{{DType::f64, types[i].dtype.complex}, types[i].shape};
+    const bool fits = same_type(x->type(), types[i]) || same_type(x->type(), wide) ||
+                      can_adopt(x->type(), types[i]) ||
                       (is_inexact(x->type()) && can_adopt(types[i], x->type()));
     if (!fits) {
       fail(ErrorKind::argument, what, ' ', i, " is ", x->type(), ", but it must have the type and ",

@@ -31,10 +31,12 @@ int kind_of(ElementType type) {
 
 std::optional<Arrays> widen_numbers(const Arrays& arguments) {
   const auto is_wide = [](const Array& x) { return x.dtype().real == DType::f64; };
+  return std::ranges::any_of(arguments, is_wide) ? widen_numbers_anyway(arguments) : std::nullopt;
+}
+
+std::optional<Arrays> widen_numbers_anyway(const Arrays& arguments) {
   const auto is_narrow = [](const Array& x) { return x.dtype().real == DType::f32 && x.number(); };
-  if (std::ranges::none_of(arguments, is_wide) || std::ranges::none_of(arguments, is_narrow)) {
-    return std::nullopt;
-  }
+  if (std::ranges::none_of(arguments, is_narrow)) return std::nullopt;
   Arrays widened = arguments;
   for (Array& x : widened) {
     if (!is_narrow(x)) continue;

@@ -15,6 +15,8 @@ using ArrayTypes = std::vector<ArrayType>;
 /// Real and complex numbers enter a function with 64 bits if any other argument has, so that they
 /// lose nothing when they meet it. Gives nothing if that changes no argument.
 std::optional<Arrays> widen_numbers(const Arrays& arguments);
+/// The same for a function that closes over such an array.
+std::optional<Arrays> widen_numbers_anyway(const Arrays& arguments);
 inline Arrays as_arguments(const Arrays& arguments) {
   return widen_numbers(arguments).value_or(arguments);
 }

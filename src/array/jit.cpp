@@ -62,6 +62,7 @@ struct Variant {
     structure = std::move(outcome.structure);
     guards = traced.graph->shared_guards();
     results = std::move(traced.results);
+    needs_wide_numbers = traced.captures_f64 && widen_numbers_anyway(arguments);
     return traced.graph;
   }
 
@@ -95,6 +96,8 @@ struct Variant {
   Shape shape;  ///< Numbers and single symbols.
   Bindings example;
   std::shared_ptr<Guards> guards;
+  /// The function closes over a 64-bit array. Another variant serves, so this one has no code.
+  bool needs_wide_numbers = false;
   std::shared_ptr<Compiled> compiled;
   ArrayTypes results;
   std::shared_ptr<const void> structure;
@@ -142,7 +145,8 @@ struct Key {
     append_bytes(bytes, static_cast<int>(arguments.size()));
     for (const Array& x : arguments) {
       const auto& [dtype, shape, weak] = x.type();
-      append_bytes(bytes, std::array<char, 3>{static_cast<char>(dtype.real), dtype.complex, weak});
+      append_bytes(bytes, std::array{dtype.complex, weak, weak && x.number()});
+      append_bytes(bytes, dtype.real);
       append_bytes(bytes, static_cast<int>(shape.size()));
     }
     family_bytes = bytes.size();
@@ -200,6 +204,10 @@ class Jit::State {
       inner = std::ranges::any_of(made.traced.captured, &Array::is_traced)
                   ? std::make_shared<const Inner>(std::move(made))
                   : remember(inner_, key, std::move(made));
+    }
+    if (const auto widened =
+            inner->traced.captures_f64 ? widen_numbers_anyway(arguments) : std::nullopt) {
+      return inline_call(f, *widened);
     }
     return {call_traced("jit", inner->traced, arguments), inner->structure};
   }
@@ -265,6 +273,7 @@ class Jit::State {
       Variant variant(sizes, symbolic ? axes : Histories(axes.size()));
       try {
         const Subgraph graph = variant.trace(f, arguments, place);
+        if (variant.needs_wide_numbers) return std::make_shared<const Variant>(std::move(variant));
         if (variant.find_pinned(axes)) continue;  // Code for a number is faster.
         variant.compiled = std::make_shared<Compiled>(
             *graph, place,
@@ -305,6 +314,8 @@ Jit::Outcome Jit::call(const Function& f, const Arrays& arguments) {
   }
   const Location location = state_->location(inputs);
   const std::shared_ptr<const Call> call = state_->prepare(f, inputs, *location.place);
+  if (call->variant->needs_wide_numbers)
+    return this->call(f, widen_numbers_anyway(inputs).value_or(inputs));
   return {call->variant->compiled->run(inputs, call->results, location.committed, call->sizes),
           call->variant->structure};
 }
@@ -313,6 +324,8 @@ Plan Jit::plan(const Function& f, const Arrays& arguments) {
   const Untraced untraced;
   const Arrays inputs = as_arguments(arguments);
   const auto call = state_->prepare(f, inputs, *state_->location(inputs).place);
+  if (call->variant->needs_wide_numbers)
+    return plan(f, widen_numbers_anyway(inputs).value_or(inputs));
   return describe(*call->variant->compiled->executable(), call->sizes);
 }
 

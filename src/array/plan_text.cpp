@@ -9,8 +9,12 @@ std::string to_string(const Plan& plan) {
           ", arena: ", plan.arena_bytes, " bytes, constants: ", plan.weight_bytes, " bytes\n");
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const Plan::Step& step = plan.steps[i];
-    text += cat("  step ", i, ": ", step.label,
+    const std::string indent(2 * static_cast<std::size_t>(step.depth + 1), ' ');
+    text += cat(indent, "step ", i, ": ", step.label,
                 step.origins.empty() ? "" : ", for " + step.origins.back(), '\n');
+    if (step.form.empty()) continue;
+    text += cat(indent, "  form: ", step.form,
+                step.reason.empty() ? "" : "; reason: " + step.reason, '\n');
   }
   for (const Plan::Value& value : plan.values) {
     text +=

@@ -2,10 +2,13 @@
 
 #include <atomic>
 #include <map>
+#include <unordered_set>
 #include <utility>
 
 #include "array/eager.h"
 #include "base/error.h"
+#include "graph/subgraphs.h"
+#include "ops/rules.h"
 
 namespace treadle::array {
 namespace {
@@ -124,6 +127,9 @@ Traced Trace::finish(const Arrays& results) {
   for (const auto& source : std::span(sources_).subspan(arguments_)) {
     traced.captured.push_back(*source);
   }
+  for (const auto& [state, kept] : captured_) {
+    traced.captures_f64 = traced.captures_f64 || state->type.dtype.real == DType::f64;
+  }
   return traced;
 }
 
@@ -180,6 +186,38 @@ Array Trace::evaluate(const Array& x) {
   Array result = run_at_once(traced, trace.example_).front();
   // Later questions start from here, so a loop that tests each step's result does linear work.
   return trace.evaluated_.insert_or_assign(wanted, std::move(result)).first->second;
+}
+
+bool Trace::follows_arguments(const Array& x) {
+  const Trace& trace = owner(x);
+  const Graph& graph = *trace.graph_;
+  std::unordered_set<ValueId> seen;
+  for (std::vector<ValueId> pending{content_if<Tracer>(x)->id}; !pending.empty();) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    const Node& node = graph[value];
+    const bool passes = has_results(node.primitive) ||
+                        (is_float(node.type.dtype) && !ops::is_stop_gradient(node.primitive));
+    if (!passes || !seen.insert(value).second) continue;
+    if (const auto* input = node.as<prim::Input>()) {
+      const std::optional<Array>& source = trace.sources_[input->number];
+      if (input->number < trace.arguments_) return true;
+      if (source && source->is_traced() && follows_arguments(*source)) return true;
+    }
+    pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+  }
+  return false;
+}
+
+Array Trace::reveal(const Array& x) {
+  Array elements = evaluate(x);
+  if (follows_arguments(x)) {
+    fail(ErrorKind::argument, "a traced array of ", x.type(),
+         " is turned into plain numbers, which ",
+         "would lose its derivative. Compute with Treadle's functions instead of the host's, or ",
+         "apply stop_gradient first");
+  }
+  return elements;
 }
 
 Untraced::Untraced() : paused_(std::exchange(innermost, nullptr)) {}

@@ -18,6 +18,7 @@ struct Traced {
   /// The arrays from outside that it uses.
   Arrays captured;
   std::vector<ArrayType> results;
+  bool captures_f64 = false;  ///< As an input or as a constant.
 };
 
 /// While it lives, and no later one does, this thread's operations are added to its graph.
@@ -40,6 +41,8 @@ class Trace {
   static Trace* current();
   /// The elements of a traced array. Throws if they depend on an argument that has no `source`.
   static Array evaluate(const Array& x);
+  /// The same for the user, who must not take a value out of the reach of a derivative unawares.
+  static Array reveal(const Array& x);
 
   Graph& graph() const { return *graph_; }
   bool has_symbols() const { return !example_.empty(); }
@@ -61,6 +64,7 @@ class Trace {
  private:
   /// The trace that `x` belongs to. Throws if that has ended.
   static Trace& owner(const Array& x);
+  static bool follows_arguments(const Array& x);
   ValueId capture(const Array& x);
   /// Throws unless this trace can get at the value of `x`.
   void require_reachable(const Array& x) const;

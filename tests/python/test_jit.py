@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import gc
 import pickle
+import re
 import weakref
 
 import numpy as np
@@ -62,6 +63,8 @@ def test_numbers_keep_their_precision_beside_64_bit_arrays():
     wide = np.ones(2)
     results = [
         treadle.jit(lambda x, k: x * (k / 1))(wide, 0.1),
+        treadle.jit(lambda k: wide * k)(0.1),
+        treadle.grad(lambda k: (wide * k * k).sum() / 4)(0.1),
         treadle.grad(lambda x: (x * 0.1).sum())(wide),
         lax.scan(lambda c, x: (c * x, c), 0.1, wide)[1],
         lax.cond(True, lambda x: 0.1, lambda x: x, wide[0]),
@@ -206,7 +209,7 @@ def test_a_checkpointed_scan_has_the_same_gradient_in_less_memory():
     plain, small = slope(False), slope(True)
     np.testing.assert_allclose(small(*arguments), plain(*arguments), 1e-4)
     assert small.plan(*arguments).arena_bytes * 20 < plain.plan(*arguments).arena_bytes
-    assert "test_jit.py" in plain.inspect(*arguments)
+    assert re.search(r"scan at test_jit.py:\d+\n +form: ", plain.inspect(*arguments))
 
 
 def test_an_onnx_model_is_batched_and_differentiated():
@@ -249,6 +252,7 @@ def cyclic():
     [
         (lambda: treadle.jit(lambda x: x if x > 0 else -x)(1.0), "argument of jit.*cond"),
         (lambda: treadle.vmap(np.sin)(X), "argument of vmap"),
+        (lambda: treadle.grad(lambda x: x * float(2 * x))(1.0), "lose its derivative"),
         (lambda: treadle.grad(jnp.sin)(X), r"one scalar.*float32\[6\].*jacrev"),
         (lambda: treadle.grad(jnp.sin)(1), "floating-point.*int32"),
         (lambda: treadle.grad(jnp.sin)(1j), "holomorphic"),

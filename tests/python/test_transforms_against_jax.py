@@ -245,7 +245,7 @@ def run_example(name, library, device):
     return module.main()
 
 
-@pytest.mark.parametrize("name", ["fit_filter"])
+@pytest.mark.parametrize("name", ["fit_filter", "fit_ode", "kalman", "state_space"])
 def test_example(name, default_device):
     ours = run_example(name, "treadle", treadle.config.read("default_device"))
     assert_same(ours, run_example(name, "jax", "cpu"), 1e-3)
