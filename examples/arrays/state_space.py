@@ -54,7 +54,7 @@ def loss(layer: Layer, batch: Any) -> Any:
 @jax.jit
 def train(layer: Layer, batch: Any) -> Layer:
     def step(_: Any, layer: Layer) -> Layer:
-        return jax.tree.map(lambda p, g: p - 0.5 * g.conj(), layer, jax.grad(loss)(layer, batch))
+        return jax.tree.map(lambda p, g: p - 0.02 * g.conj(), layer, jax.grad(loss)(layer, batch))
 
     return jax.lax.fori_loop(0, 50, step, layer)
 
@@ -65,7 +65,7 @@ def main() -> dict[str, Any]:
     layer = Layer(
         jnp.zeros(8), jnp.pi * jnp.arange(8.0), real + 1j * imag, jnp.log(jnp.float32(0.1))
     )
-    batch = jax.random.normal(second, (4, 300))
+    batch = jax.random.normal(second, (4, 150))
     trained = train(layer, batch)
     forms = {
         f.__name__: jax.jit(f)(trained, batch[0])[-4:] for f in (recurrent, parallel, convolved)

@@ -1,9 +1,10 @@
 """Derivatives of functions of trees."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from treadle._core import flat
+from treadle._core import PyTreeDef, flat
 from treadle._errors import ArgumentError
 from treadle._flat import Flat, Function, fix_others, leaves_like, wraps
 from treadle.tree_util import Partial, treedef_is_leaf
@@ -112,20 +113,33 @@ def jvp(
     return (*results, f.rebuild_aux(aux)) if has_aux else results
 
 
+@dataclasses.dataclass(eq=False)
+class _Linear:
+    """A derivative, as a function of its residuals and of tangents or a cotangent."""
+
+    linear: Any
+    arguments: PyTreeDef
+    results: PyTreeDef
+    reverse: bool
+    # If `jit` returns this, it reads its text, which ties symbolic sizes to their values.
+    shapes: list[Any]
+
+    def __call__(self, residuals: Any, *given: Any) -> Any:
+        if self.reverse:
+            if len(given) != 1:
+                raise TypeError("the function from vjp takes one cotangent, a tree like the result")
+            leaves = leaves_like(self.results, given[0], "the cotangent", "the result")
+            return self.arguments.unflatten(self.linear.pull(residuals, leaves))
+        leaves = leaves_like(self.arguments, given, "the tangents", "the primals")
+        return self.results.unflatten(self.linear.push(residuals, leaves))
+
+
 def _linearized(fun: Function, primals: Any, has_aux: bool, reverse: bool) -> tuple[Any, ...]:
     f = Flat(fun, primals, has_aux)
     values, aux, kept, linear = flat.linearize(f.with_aux, f.leaves)
-    arguments, results = f.arguments, f.results
-
-    def push(residuals: Any, *tangents: Any) -> Any:
-        given = leaves_like(arguments, tangents, "the tangents", "the primals")
-        return results.unflatten(linear.push(residuals, given))
-
-    def pull(residuals: Any, cotangent: Any) -> Any:
-        given = leaves_like(results, cotangent, "the cotangent", "the result")
-        return arguments.unflatten(linear.pull(residuals, given))
-
-    both = results.unflatten(values), Partial(pull if reverse else push, kept)
+    shapes = [getattr(x, "shape", ()) for x in (*f.leaves, *values, *kept)]
+    derivative = _Linear(linear, f.arguments, f.results, reverse, shapes)
+    both = f.results.unflatten(values), Partial(derivative, kept)
     return (*both, f.rebuild_aux(aux)) if has_aux else both
 
 

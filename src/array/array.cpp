@@ -224,6 +224,9 @@ Buffer buffer_of(const Array& x) {
   if (const Released* released = content_if<Released>(x)) {
     fail(ErrorKind::argument, "an array of ", x.type(), " is used, but ", released->reason);
   }
+  if (x.is_traced()) {
+    fail(ErrorKind::argument, "an array of ", x.type(), " is traced, but its elements are needed");
+  }
   return std::get<Buffer>(x.state().content);
 }
 

@@ -1,11 +1,13 @@
 // A sequence is cut into chunks, which one scan steps through side by side. The chunks' totals are
 // scanned in the same way, and each is then combined into the next chunk. So the work is twice the
-// sequential, and the size of the code grows only with the logarithm of the length.
+// sequential, and the size of the code grows only with the logarithm of the length. An affine
+// operator gets a plain scan instead, which the compiler runs parallel in time with fewer passes.
 
 #include "array/functions.h"
 #include "base/error.h"
 #include "ops/indexing.h"
 #include "ops/views.h"
+#include "transforms/support.h"
 #include "treadle/flat/control.h"
 
 namespace treadle::flat {
@@ -51,16 +53,45 @@ Arrays step_through(const Operator& combine, const Arrays& elements) {
   return concatenated(head(elements, 1), scan(step, first, tail(elements)).outputs);
 }
 
+/// The same along the first axis of [steps, ...].
+Arrays in_order(const Operator& combine, const Arrays& elements) {
+  if (elements[0].size(0) < 2) return elements;
+  const Arrays lane = each(elements, [](const ops::Array& x) { return ops::expand_dims(x, {1}); });
+  return each(step_through(combine, lane),
+              [](const ops::Array& x) { return ops::squeeze(x, {1}); });
+}
+
+/// Whether the operator's results are element-wise affine functions of its earlier operands.
+bool is_affine(const Operator& combine, const Arrays& elements) {
+  const std::size_t count = elements.size();
+  const ArrayTypes types = argument_types(head(elements, 1));
+  const auto f = [&](const Arrays& both) {
+    return combine(transforms::part(both, 0, count), transforms::from(both, count));
+  };
+  const Subgraph traced =
+      trace_types("associative_scan", f, transforms::joined(types, types)).graph;
+  const Graph& graph = *traced;
+  std::vector<bool> follows(graph.size());
+  for (std::size_t i = 0; i < count; ++i) follows[graph.inputs()[i]] = true;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    const auto following =
+        std::ranges::count_if(node.operands, [&](ValueId x) { return follows[x]; });
+    if (following == 0) continue;
+    follows[value] =
+        node.is(Fn::add) || node.is(Fn::sub) || node.is(Fn::neg) ||
+        (node.is(Fn::mul) && following == 1) ||
+        (node.is(Fn::select) && !follows[node.operands[0]]) ||
+        node.is<prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Concat>();
+    if (!follows[value]) return false;
+  }
+  return true;
+}
+
 /// Runs along the first axis.
 Arrays in_chunks(const Operator& combine, const Arrays& elements) {
   const Size length = elements[0].size(0);
-  if (length < 2) return elements;
-  if (length <= 2 * kChunk) {
-    const Arrays lane =
-        each(elements, [](const ops::Array& x) { return ops::expand_dims(x, {1}); });
-    return each(step_through(combine, lane),
-                [](const ops::Array& x) { return ops::squeeze(x, {1}); });
-  }
+  if (length <= 2 * kChunk) return in_order(combine, elements);
 
   const Dim chunks = ceil_div(to_dim(length), kChunk);
   const Arrays local = step_through(
@@ -108,8 +139,9 @@ Arrays associative_scan(const Operator& combine, const Arrays& elements, bool re
     return each(results, to_front);
   };
   const auto whole = [&](const Arrays& inputs) {
-    return each(each(in_chunks(in_front, each(each(inputs, to_front), ordered)), ordered),
-                from_front);
+    const Arrays given = each(each(inputs, to_front), ordered);
+    const bool plain = given[0].size(0) <= 2 * kChunk || is_affine(in_front, given);
+    return each(each((plain ? in_order : in_chunks)(in_front, given), ordered), from_front);
   };
   // As one function, it is also one program outside `jit`.
   return call_traced("associative_scan", trace_values("associative_scan", whole, elements),

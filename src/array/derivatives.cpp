@@ -235,7 +235,7 @@ Differentiated value_and_grad(const FunctionWithAux& f, const Arrays& arguments,
   require_inexact("grad", "result", point.values, true, options.holomorphic, false);
   return point.run("grad", [&](Graph& graph) {
     ops::Tangents seeds(point.traced.results.size());
-    seeds[0] = ops::reshape(basis(graph, point.values[0]), graph_type(point.values[0]).shape);
+    seeds[0] = ops::constant(graph, literal_of(store(Array(1).item(), point.values[0].dtype)));
     const ops::Dual dual =
         transforms::vjp(graph, *point.traced.graph, point.operands(), point.active(), seeds);
     return std::pair(dual.values, raised(by_argument(dual.tangents, point.types), point.types));

@@ -162,7 +162,9 @@ struct Key {
 Call bound(std::shared_ptr<const Variant> variant, Bindings sizes) {
   ArrayTypes results = variant->results;
   for (ArrayType& type : results) {
-    for (Size& size : type.shape) size = to_dim(size).evaluate(sizes);
+    for (Size& size : type.shape) {
+      if (size.symbolic()) size = size.symbolic()->dim.evaluate(sizes);
+    }
   }
   return {std::move(variant), std::move(sizes), std::move(results)};
 }

@@ -1,12 +1,14 @@
-#include "array/operation.h"
-#include "array/state.h"
+#include "array/trace.h"
 #include "base/error.h"
 
 namespace treadle {
 namespace {
 
+/// Null unless the size is a symbol of the present trace. Another's symbols mean other sizes.
 std::shared_ptr<Guards> guards_of(const Size& size) {
-  return size.symbolic() ? size.symbolic()->guards.lock() : nullptr;
+  if (!size.symbolic() || array::Trace::current() == nullptr) return nullptr;
+  const std::shared_ptr<Guards>& present = array::current_graph().shared_guards();
+  return size.symbolic()->guards.lock() == present ? present : nullptr;
 }
 
 Size size_in(const std::shared_ptr<Guards>& guards, const Dim& dim) {
@@ -33,7 +35,7 @@ struct Operands {
 }  // namespace
 
 std::int64_t Size::pin() const {
-  if (const auto guards = symbolic_->guards.lock()) guards->pin(symbolic_->dim);
+  if (const auto guards = guards_of(*this)) guards->pin(symbolic_->dim);
   return example_;
 }
 

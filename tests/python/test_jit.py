@@ -139,6 +139,18 @@ def test_what_a_function_learns_of_a_size_guards_its_code(f):
         np.testing.assert_allclose(got[0], wanted[0], 1e-6)
 
 
+def test_what_outlives_a_trace_keeps_its_sizes():
+    sizes = []
+    keep = treadle.jit(lambda x: sizes.append(x.shape[0]))
+    scale = treadle.jit(lambda x: x * sizes[-1])
+    derivative = treadle.jit(lambda x: treadle.vjp(jnp.sin, x)[1])
+    keep(X[:2])
+    keep(X[:3])
+    for x in (X[:4], X[:5], X[:6]):
+        np.testing.assert_array_equal(scale(x), 3 * x)
+        np.testing.assert_allclose(derivative(x)(x)[0], x * np.cos(x), 1e-5)
+
+
 def test_a_donated_array_is_updated_in_place_unless_others_see_it():
     update = treadle.jit(lambda s, i: {"x": s["x"].at[i].add(1.0)}, donate_argnums=0)
     first = {"x": jnp.zeros(100_000)}

@@ -177,6 +177,7 @@ def loops_and_branches(j, n):
     return (
         j.vmap(collatz)(n.arange(1, 8)),
         j.grad(power)(1.5, 4),
+        j.lax.fori_loop(0, 100_002, n.bitwise_xor, 0),
         j.jit(j.jacfwd(power))(1.5, 4),
         [j.jit(j.value_and_grad(pick, 1))(i, 0.5) for i in (-1, 1, 7)],
     )
@@ -192,6 +193,7 @@ def associative_scans(j, n):
 
     return (
         filtered(LONG),
+        j.value_and_grad(lambda x: j.lax.associative_scan(n.logaddexp, x).mean())(LONG[0]),
         j.grad(lambda x: filtered(x).sum())(LONG[:, :9]),
         j.lax.associative_scan(n.matmul, M.reshape(3, 2, 2)),
     )

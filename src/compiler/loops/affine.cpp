@@ -120,8 +120,8 @@ class Finder {
           (fn == Fn::fma && value == node.operands[2])) {
         fn = Fn::add;
       }
-      const bool free_order = fn == Fn::add || fn == Fn::min || fn == Fn::max ||
-                              fn == Fn::bit_and || fn == Fn::bit_or || fn == Fn::bit_xor;
+      const bool free_order =
+          fn == Fn::add || fn == Fn::min || fn == Fn::max || fn == Fn::bit_and || fn == Fn::bit_or;
       if (!free_order || (shared && shared != fn)) return std::nullopt;
       shared = fn;
     }
