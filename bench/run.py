@@ -15,7 +15,12 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", help="run only the rows whose names contain one of these")
     add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
-    add("--suite", choices=("models", "arrays", "gradients"), default="models", help="what to time")
+    add(
+        "--suite",
+        choices=("models", "arrays", "gradients", "recurrences"),
+        default="models",
+        help="what to time",
+    )
     add("--sizes", type=int, nargs="+", help="the sizes at which to run the array programs")
     add("--exporter", choices=("dynamo", "script"), default="dynamo", help="PyTorch's exporter")
     add(

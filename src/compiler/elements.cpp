@@ -293,7 +293,7 @@ Value Elements::load(ValueId value, const Index& index, Value mask) {
     return cast(*field, compute_type(graph_[value].type.dtype));
   const Dim offset = this->offset(value, index);
   if (prefetching_) {
-    builder_.prefetch(memory(value), offset, 1);
+    builder_.prefetch(memory(value), offset, emission_.context.target.is_gpu() ? 2 : 1);
     return builder_.constant(compute_type(graph_[value].type.dtype), 0);
   }
   const int before = builder_.scattered_accesses();

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "compiler/control.h"
+#include "compiler/rewrite.h"
 #include "ops/ops.h"
 
 namespace treadle::loops {
@@ -189,7 +190,37 @@ class Finder {
       stage.colours.push_back(colour);
     }
     stage.varies = has_varying_coefficients(states);
+    if (!stage.varies) stage.inputs = find_inputs(states);
     return stage;
+  }
+
+  /// Follows the linear work back from the next values. None if stepping would be no more work.
+  std::vector<ValueId> find_inputs(const States& states) const {
+    std::vector<bool> reached(loop_.body.size());
+    for (std::size_t i = 0; i < reach_.size(); ++i) {
+      if (states[i]) reached[loop_.states[i].next] = true;
+    }
+    const std::vector<bool> stepped = loop_.find_stepped();
+    const auto is_stepped = [&](ValueId value) -> bool { return stepped[value]; };
+    std::vector<ValueId> inputs;
+    std::size_t operations = 0;
+    for (ValueId value = loop_.body.size() - 1; value >= 0; --value) {
+      const Node& node = loop_.body[value];
+      if (!reached[value] || uniform_value(loop_.body, value) == Scalar{node.type.dtype, 0})
+        continue;
+      if (!stepped[value]) return {};
+      const bool is_free = (sources_[value] & states).none();
+      if ((is_free && node.is<prim::Cast>()) ||
+          !is_affine(loop_.body, node, [&](int i) { return is_stepped(node.operands[i]); })) {
+        if (is_free) inputs.push_back(value);
+        continue;
+      }
+      ++operations;
+      for (int i = 0; const ValueId operand : node.operands) {
+        if (!is_coefficient(node, i++, is_stepped)) reached[operand] = true;
+      }
+    }
+    return 2 * inputs.size() * states.count() <= operations ? inputs : std::vector<ValueId>();
   }
 
   bool has_varying_coefficients(const States& states) const {
@@ -269,6 +300,11 @@ std::vector<Term> apply_stage(LaneLoop& loop, const Stage& stage, const std::vec
   std::vector<bool> needed(loop.body.size());
   std::vector<bool> varies(loop.body.size());
   std::vector<Term> terms(loop.body.size());
+  for (std::size_t i = stage.size(); i < given.size(); ++i) {
+    const ValueId input = stage.inputs[i - stage.size()];
+    needed[input] = varies[input] = true;
+    terms[input] = given[i];
+  }
   for (int i = 0; i < stage.size(); ++i) {
     const LaneLoop::State& state = loop.states[stage.states[i]];
     mark_ancestors(loop.body, state.next, needed);
@@ -283,7 +319,8 @@ std::vector<Term> apply_stage(LaneLoop& loop, const Stage& stage, const std::vec
   for (ValueId value = 0; value < std::ssize(needed); ++value) {
     const Node node = loop.body[value];
     const auto is_varying = [&](ValueId operand) -> bool { return varies[operand]; };
-    if (!needed[value] || std::ranges::none_of(node.operands, is_varying)) continue;
+    if (!needed[value] || varies[value] || std::ranges::none_of(node.operands, is_varying))
+      continue;
     std::vector<Term> in;
     for (int i = 0; const ValueId operand : node.operands) {
       const bool condition = node.is(Fn::select) && i == 0;

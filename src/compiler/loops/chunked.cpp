@@ -28,7 +28,7 @@ std::vector<ValueId> ids_of(const Arrays& arrays) {
 
 Array is_below(const Array& x, double limit) { return ops::abs(x) <= limit; }
 
-/// Every tensor here has its unrolled axes first, then the chunks if it has any, then the lanes.
+/// A tensor of states has its unrolled axis first, then the chunks if it has any, then the lanes.
 class Chunker {
  public:
   /// A loop that is `inner` only serves another, which checks what it finds.
@@ -56,8 +56,10 @@ class Chunker {
  private:
   /// What all chunks do to the state of a stage.
   struct Transitions {
-    Array matrix;  ///< [row, colour, ...]
+    Array matrix;  ///< Its unrolled axes are the row and the colour.
     std::vector<Role> roles;
+    /// The same with a first axis for the steps of a chunk, and the inputs for the colours.
+    Term weights;
   };
 
   std::vector<Role> roles(int unrolled, std::optional<Role> time) const {
@@ -86,14 +88,16 @@ class Chunker {
     }
   }
 
-  /// Adds states that start as `first` and follow the stage, and gives them.
+  /// Adds states that start as `first` and follow the stage, and gives them. Any beyond the
+  /// stage's own stand for its inputs, and are zero after the first step.
   static std::vector<Term> follow(LaneLoop& loop, const Stage& stage,
                                   const std::vector<Term>& first, DType dtype, bool linear) {
     std::vector<Term> now(first.size());
     for (std::size_t i = 0; i < now.size(); ++i) {
       if (first[i]) now[i] = ops::input(loop.body, {dtype});
     }
-    const std::vector<Term> next = apply_stage(loop, stage, now, dtype, linear);
+    std::vector<Term> next = apply_stage(loop, stage, now, dtype, linear);
+    next.resize(now.size());
     for (std::size_t i = 0; i < now.size(); ++i) {
       if (!now[i]) continue;
       const Array zero = ops::Operand(0).in(loop.body, dtype);
@@ -109,23 +113,79 @@ class Chunker {
                       std::numeric_limits<double>::quiet_NaN(), entry);
   }
 
-  /// One matrix serves all chunks. Its columns are lanes of a loop over one chunk.
+  /// One matrix serves all chunks. A loop over one chunk finds it, with a lane for each of its
+  /// columns, and one for the response to an impulse in each input.
   Transitions steady_transitions(const Stage& stage, DType dtype) const {
     LaneLoop loop = base_;
     loop.length = std::exchange(loop.chunk, 0);
-    const Role colours{Kind::lane, std::ssize(loop.lanes)};
-    loop.lanes.emplace_back(stage.colour_count());
-    const Array colour = loop.read(ops::iota(graph_, stage.colour_count()), {colours})[0];
+    loop.reverse = false;
+    const int colours = stage.colour_count();
+    const auto inputs = static_cast<int>(stage.inputs.size());
+    const Role columns{Kind::lane, std::ssize(loop.lanes)};
+    loop.lanes.emplace_back(colours + inputs);
+    const Array column = loop.read(ops::iota(graph_, colours + inputs), {columns})[0];
     std::vector<Term> first;
-    first.reserve(stage.size());
-    for (const int own : stage.colours)
-      first.emplace_back(ops::cast(ops::equal(colour, own), dtype));
-    Arrays entries;
-    for (int i = 0; const Term& entry : follow(loop, stage, first, dtype, true)) {
-      entries.push_back(checked(*entry, ops::equal(colour, stage.colours[i++])));
+    for (int i = 0; i < stage.size() + inputs; ++i) {
+      const int own = i < stage.size() ? stage.colours[i] : colours + i - stage.size();
+      first.emplace_back(ops::cast(ops::equal(column, own), dtype));
     }
-    loop.write(roles(1, colours), {stage.size()}, ids_of(entries));
-    return {loop.add_to(graph_)[0], roles(2, {})};
+    const std::vector<Term> now = follow(loop, stage, first, dtype, true);
+    std::vector<ValueId> entries;
+    std::vector<ValueId> responses;
+    for (int i = 0; i < stage.size(); ++i) {
+      entries.push_back(checked(*now[i], ops::equal(column, stage.colours[i])).id());
+      responses.push_back(
+          std::ranges::find(loop.states, now[i]->id(), &LaneLoop::State::now)->next);
+    }
+    const std::vector<Role> lanes = loop.keep_lanes_of(entries);
+    const auto around_lanes = [&](std::vector<Role> before, Role last) {
+      before.insert(before.end(), lanes.begin(), lanes.end());
+      std::erase(before, columns);
+      before.insert(before.end(), {{}, last});
+      return before;
+    };
+    loop.write(around_lanes({}, columns), {stage.size()}, entries);
+    loop.write(around_lanes({{Kind::step}}, columns), {stage.size()}, responses);
+    const Arrays found = loop.add_to(graph_);
+    Transitions transitions{ops::slice(found[0], -1, 0, colours), around_lanes({}, {})};
+    if (inputs > 0) transitions.weights = ops::flip(ops::slice(found[1], -1, colours, inputs), 0);
+    return transitions;
+  }
+
+  /// The state after each whole chunk, as a sum over its inputs. That is less work than stepping.
+  Array weighted_sums(const Stage& stage, DType dtype, const Transitions& transitions) const {
+    LaneLoop loop = base_;
+    std::vector<Role> by_step = transitions.roles;
+    by_step.insert(by_step.begin(), {Kind::within});
+    const Arrays weights = loop.read(*transitions.weights, by_step);
+    const Arrays zeros(stage.size(), ops::Operand(0).in(loop.body, dtype));
+    Arrays first;
+    for (const int state : stage.states) first.push_back(ops::cast(first_of(loop, state), dtype));
+    first = transform(stage, loop.read(transitions.matrix, transitions.roles), first, zeros);
+    Arrays sums;
+    for (auto weight = weights.begin(); const Array& start : first) {
+      Array next = sums.emplace_back(ops::input(loop.body, {dtype}));
+      for (const ValueId input : stage.inputs) {
+        next = multiply_add(*weight++, ops::cast(loop.scalar(input), dtype), next);
+      }
+      loop.states.push_back(
+          {sums.back().id(), ops::where(loop.scalar(is_first_), start, 0).id(), next.id()});
+    }
+    loop.write(by_chunk(), {stage.size()}, ids_of(sums));
+    return loop.add_to(graph_)[0];
+  }
+
+  /// `offsets` + `matrix` · `state`. A row that has any entry also takes its own.
+  static Arrays transform(const Stage& stage, const Arrays& matrix, const Arrays& state,
+                          Arrays offsets) {
+    for (int row = 0; row < stage.size(); ++row) {
+      for (int column = 0; column < stage.size() && stage.has_row(row); ++column) {
+        if (row != column && !stage.reaches[row][column]) continue;
+        const Array entry = matrix[row * stage.colour_count() + stage.colours[column]];
+        offsets[row] = multiply_add(entry, state[column], offsets[row]);
+      }
+    }
+    return offsets;
   }
 
   /// Has `summary` find each chunk's own matrix too.
@@ -170,7 +230,7 @@ class Chunker {
   }
 
   /// Steps from chunk to chunk, starting at zero. Gives the state after each, and for floats
-  /// whether the last is finite. If it is, all are: a row that has any entry has its own.
+  /// whether the last is finite. If it is, all are, since each passes through its own entry.
   Arrays connect(const Stage& stage, const Transitions& transitions, const Array& offsets) const {
     LaneLoop loop;
     loop.body = Graph(graph_.shared_guards());
@@ -181,12 +241,8 @@ class Chunker {
     Arrays now;
     for (int i = 0; i < stage.size(); ++i) now.push_back(ops::input(loop.body, next[i].type()));
     Array finite = ops::Operand(1).in(loop.body, DType::boolean);
+    next = transform(stage, matrix, now, next);
     for (int row = 0; row < stage.size(); ++row) {
-      for (int column = 0; column < stage.size() && stage.has_row(row); ++column) {
-        if (row != column && !stage.reaches[row][column]) continue;
-        const Array entry = matrix[row * stage.colour_count() + stage.colours[column]];
-        next[row] = multiply_add(entry, now[column], next[row]);
-      }
       const Array zero = ops::Operand(0).in(loop.body, offsets.dtype());
       loop.states.push_back({now[row].id(), zero.id(), next[row].id()});
       finite = finite & ops::equal(now[row] - now[row], 0);
@@ -212,7 +268,9 @@ class Chunker {
     const Transitions transitions = stage.varies
                                         ? Transitions{summed[1], roles(2, Role{Kind::step})}
                                         : steady_transitions(stage, dtype);
-    const Arrays guess = connect(stage, transitions, summed[0]);
+    const Array offsets =
+        transitions.weights ? weighted_sums(stage, dtype, transitions) : summed[0];
+    const Arrays guess = connect(stage, transitions, offsets);
     if (inner_ || !is_float(dtype)) return guess[0];
     trust_if(guess[1]);
     if (dtype != own_type(stage)) return guess[0];

@@ -75,6 +75,8 @@ std::int64_t choose_chunk(const LaneLoop& loop, const Affine& affine, const Targ
       const double share =
           static_cast<double>(stage.size()) / static_cast<double>(loop.states.size());
       summary.operations *= 1.5 * share * (stage.varies ? 1 + stage.colour_count() : 1);
+      if (!stage.inputs.empty())
+        summary.operations = 2.0 * stage.size() * static_cast<double>(stage.inputs.size());
       summary.operations += turning;
       summary.bytes_written = 0;
       const double entries = stage.size() * stage.colour_count();

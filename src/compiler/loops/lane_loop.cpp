@@ -67,6 +67,7 @@ int LaneLoop::write(std::vector<Role> roles, const Shape& sizes, std::vector<Val
       case Kind::lane: type.shape.push_back(lanes[number]); break;
       case Kind::step: type.shape.push_back(length); break;
       case Kind::chunk: type.shape.push_back(chunks()); break;
+      case Kind::within: type.shape.emplace_back(chunk); break;
       case Kind::passed: type.shape.push_back(ceil_div(length, number)); break;
     }
   }
@@ -101,6 +102,23 @@ std::vector<bool> LaneLoop::find_stepped() const {
     }
   }
   return stepped;
+}
+
+std::vector<Role> LaneLoop::keep_lanes_of(const std::vector<ValueId>& values) {
+  const std::vector<bool> needed = find_needed(values);
+  const auto is_needed = [&](ValueId value) { return value != kNone && needed[value]; };
+  std::vector<Role> kept;
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    const auto varies = [&](const Port& port) {
+      return port.has({Kind::lane, lane}) && std::ranges::any_of(port.scalars, is_needed);
+    };
+    if (std::ranges::any_of(operands, varies)) {
+      kept.push_back({Kind::lane, lane});
+    } else {
+      lanes[lane] = 1;
+    }
+  }
+  return kept;
 }
 
 void LaneLoop::prune() {

@@ -14,6 +14,7 @@ struct Role {
     lane,      ///< The position on the lane axis `number`.
     step,      ///< The step, counted from the end in a reverse loop.
     chunk,     ///< The chunk.
+    within,    ///< How many steps of the chunk have run.
     passed,    ///< The step divided by `number`. The last step that writes there counts.
   };
   Kind kind = Kind::unrolled;
@@ -37,7 +38,9 @@ struct LaneLoop : LoopKernel {
 
     /// An operand that the body reads at computed positions, through one input, has no roles.
     bool is_table() const { return std::ssize(roles) < type.rank(); }
-    bool is_stream() const { return has({Role::Kind::step}) || has_kind(Role::Kind::passed); }
+    bool is_stream() const {
+      return has({Role::Kind::step}) || has({Role::Kind::within}) || has_kind(Role::Kind::passed);
+    }
     bool has(const Role& role) const;
     bool has_kind(Role::Kind kind) const;
     /// The shape with size 1 on all axes that are not unrolled.
@@ -61,6 +64,8 @@ struct LaneLoop : LoopKernel {
   std::vector<bool> find_needed(std::vector<ValueId> roots) const;
   /// For each value of the body, whether it changes from step to step.
   std::vector<bool> find_stepped() const;
+  /// Shrinks to 1 the lane axes along which `values` cannot differ, and gives the others.
+  std::vector<Role> keep_lanes_of(const std::vector<ValueId>& values);
   /// Drops the states and operands that no result needs.
   void prune();
   /// Adds the loop to the graph that holds its operands, and gives its results.

@@ -56,6 +56,7 @@ class ThreadSchedule {
 
  private:
   static constexpr std::int64_t kEnoughThreads = 768;  ///< On one core.
+  static constexpr int kPrefetched = 3;                ///< Blocks ahead.
   static constexpr double kMostUnrolled = 384;         ///< Operations.
 
   struct Move {
@@ -139,8 +140,18 @@ class ThreadSchedule {
       for (const Variable& variable : coming) now.push_back(variable.get());
       const std::vector<Value> loaded = load(wanted * block_, block_);
       for (std::size_t i = 0; i < coming.size(); ++i) coming[i].set(loaded[i]);
+      if (ahead_ && loop_.chunk == 0) prefetch((block + kPrefetched) * block_);
       advance(block * block_, block_, ahead_ ? now : loaded);
     });
+  }
+
+  /// Neighbouring threads share cache lines, so each asks for another step of the block.
+  void prefetch(const Dim& first) const {
+    const Dim step = first + builder_.thread() % block_;
+    for (const Move& move : moves_) {
+      if (move.strand.is_result) continue;
+      stepper_.elements.prefetch(move.strand.tensor, stepper_.index(move.strand, place_, step, 0));
+    }
   }
 
   void run_steps() {

@@ -31,7 +31,8 @@ struct Across {
 
   bool is_chunks() const { return !roles.empty() && roles[0].kind == Kind::chunk; }
   bool varies(const Stepper::Tensor& tensor) const {
-    return is_chunks() || std::ranges::any_of(roles, [&](auto r) { return tensor.port->has(r); });
+    return (is_chunks() && tensor.port->has({Kind::step})) ||
+           std::ranges::any_of(roles, [&](auto r) { return tensor.port->has(r); });
   }
   bool ends(const Stepper::Tensor& tensor) const {
     return tensor.order.size() >= roles.size() &&
@@ -103,7 +104,7 @@ class VectorSchedule {
     }
     for (const LaneLoop::State& state : loop_.states) {
       waiting_.push_back(builder_.workgroup_memory(compute_type(loop_.body[state.now].type.dtype),
-                                                   span_ * width_));
+                                                   2 * span_ * width_));
     }
   }
 
@@ -124,7 +125,8 @@ class VectorSchedule {
       });
     };
 
-    each_vector([&](Turn turn) { save(turn, stepper_.first_state(turn.place, turn.constants)); });
+    each_vector(
+        [&](Turn turn) { save(turn.waiting, stepper_.first_state(turn.place, turn.constants)); });
     const Dim steps = across_.is_chunks() ? Dim(loop_.chunk) : stepper_.steps_of(place_at(0));
     if (block_ == 0) {
       each_vector([&](const Turn& turn) { run_block(turn, 0, steps); });
@@ -136,7 +138,7 @@ class VectorSchedule {
       });
     }
     each_vector(
-        [&](const Turn& turn) { stepper_.finish(restore(turn), turn.place, turn.constants); });
+        [&](const Turn& turn) { stepper_.finish(last_state(turn), turn.place, turn.constants); });
   }
 
  private:
@@ -210,16 +212,16 @@ class VectorSchedule {
             masked_ ? builder_.less(position, length_) : builder_.always()};
   }
 
-  void save(const Turn& turn, const std::vector<Value>& state) const {
+  void save(const Dim& position, const std::vector<Value>& state) const {
     for (std::size_t i = 0; i < state.size(); ++i) {
-      builder_.store(waiting_[i], turn.waiting, builder_.always(), state[i]);
+      builder_.store(waiting_[i], position, builder_.always(), state[i]);
     }
   }
-  std::vector<Value> restore(const Turn& turn) const {
+  std::vector<Value> restore(const Dim& position) const {
     std::vector<Value> state;
     state.reserve(waiting_.size());
     for (const kernel::MemoryRef memory : waiting_) {
-      state.push_back(builder_.load(memory, turn.waiting, builder_.always()));
+      state.push_back(builder_.load(memory, position, builder_.always()));
     }
     return state;
   }
@@ -335,38 +337,52 @@ class VectorSchedule {
     }
   }
 
+  /// Whether one lane of a vector may be a short last chunk. It runs on, under a mask, but its
+  /// state is put aside after its last step.
+  bool is_ragged() const { return across_.is_chunks() && loop_.length % loop_.chunk != 0; }
+
+  std::vector<Value> last_state(const Turn& turn) const {
+    std::vector<Value> state = restore(turn.waiting);
+    if (!is_ragged()) return state;
+    const Value is_last = builder_.less(loop_.chunks() - 2, turn.place.chunk);
+    for (int i = 0; const Value aside : restore(turn.waiting + span_ * width_)) {
+      state[i] = select(is_last, aside, state[i]);
+      ++i;
+    }
+    return state;
+  }
+
   void run_block(const Turn& turn, const Dim& from, const Dim& count) const {
     transpose_blocks(false, turn, from);
     std::vector<Variable> variables;
-    for (const Value value : restore(turn)) variables.push_back(builder_.variable(value));
+    for (const Value value : restore(turn.waiting)) variables.push_back(builder_.variable(value));
     const auto current = [&] {
       std::vector<Value> state;
       state.reserve(variables.size());
       for (const Variable& variable : variables) state.push_back(variable.get());
       return state;
     };
-    // The last chunk may be short, and its lane then stands still.
-    const bool ragged = across_.is_chunks() && loop_.length % loop_.chunk != 0;
     const Value steps = cast(builder_.value(stepper_.steps_of(turn.place)), DType::i32);
     builder_.loop(count, [&](const Dim& offset) {
       const Dim step = from + offset;
       const Value runs =
-          ragged ? cast(builder_.value(step), DType::i32) < steps : builder_.always();
+          is_ragged() ? cast(builder_.value(step), DType::i32) < steps : builder_.always();
       const Place place{turn.place.lanes, turn.place.chunk, turn.place.mask & runs};
       Stepper::Values values = turn.constants;
       for (const Move& move : moves_) {
         if (!move.strand.is_result) move_step(move, turn, place, step, offset, values);
       }
-      const std::vector<Value> now = current();
-      const std::vector<Value> next = stepper_.step(now, values, place.mask);
-      for (std::size_t i = 0; i < next.size(); ++i) {
-        variables[i].set(splat(select(runs, next[i], now[i]), width_));
-      }
+      const std::vector<Value> next = stepper_.step(current(), values, place.mask);
+      for (std::size_t i = 0; i < next.size(); ++i) variables[i].set(next[i]);
       for (const Move& move : moves_) {
         if (move.strand.is_result) move_step(move, turn, place, step, offset, values);
       }
+      if (!is_ragged()) return;
+      const Value last = builder_.value((loop_.length - 1) % loop_.chunk);
+      builder_.branch(builder_.map(Fn::equal, {builder_.value(step), last}),
+                      [&] { save(turn.waiting + span_ * width_, current()); });
     });
-    save(turn, current());
+    save(turn.waiting, current());
     transpose_blocks(true, turn, from);
   }
 

@@ -86,6 +86,7 @@ Index Stepper::index(const Strand& strand, const Place& place, const Dim& step,
       case Kind::lane: index[axis] = place.lanes[role.number]; break;
       case Kind::step: index[axis] = loop.reverse ? loop.length - 1 - passed : passed; break;
       case Kind::chunk: index[axis] = place.chunk; break;
+      case Kind::within: index[axis] = step; break;
       case Kind::passed: index[axis] = passed / role.number; break;
     }
   }
