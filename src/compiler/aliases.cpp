@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "compiler/control.h"
@@ -89,19 +90,21 @@ class Chains {
     aliases_.continues[to] = true;
   }
 
+  bool is_row_major(ValueId value) const {
+    Axes order = layouts_.order(value);
+    std::erase_if(order, [&](int axis) { return graph_[value].type.shape[axis] == 1; });
+    return std::ranges::is_sorted(order);
+  }
+
   /// The stored value that has the same bytes as `value` would, were it laid out as `like`.
   std::optional<ValueId> same_bytes(ValueId value, ValueId like) const {
-    const auto row_major = [&](ValueId v) {
-      Axes order = layouts_.order(v);
-      std::erase_if(order, [&](int axis) { return graph_[v].type.shape[axis] == 1; });
-      return std::ranges::is_sorted(order);
-    };
     while (!fusion_.storage[value] && graph_[value].is<prim::Reshape>()) {
       value = graph_[value].operands[0];
     }
     const bool alike =
         graph_[value].type == graph_[like].type && layouts_.order(value) == layouts_.order(like);
-    if (fusion_.storage[value] && (alike || (row_major(value) && row_major(like)))) return value;
+    if (fusion_.storage[value] && (alike || (is_row_major(value) && is_row_major(like))))
+      return value;
     return std::nullopt;
   }
 
@@ -120,6 +123,52 @@ class Chains {
         if (operand < 0) continue;
         const ValueId first = memory(anchor.operands[operand]);
         if (std::ranges::count(anchor.operands, first, memory) == 1) link(first, result, number);
+      }
+    } else {
+      overwrite_through(number);
+    }
+  }
+
+  /// The stored values that the one output of a sweep reads only at the position that it writes.
+  /// There are none unless all its loads run along memory, since a sweep that transposes visits
+  /// some twice.
+  std::vector<ValueId> read_in_step(const Group& group) const {
+    std::set<ValueId> found;
+    std::set<std::pair<ValueId, bool>> seen;
+    std::vector<std::pair<ValueId, bool>> pending{{group.anchor, false}};
+    while (!pending.empty()) {
+      const auto [value, repeated] = pending.back();
+      pending.pop_back();
+      const Node& node = graph_[value];
+      if (!seen.emplace(value, repeated).second) continue;
+      if (fusion_.storage[value] && !is_row_major(value)) return {};
+      if (fusion_.storage[value] && value != group.anchor) {
+        if (!repeated) found.insert(value);
+        continue;
+      }
+      const bool plain =
+          node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Barrier, prim::Broadcast>();
+      if (!plain && !node.operands.empty() && !(repeated && node.is<prim::Reshape>())) return {};
+      for (const ValueId operand : node.operands) {
+        pending.emplace_back(operand, repeated || node.is<prim::Broadcast>());
+      }
+    }
+    std::erase_if(found, [&](ValueId value) { return seen.contains({value, true}); });
+    return {found.begin(), found.end()};
+  }
+
+  /// Writes an element-wise output over the input whose heir it is.
+  void overwrite_through(int number) {
+    const Group& group = fusion_.groups[number];
+    const ValueId output = group.anchor;
+    if (group.members.size() != 1 || last_use_[output] != kForever) return;
+    for (const ValueId source : read_in_step(group)) {
+      const auto* input = graph_[source].as<prim::Input>();
+      const int heir = input != nullptr ? roles_[input->number].heir : Role::kNone;
+      if ((heir == Role::kAny || (heir >= 0 && graph_.outputs()[heir] == output)) &&
+          last_use_[source] == number && graph_[source].type == graph_[output].type) {
+        next_[source] = output;
+        return;
       }
     }
   }

@@ -116,6 +116,8 @@ void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {
 
 void Context::reserve(const Instance& instance) {
   reserve(instance.arena_bytes_, instance.executable().program.checks.size());
+  const std::int64_t staged = instance.script_->staging_bytes();
+  if (staged > std::ssize(staging_)) staging_.resize(staged);
 }
 
 void Context::touch() {
@@ -141,13 +143,11 @@ void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose
 
 void Context::play(Instance& instance, std::span<double> seconds) {
   const std::size_t checks = instance.executable().program.checks.size();
-  reserve(instance.arena_bytes_, checks);
+  reserve(instance);
   if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
   instance.slots_[kArenaSlot] = arena_.data.get();
   instance.slots_[kStatusSlot] = status_.data.get();
-  Script& script = *instance.script_;
-  if (script.staging_bytes() > std::ssize(staging_)) staging_.resize(script.staging_bytes());
-  script.play({instance.slots_, staging_.data(), [&] { check(instance); }, seconds});
+  instance.script_->play({instance.slots_, staging_.data(), [&] { check(instance); }, seconds});
   check(instance);
 }
 

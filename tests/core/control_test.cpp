@@ -67,6 +67,10 @@ TEST_P(Control, AnUpdateCostsItsSlice) {
   const Compiled donated(device_->target(), bump, sources, {.donated = {0}});
   EXPECT_LT(donated.most_moved(false), 1000);
 
+  const Compiled scaled(device_->target(), [](In s) { return s[0] * s[1]; }, sources,
+                        {.donated = {0}});
+  EXPECT_EQ(std::ranges::count(scaled.program.buffers, 0, &Program::Buffer::donor), 1);
+
   const Body nested = [&](In in) {
     return loop(
         in, 0, [](In s) { return s[1] < 9; },
