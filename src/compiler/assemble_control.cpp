@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
+#include "base/error.h"
 #include "compiler/assembler.h"
 #include "compiler/control.h"
 #include "compiler/index_maps.h"
@@ -95,13 +95,14 @@ class Assembler::Loop {
                         (scan_ == nullptr && !doubled_.empty());
     if (counts) tick();
     Program::Step& step = program_.steps[number];
+    if (counts) step.buffers.push_back(counter_.buffer);
     step.form = "replayed";
     if (scan_ != nullptr) {
       step.control = Program::Repeat{body(), scan_->length, stride_, turn_, counts};
       step.reason = scan_->reason;
     } else {
       step.control = Program::While{body()};
-      step.reason = "the host reads its predicate before each step";
+      step.reason = "the host reads its predicate before each pass";
     }
     if (counts) {
       const auto end = std::ssize(program_.steps);
@@ -128,7 +129,6 @@ class Assembler::Loop {
   std::vector<Place> joined_places() const {
     std::vector<Place> held = outputs_;
     held.insert(held.end(), inputs_.begin(), inputs_.end());
-    held.push_back(counter_);
     return held;
   }
 
@@ -146,7 +146,10 @@ class Assembler::Loop {
     const int input = control_.constants + carry;
     const TensorType& type = input_type(input);
     Place first = results_[carry];
-    if (scan_ == nullptr && carry == 0) first = outer_.add_predicate();
+    if (scan_ == nullptr && carry == 0) {
+      ensure(body_.inherits(carry, input), "a body must not read its predicate");
+      first = outer_.add_predicate();
+    }
     inputs_[input] = outputs_[carry] = first;
     if (!body_.inherits(carry, input) && product(type.shape) != 0) {
       // The result's own buffer can grow to be both halves.

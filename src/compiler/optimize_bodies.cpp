@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "compiler/control.h"
-#include "compiler/index_maps.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "compiler/weights.h"
@@ -9,33 +8,6 @@
 
 namespace treadle {
 namespace {
-
-/// Makes the outcome of a While's test its first carry, an i32. The body then tests the carries
-/// that it has just computed, often in the same kernel.
-void carry_predicate(Graph& out, Control& loop, std::vector<ValueId>& operands) {
-  const Subgraph condition = loop.bodies[0];
-  const Subgraph body = loop.bodies[1];
-  const auto test = [&](Graph& graph, std::span<const ValueId> arguments) {
-    return graph.add(prim::Cast{DType::i32}, inline_graph(graph, *condition, arguments));
-  };
-  const ValueId first = test(out, operands);
-  operands.insert(operands.begin() + loop.constants, first);
-
-  Graph step(out.shared_guards());
-  for (const TensorType& type : out.types(operands)) step.add_input(type);
-  Graph reader = with_inputs_of(step);
-  reader.add_output(reader.add(prim::Cast{DType::boolean}, {reader.inputs()[loop.constants]}));
-
-  std::vector<ValueId> arguments = step.inputs();
-  arguments.erase(arguments.begin() + loop.constants);
-  const std::vector<ValueId> next = inline_graph(step, *body, arguments);
-  std::ranges::copy(next, arguments.begin() + loop.constants);
-  step.add_output(test(step, arguments));
-  for (const ValueId carry : next) step.add_output(carry);
-  loop.bodies = {std::make_shared<Graph>(std::move(reader)),
-                 std::make_shared<Graph>(std::move(step))};
-  ++loop.carries;
-}
 
 /// The values of `body` to compute outside of it. One that `may_not_run` keeps what could fail, or
 /// never end.
@@ -117,20 +89,6 @@ ValueId add_optimized(Graph& out, const Node& node, Control control, std::vector
 }
 
 }  // namespace
-
-Graph carry_predicates(const Graph& graph, const PassContext& /*context*/) {
-  return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
-    const Node& node = graph[old];
-    if (const auto* result = node.as<prim::Result>();
-        result && out[operands[0]].is<prim::While>()) {
-      return out.add(prim::Result{result->number + 1, result->type}, std::move(operands));
-    }
-    if (!node.is<prim::While>()) return out.add(node.primitive, std::move(operands));
-    Control loop = Control::of(node.primitive).value();
-    carry_predicate(out, loop, operands);
-    return out.add(loop.applied_to(node.primitive), std::move(operands));
-  });
-}
 
 Graph optimize_bodies(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph, context.invariant);

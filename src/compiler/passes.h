@@ -49,7 +49,8 @@ Graph prune_control(const Graph& graph, const PassContext& context);
 /// its body moves out. compiler/loops has the steps.
 Graph plan_loops(const Graph& graph, const PassContext& context);
 
-/// Makes the outcome of each While's test its first carry, which its condition then only reads.
+/// Makes the outcome of each While's test its first carry, which its condition then only reads. A
+/// tiny body becomes one kernel that takes many steps.
 Graph carry_predicates(const Graph& graph, const PassContext& context);
 
 /// Runs all the passes on the subgraphs of each Scan, While and Cond, and then moves out of them

@@ -287,6 +287,11 @@ Array update_selected(const Array& x, const Selection& selection, const Array& v
   }
   if (!selection.inside) return scatter(x, selection, values, how);
   if (x.count() == 0) return x;
+  // One block meets no other, so where it is out of range it can write back what it finds.
+  if (!how.combine && how.unique) {
+    return scatter(x, selection, where(*selection.inside, values, read_selected(x, selection)),
+                   how);
+  }
   if (!how.combine) return scatter_inside(x, selection, values);
   const Array neutral = constant(x.graph(), Scalar::identity(*how.combine, x.dtype()));
   return scatter(x, selection, where(*selection.inside, values, neutral), {how.combine});

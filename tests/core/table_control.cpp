@@ -131,6 +131,17 @@ void add_branches(Table& row) {
         },
         {cycle({}, {1.0 * limit}, DType::i32), integers({kN, 7})});
   }
+  for (const int start : {1, 2, 27}) {
+    row(cat("while on scalars, from ", start),
+        [](In in) {
+          return loop(
+              {in[0], zero(in[0])}, 0, [](In s) { return s[0] > 1; },
+              [](In s) -> Outputs {
+                return {where((s[0] & 1) > 0, s[0] * 3 + 1, s[0] / 2), s[1] + 1};
+              });
+        },
+        {cycle({}, {1.0 * start}, DType::i32)});
+  }
   row("cond of every number, in a scan",
       [](In in) {
         return replay(in, 0, 1, 12, [](In s) -> Outputs {
