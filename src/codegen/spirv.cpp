@@ -116,15 +116,8 @@ class SpirvPrinter final : Printer {
         out_.line(out_.call(callee("void", "barrier", fences), fences, kConvergent));
         return {};
       }
-      case Op::address: {
-        const Memory& memory = kernel_.memories[instruction.memory];
-        const Operand bytes =
-            out_.binary("mul", out_.cast(in[0], dtype), word(byte_width(memory.dtype)));
-        return out_.binary("add", bytes, word(memory.position));
-      }
-      case Op::copy: copy(instruction, in); return {};
       case Op::commit_copies:
-      case Op::await_copies:  // A copy has ended when the next instruction starts.
+      case Op::await_copies:  // There are no copies to wait for.
       case Op::prefetch:      // OpenCL's needs a valid address.
         return {};
       default: return Printer::print(id, instruction, in);
@@ -274,13 +267,6 @@ class SpirvPrinter final : Printer {
                   piece.lanes * byte_width(piece.dtype));
       });
     }
-  }
-
-  void copy(const Instruction& access, std::span<const Operand> in) {
-    const Operand value = load(access, in[0], in[1]);
-    const std::string to = out_.assign("getelementptr i8, ", kLocal, " %memory, ", in[2]);
-    out_.line("store ", value, ", ", kLocal, ' ', to, ", align ",
-              value.type.lanes * byte_width(value.type.dtype));
   }
 
   /// Level Zero promises atomics only on integers, so floats are updated through their bits.

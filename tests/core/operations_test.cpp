@@ -26,7 +26,7 @@ std::string name_by_row(const testing::TestParamInfo<Numbered>& info) {
 
 using Operation = OnDevice<Numbered>;
 TEST_P(Operation, MatchesTheReference) {
-  TREADLE_SAMPLE(device_->is_software(), 10);
+  TREADLE_SAMPLE(device_->is_software(), 16);
   check(operation_table()[std::get<1>(GetParam())], device_);
 }
 INSTANTIATE_TEST_SUITE_P(
@@ -45,7 +45,7 @@ int random_graph_count() {
 
 using RandomGraph = OnDevice<Numbered>;
 TEST_P(RandomGraph, MatchesTheReferenceFusedAndUnfused) {
-  TREADLE_SAMPLE(device_->is_software(), 20);
+  TREADLE_SAMPLE(device_->is_software(), 30);
   Case test = random_graph(std::get<1>(GetParam()));
   SCOPED_TRACE(to_string(test.trace().graph));
   for (const bool fuse : {false, true}) {
@@ -60,7 +60,7 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraph,
 
 using RandomControl = OnDevice<Numbered>;
 TEST_P(RandomControl, MatchesTheReference) {
-  TREADLE_SAMPLE(device_->is_software(), 8);
+  TREADLE_SAMPLE(device_->is_software(), 12);
   const Case test = random_control(std::get<1>(GetParam()));
   SCOPED_TRACE(to_string(test.trace().graph));
   check(test, device_);

@@ -121,7 +121,8 @@ std::string Program::objections(const std::string& build_flags) const {
   std::string command = cat("cd '", folder, "' && '" SPIRV_VAL "' --target-env spv1.2 kernel.spv");
   std::string found = complaint_of(command);
   const char* variable = std::getenv("TREADLE_TEST_OCLOC");
-  if (found.empty() && variable != nullptr && std::string_view(variable) == "1") {
+  const std::size_t one_in = variable != nullptr ? std::stoul(variable) : 0;
+  if (found.empty() && one_in > 0 && std::hash<std::string>()(spirv) % one_in == 0) {
     found = complaint_of(cat("cd '", folder,
                              "' && ocloc compile -spirv_input -file kernel.spv -device ",
                              uses_f64 ? "pvc" : "dg2-g10,pvc", " -options '", build_flags, '\''));

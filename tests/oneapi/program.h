@@ -23,7 +23,7 @@ class Program {
   Program& operator=(const Program&) = delete;
   ~Program();
 
-  /// What spirv-val has against it, or ocloc if TREADLE_TEST_OCLOC is 1. Empty if nothing.
+  /// What spirv-val has against it, and for one in TREADLE_TEST_OCLOC modules, ocloc.
   std::string objections(const std::string& build_flags) const;
   /// An argument is the size of a local parameter, or else its value. The first run builds.
   void run(std::span<const std::uint64_t> arguments, std::array<std::size_t, 3> groups);
