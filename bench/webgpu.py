@@ -136,8 +136,8 @@ def measure_model(name: str, arguments: argparse.Namespace, turn: Turn) -> Row:
     finally:
         turn.ready.wait()
     with turn.timing:
-        print(f"measuring {name}", file=sys.stderr)
         times = interleave(calls, arguments.rounds, turn=0.05)
+        print(name, *times.values(), file=sys.stderr)
         return Row(name, error, times, len(session.profile(on_gpu, 1).steps))
 
 

@@ -12,7 +12,7 @@ namespace treadle::webgpu {
 namespace {
 
 constexpr std::uint32_t kIntel = 0x8086;
-constexpr std::uint32_t kNvidia = 0x10DE;
+constexpr std::int64_t kUsualCoreBytes = 64 << 10;
 /// Intel's compiler picks a width for each kernel, from this one up.
 constexpr int kNarrowestSubgroup = 8;
 /// Older versions of lavapipe silently end a kernel's loops after this many iterations.
@@ -89,17 +89,17 @@ Target describe(const std::shared_ptr<Queue>& queue) {
                              gpu.vendor == kIntel ? kNarrowestSubgroup : kernel::kWidestSubgroup);
   const bool cuts_loops = findings.iterations != Findings().iterations || is_declined("long-loops");
 
-  Target target{.language = Target::Language::wgsl,
-                .architecture = "vulkan",
-                .cores = guess_cores(gpu),
-                .subgroup = width >= kNarrowestSubgroup ? width : kernel::kWidestSubgroup,
-                .workgroup_bytes = limits.maxComputeWorkgroupStorageSize,
-                .async_copies = false,
-                .maths_library = false,
-                .max_threads = threads,
-                .max_threads_by_axis = {threads, threads, 64}};
-  target.core_bytes =
-      std::max<std::int64_t>(target.workgroup_bytes, gpu.vendor == kNvidia ? 96 << 10 : 64 << 10);
+  Target target{
+      .language = Target::Language::wgsl,
+      .architecture = gpu.type == WGPUAdapterType_CPU ? wgsl::kSoftwareArchitecture : "vulkan",
+      .cores = guess_cores(gpu),
+      .subgroup = width >= kNarrowestSubgroup ? width : kernel::kWidestSubgroup,
+      .workgroup_bytes = limits.maxComputeWorkgroupStorageSize,
+      .async_copies = false,
+      .maths_library = false,
+      .max_threads = threads,
+      .max_threads_by_axis = {threads, threads, 64}};
+  target.core_bytes = std::max<std::int64_t>(target.workgroup_bytes, kUsualCoreBytes);
   target.wgsl = {
       .f16 = findings.converts_exactly(),
       .f64 = gpu.has(WGPUNativeFeature_ShaderF64) && gpu.has(WGPUNativeFeature_ShaderInt64),

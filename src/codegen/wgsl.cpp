@@ -215,7 +215,9 @@ class Printer : Writer {
           (source.fn() == Fn::fma || (source.fn() >= Fn::add && source.fn() <= Fn::mul));
       const bool cancels =
           in.fn() == Fn::sub && (source.op == Op::read || in.operands[0] == in.operands[1]);
-      const bool hidden = sums && (computed || (cancels && i == 0));
+      const bool regroups = in.fn() == Fn::mul && source.op == Op::map && source.fn() == Fn::mul;
+      const bool hidden =
+          (sums && (computed || (cancels && i == 0))) || (is_float(dtype) && regroups);
       operands.push_back(hidden ? Syntax::opaque(operand(in, i, lane), dtype)
                                 : operand(in, i, lane));
     }
@@ -269,7 +271,9 @@ class Printer : Writer {
       nest("while " + syntax_.call(Fn::less, dtype, {last, operand(in, 0)}),
            [&] { steps(copies); });
     };
-    const std::int64_t unrolled = std::max<std::int64_t>(in.immediate, 1);
+    // A software driver takes longer to compile long copies than to run the loop.
+    const bool costly = target_.architecture == kSoftwareArchitecture && in.body.size() > 32;
+    const std::int64_t unrolled = costly ? 1 : std::max<std::int64_t>(in.immediate, 1);
     line(counter, " = ", number(0), ";");
     if (count.op != Op::constant) {
       while_fits(unrolled);

@@ -13,6 +13,8 @@
 /// those declarations for others, and the kernel's body stays as it is.
 namespace treadle::wgsl {
 
+inline constexpr const char* kSoftwareArchitecture = "software vulkan";
+
 /// An accessor. Its index counts units of as many 32-bit words as it moves. The updates are those
 /// of `kernel::Atomic`, on unsigned words.
 enum class Access : std::uint8_t {

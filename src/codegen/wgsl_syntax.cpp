@@ -302,6 +302,10 @@ std::string Syntax::convert(const std::string& value, DType from, DType to) cons
     ensure(type(to) == "f32", "f64 comes with 64-bit integers");
     return invoke(cat("pair_to_float", sign_of(from)), {value});
   }
+  // NVIDIA's compiler has converted a remainder wrongly where it could see its range.
+  if (is_integer(from) && bit_width(from) <= 32) {
+    return opaque(cat(type(to), "(", value, " ^ bitcast<", type(from), ">(p.zero))"), to);
+  }
   // A compiler would take a round trip through f32 for no change.
   return opaque(invoke(type(to), {value}), to);
 }

@@ -27,7 +27,7 @@ constexpr auto kForms = std::to_array<Form>({
 constexpr int kRegisters = 65536;
 constexpr int kSpareRegisters = 48;
 /// More of a slab than this in a thread's registers crowds out its sums.
-constexpr int kMostStagedBytes = 128;
+constexpr int kMostStagedBytes = 96;
 
 double blocks_of(std::int64_t size, int block) {
   return std::ceil(static_cast<double>(size) / block);
@@ -69,6 +69,7 @@ std::vector<ThreadPlan> register_fed_plans(const ProductSizes& sizes, const Targ
   return plans;
 }
 
+// The constants are fitted to some 600 timings through Vulkan on an H100, and only rank plans.
 double register_fed_microseconds(const ThreadPlan& plan, const ProductSizes& sizes,
                                  const Target& target) {
   const double count = static_cast<double>(sizes.batch) * blocks_of(sizes.rows, plan.rows) *
@@ -86,10 +87,11 @@ double register_fed_microseconds(const ThreadPlan& plan, const ProductSizes& siz
       1));
 
   const double products = 1.0 * plan.rows * plan.columns * plan.depth;
-  const double work = products * (1 + 2.0 * (rows + columns) / (rows * columns)) / 0.21e6 +
-                      slab_bytes(plan, sizes) / 100e3;
-  const double together = std::min(per_core, residents);
-  return std::ceil(per_core / residents) * (1 + rounds * std::hypot(together * work, 0.5));
+  const double work = products * (1 + 2.0 * (rows + columns) / (rows * columns)) / 0.15e6 +
+                      slab_bytes(plan, sizes) / 200e3;
+  const double waves = std::ceil(per_core / residents);
+  const double epilogue = 0.13 + 0.155 * rows * columns;
+  return waves * (epilogue + rounds * std::hypot(per_core / std::max(waves, 1.0) * work, 0.47));
 }
 
 }  // namespace treadle::kernel
