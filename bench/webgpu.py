@@ -128,7 +128,7 @@ def measure_model(name: str, arguments: argparse.Namespace, turn: Turn) -> Row:
         del oracle
         session = treadle.InferenceSession(path, DEVICE)
         error = checked_error(name, session.run(None, on_host)[0], expected, 1e-4)
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "treadle": partial(session.run, None, on_gpu),
             "from host": partial(session.run, None, on_host),
             "peer": make_peer(name, tensors, arguments.compile),

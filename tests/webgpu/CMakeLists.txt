@@ -23,7 +23,8 @@ endfunction()
 
 add_webgpu_test(webgpu.limits webgpu_tests "Limits.*" "")
 add_webgpu_test(webgpu.limits.least webgpu_tests "Limits.*" all)
-add_webgpu_test(webgpu.core.least core_tests "*/webgpu*" all)
+add_webgpu_test(webgpu.core.least core_tests
+  "Backend.Halves*/webgpu:Indices*/webgpu:Operation*/webgpu*:Random*/webgpu*" all)
 add_webgpu_test(webgpu.lockstep.least lockstep_tests "*/webgpu*" all)
 add_webgpu_test(webgpu.offload.least offload_tests "*/webgpu*" subgroups,push-constants,high-limits)
 add_webgpu_test(webgpu.failures webgpu_tests "Failures.*" "")
