@@ -6,6 +6,8 @@
 
 namespace treadle::loops::persistent {
 
+/// How much of a board a thread reads at once.
+inline constexpr int kChunk = 4;
 /// The most words that a thread polls at once.
 inline constexpr int kMostPolled = 16;
 

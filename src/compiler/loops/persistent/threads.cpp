@@ -1,9 +1,6 @@
 // A cell on a GPU. Some threads of a subgroup share a unit, and keep its weights in their
 // registers.
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
 #include <map>
 
 #include "compiler/loops/persistent/exchange.h"
@@ -14,8 +11,6 @@ namespace {
 using kernel::Value;
 using kernel::Variable;
 
-/// How much of the depth a thread reads at once.
-constexpr int kChunk = 4;
 /// How many steps ahead sequences are called into the cache.
 constexpr int kFarAhead = 8;
 
@@ -213,107 +208,7 @@ class Emitter {
   std::map<int, std::vector<Value>> sums_;
 };
 
-constexpr int kRegisters = 65536;
-constexpr int kMostThreadRegisters = 255;
-constexpr int kMostClustered = 8;
-constexpr double kCyclesInMicrosecond = 1750;
-
-/// Completes a plan of which the parts, shares and rows are set. Returns whether it fits.
-bool fit(Plan& plan, const Demand& demand, const Target& target) {
-  const Cell& cell = demand.cell;
-  const int across = target.subgroup / plan.shares;
-  const std::int64_t own = round_up(ceil_div(cell.units, plan.parts), across).value();
-  const std::int64_t threads = own * plan.shares;
-  plan.units = own * plan.parts;
-  plan.depth_step = kChunk * plan.shares;
-  if (cell.sharing && *cell.sharing % plan.rows != 0) return false;
-  if (threads > target.max_threads || plan.units - own >= cell.units) return false;
-
-  std::int64_t bytes = 256;
-  std::int64_t weights = 0;
-  std::int64_t loads = 0;
-  std::int64_t posted = 0;
-  int sums = 0;
-  int words = 1;
-  for (const Cell::Board& board : cell.boards) {
-    if (plan.parts > 1 && board.dtype != DType::f32) return false;
-    bytes += 2 * Exchange::pitch(plan, board) * plan.rows * byte_width(board.dtype) + 64;
-    weights += plan.depth(board) / plan.shares * std::ssize(board.weights);
-    loads += board.sums() > 0 ? plan.depth(board) / plan.depth_step * plan.rows : 0;
-    posted += plan.units * std::ssize(board.pieces) * plan.rows;
-    sums += board.sums();
-    words = std::max(words, byte_width(board.dtype) / 4);
-  }
-  const std::int64_t warps = (threads + 127) / 128;  // For each of a core's four schedulers.
-  const std::int64_t limit =
-      std::min<std::int64_t>(kRegisters / 128 / warps / 8 * 8, kMostThreadRegisters);
-  const std::int64_t others = (36 + sums * plan.rows + 3 * std::ssize(cell.leaves)) * words;
-  if (bytes > target.workgroup_bytes || others > limit) return false;
-  plan.resident = static_cast<int>(std::min((limit - others) / words, weights));
-
-  // Cycles: those in which a core is busy, and those that it could spend on another workgroup.
-  const double steps = std::log2(plan.shares);
-  const double shuffles = sums * (plan.rows - 1 + steps - std::log2(plan.rows));
-  const auto issued =
-      static_cast<double>(weights * plan.rows * words + loads + cell.cost()) + 3 * shuffles;
-  const double reading =
-      static_cast<double>(threads) / 32 * (2.0 * static_cast<double>(loads) + shuffles);
-  const auto streamed =
-      static_cast<double>((weights - plan.resident) * threads * demand.weight_bytes);
-  double busy = std::hypot(static_cast<double>(warps) * issued, reading) + streamed / 24;
-  double waiting =
-      2.0 * cell.cost() + cell.last_level * (80 + 25 * steps) + (warps == 1 ? issued / 2 : 0);
-  const double teams = std::ceil(static_cast<double>(demand.rows) / plan.rows);
-  double at_once = target.cores / plan.parts;  // NOLINT(bugprone-integer-division): whole teams.
-  double residents = 1;
-  if (plan.parts > 1 && !plan.clustered) {
-    const double rounds =
-        std::ceil(static_cast<double>(posted) / static_cast<double>(threads) / kMostPolled);
-    waiting += (650 + 3.0 * plan.parts) * cell.last_level + 500 * (rounds - 1);
-    busy += static_cast<double>(posted) / 3;
-    plan.teams = static_cast<int>(std::min(teams, at_once));
-  } else {
-    const auto registers = static_cast<double>((others + plan.resident * words) * warps * 128);
-    residents = std::clamp(std::floor(kRegisters / registers), 1.0, 4.0);
-  }
-  if (plan.clustered) {
-    waiting += 150 * cell.last_level;
-    busy += static_cast<double>(posted) / 4;
-    // The parts of a workgroup must be neighbours, which leaves some cores out.
-    if (plan.parts > 2) at_once = std::floor(target.cores * 10.0 / 11 / plan.parts);
-  }
-  const double turns = std::ceil(teams / std::max(at_once, 1.0));
-  plan.microseconds =
-      (turns * busy + std::ceil(turns / residents) * waiting) / kCyclesInMicrosecond;
-  return true;
-}
-
-/// Whether the device would end the kernel's loops before their time.
-bool repeats_too_often(const Plan& plan, const Cell& cell, const Target& target) {
-  if (target.wgsl.max_iterations == 0) return false;
-  std::int64_t each_step = 1;
-  for (const Cell::Board& board : cell.boards) each_step += plan.depth(board) / plan.depth_step;
-  return !cell.terms.guards().less(cell.length * each_step, target.wgsl.max_iterations / 2);
-}
-
 }  // namespace
-
-std::optional<Plan> plan_threads(const Demand& demand, const Target& target) {
-  std::optional<Plan> best;
-  const int most_parts = target.language == Target::Language::cuda ? target.cores : 1;
-  for (int parts = 1; parts <= most_parts; ++parts) {
-    const bool clustered =
-        parts > 1 && parts <= kMostClustered && target.matrix == Target::Matrix::quad;
-    for (int shares = 1; shares <= target.subgroup; shares *= 2) {
-      for (int rows = 1; rows <= shares && rows < 2 * demand.rows; rows *= 2) {
-        Plan plan{.parts = parts, .rows = rows, .shares = shares, .clustered = clustered};
-        if (fit(plan, demand, target) && (!best || plan.microseconds < best->microseconds))
-          best = plan;
-      }
-    }
-  }
-  return best && repeats_too_often(*best, demand.cell, target) ? std::nullopt : best;
-}
 
 std::vector<EmittedKernel> emit_threads(Writer& writer, const Plan& plan) {
   return Emitter(writer, plan).run();
