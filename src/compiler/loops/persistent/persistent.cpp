@@ -33,7 +33,7 @@ struct PersistentKernel final : LoopKernel {
 /// a few classes, and this gives the largest in the example's.
 std::int64_t typical_rows(const Dim& rows, Guards& guards) {
   if (const auto known = rows.constant()) return *known;
-  for (const int limit : {1, 4, 16, 64}) {
+  for (const int limit : {1, 4, 8, 16, 64}) {
     if (guards.less(rows, limit + 1)) return limit;
   }
   return std::max<std::int64_t>(guards.example(rows), 256);
@@ -115,9 +115,11 @@ std::string describe(const Cell& cell, const Plan& plan, const Target& target) {
   const std::string team = plan.parts == 1
                                ? std::string(target.is_gpu() ? "one workgroup" : "one core")
                                : cat(plan.clustered ? "a cluster of " : "", plan.parts, " cores");
+  const std::string each =
+      plan.rows == 1 ? " for each row" : cat(" for every ", plan.rows, " rows");
   return cat("its products have constant weights, and its ", cell.units, " units stay on ", team,
-             cell.rows == 1 ? "" : cat(" for every ", plan.rows, " rows"), ", with ",
-             cell.last_level, cell.last_level == 1 ? " exchange" : " exchanges", " a step");
+             cell.rows == 1 ? "" : each, ", with ", cell.last_level,
+             cell.last_level == 1 ? " exchange" : " exchanges", " a step");
 }
 
 }  // namespace
