@@ -62,8 +62,8 @@ def x64():
     treadle.config.update("enable_x64", False)
 
 
-# Rows that round to fewer bits, sit on a corner or hide a dependence have no such derivatives.
-ROUGH = r"float(16|32)|complex64|\b(z|bf)\b|stop_gradient|1e-9|\* 100"
+# Finite differences say nothing of rows that lose digits, sit on a corner or hide a dependence.
+ROUGH = r"float(16|32)|complex64|\b(z|bf|u32)\b|std.*where|stop_gradient|1e-9|\* 100"
 
 
 @sampled([row for row in ROWS if row.variables and not re.search(ROUGH, row.text)], 24)

@@ -68,6 +68,8 @@ def test_errors_say_what_to_do():
         x[0] = 1
     with pytest.raises(IndexError, match="where"):
         treadle.jit(lambda x: x[x > 1])(x)
+    with pytest.raises(IndexError, match="dynamic_slice"):
+        treadle.jit(lambda x, i: x[i : i + 2])(x, 1)
     with pytest.raises(treadle.ArgumentError, match=r"reshape.*\[3, 4\].*\[5, -1\]"):
         x.reshape(5, -1)
     with pytest.raises(treadle.ArgumentError, match="initial"):

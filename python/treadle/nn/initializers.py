@@ -78,7 +78,9 @@ def variance_scaling(
         draws: dict[str, Initializer] = {
             "truncated_normal": truncated_normal(deviation / _TRUNCATED_DEVIATION),
             "normal": normal(deviation),
-            "uniform": lambda *given: treadle.random.uniform(*given, -1) * (deviation * 3**0.5),
+            "uniform": lambda *_: (
+                treadle.random.uniform(key, shape, dtype, -1) * (deviation * 3**0.5)
+            ),
         }
         return choose("distribution", distribution, draws)(key, shape, dtype)
 

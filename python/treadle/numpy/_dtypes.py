@@ -114,16 +114,17 @@ def isdtype(dtype: DTypeLike, kind: Any) -> bool:
     return issubdtype(dtype, choose("kind", kind, kinds))
 
 
+def _dtype_of(given: Any) -> Any:
+    return np.dtype(given.dtype if isinstance(given, Array | np.ndarray | np.generic) else given)
+
+
 def finfo(dtype: DTypeLike) -> Any:
-    return ml_dtypes.finfo(
-        np.dtype(getattr(dtype, "dtype", dtype) if isinstance(dtype, ARRAYS) else dtype)
-    )
+    describe: Any = ml_dtypes.finfo
+    return describe(_dtype_of(dtype))
 
 
 def iinfo(dtype: DTypeLike) -> Any:
-    return np.iinfo(
-        np.dtype(getattr(dtype, "dtype", dtype) if isinstance(dtype, ARRAYS) else dtype)
-    )
+    return np.iinfo(_dtype_of(dtype))
 
 
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = False, device: Any = None) -> Array:

@@ -66,7 +66,10 @@ class Places:
         try:
             return compute(places, value)
         except ArgumentError as error:
-            raise IndexingError(*error.args) from None
+            bounds = (x for s in self._key if type(s) is slice for x in (s.start, s.stop))
+            traced = any(type(x) is Array and x._traced for x in bounds)
+            remedy = ". For a slice that starts at a traced position, use lax.dynamic_slice"
+            raise IndexingError(f"{error}{remedy if traced else ''}") from None
 
     def get(self, *, fill_value: ArrayLike | None = None, **options: Any) -> Array:
         return self._call(native.get, fill_value, **options)

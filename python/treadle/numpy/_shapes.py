@@ -316,16 +316,15 @@ _STATISTICS = {"maximum": _max, "minimum": _min, "mean": mean, "median": median}
 def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
     """A value for each end of each axis, from one value, one pair, or a pair for each axis."""
 
+    def is_sequence(value: Any) -> bool:
+        return isinstance(value, list | tuple) or bool(getattr(value, "ndim", False))
+
     def items(value: Any) -> list[Any]:
         value = value.tolist() if isinstance(value, np.ndarray) else value
-        return (
-            list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else [value]
-        )
+        return list(value) if is_sequence(value) else [value]
 
     rows = [items(row) for row in items(given)]
-    if len(rows) == 2 and not any(
-        isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in items(given)
-    ):
+    if len(rows) == 2 and not any(map(is_sequence, items(given))):
         rows = [items(given)]
     if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
         raise ArgumentError(f"{given} is not one pair, or a pair for each of {rank} axes")

@@ -63,6 +63,10 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full") -> Array:
     real = not tnp.iscomplexobj(x) and not tnp.iscomplexobj(taps)
     forth, back = (tnp.fft.rfftn, tnp.fft.irfftn) if real else (tnp.fft.fftn, tnp.fft.ifftn)
     result = back(forth(x, padded) * forth(taps, padded), padded)
-    sizes = {"full": whole, "same": x.shape, "valid": [abs(a - b) + 1 for a, b in pairs]}
+    sizes: dict[str, Any] = {
+        "full": whole,
+        "same": x.shape,
+        "valid": [abs(a - b) + 1 for a, b in pairs],
+    }
     kept = zip(whole, choose("mode", mode, sizes), strict=True)
     return result[tuple(slice((full - size) // 2, (full + size) // 2) for full, size in kept)]
