@@ -138,7 +138,7 @@ class Dispatcher {
     for (Py_ssize_t i = 0; i < count; ++i) {
       arguments.add(PyTuple_GetItem(args.ptr(), i), static_.has(i, count), donated_.has(i, count));
     }
-    if (kwargs.size() == 0) {
+    if (kwargs.empty()) {
       arguments.structure.add({Kind::dict});
       return arguments;
     }

@@ -72,7 +72,7 @@ TEST(Arrays, DerivativesCompose) {
 }
 
 TEST(Arrays, LoopsAndBranchesRun) {
-  const Array x = Array::of<float>({1, 2, 3});
+  Array x = Array::of<float>({1, 2, 3});
   const auto halve = [](const Array& a) { return a / 2; };
   expect_near(while_loop([](const Array& a) { return np::max(a) > 1; }, halve, x),
               {0.25, 0.5, 0.75});
