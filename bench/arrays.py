@@ -99,7 +99,7 @@ PROGRAMS: dict[str, tuple[Callable[..., Any], Callable[[int], tuple[Any, ...]]]]
 }
 """Each program, and its arguments for a size n. Most work on about n x n elements."""
 
-SIZES = {"cpu": (128, 2048), "cuda": (256, 8192)}
+SIZES = {"cpu": (128, 2048), "cuda": (256, 4096)}
 
 
 @dataclass(frozen=True)

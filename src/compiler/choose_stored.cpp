@@ -2,6 +2,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "compiler/families.h"
 #include "compiler/fusion.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
@@ -13,7 +14,9 @@ namespace {
 /// Work, in simple operations for each element, that is cheaper to repeat than to store.
 constexpr int kCheap = 6;
 /// The longest chain that is inlined. It bounds kernels, and the recursion that writes them.
-constexpr int kDeepest = 96;
+constexpr int kDeepest = 192;
+/// The most values of a family that one kernel stores.
+constexpr std::size_t kMostSiblings = 6;
 
 /// How a value is read from outside the kernel that could store it.
 struct Demand {
@@ -47,6 +50,7 @@ class Chooser {
         layouts_(layouts),
         context_(context),
         users_(users_of(graph)),
+        families_(find_families(graph, fusion, layouts)),
         facts_(graph.size()),
         demands_(graph.size()) {
     for (const ValueId output : graph.outputs()) facts_[output].output = true;
@@ -128,7 +132,7 @@ class Chooser {
       passed.quotients += quotients_in(node);
       if (node.is<prim::Broadcast, prim::Windows, prim::Gather>()) {
         passed.reader = Demand::kMany;
-      } else if (!node.is<prim::Map, prim::Cast, prim::Bitcast>() &&
+      } else if (!node.is<prim::Map, prim::Cast, prim::Bitcast>() && !keeps_position(node) &&
                  demand.reader != Demand::kMany) {
         passed.reader = value;
       }
@@ -162,11 +166,34 @@ class Chooser {
     }
   }
 
+  /// The group of the value's siblings, or else a new one.
+  int group_for(ValueId value) {
+    const int fresh = static_cast<int>(fusion_.groups.size());
+    if (context_.options.fuse && families_[value] != Membership::kNone) {
+      int& open = open_groups_.try_emplace(families_[value], fresh).first->second;
+      if (open != fresh && fusion_.groups[open].outputs.size() < kMostSiblings) return open;
+      open = fresh;
+    }
+    fusion_.groups.push_back({.anchor = value});
+    return fresh;
+  }
+
+  /// Whether it only adds or drops axes of size 1.
+  bool keeps_position(const Node& node) const {
+    if (!node.is<prim::Reshape>()) return false;
+    Shape from = graph_[node.operands[0]].type.shape;
+    Shape to = node.type.shape;
+    std::erase(from, 1);
+    std::erase(to, 1);
+    return from == to;
+  }
+
   void store(ValueId value) {
     if (group_of(value) == Membership::kNone) {
-      fusion_.membership[value] = {static_cast<int>(fusion_.groups.size()),
-                                   generic_index(graph_[value].type.shape)};
-      fusion_.groups.push_back({.anchor = value, .members = {value}});
+      const int group = group_for(value);
+      fusion_.membership[value] = {group, generic_index(graph_[value].type.shape)};
+      std::vector<ValueId>& members = fusion_.groups[group].members;
+      members.insert(members.begin(), value);
     }
     std::vector<ValueId>& outputs = fusion_.groups[group_of(value)].outputs;
     outputs.insert(outputs.begin(), value);
@@ -325,6 +352,8 @@ class Chooser {
   const Layouts& layouts_;
   const PassContext& context_;
   std::vector<std::vector<ValueId>> users_;
+  std::vector<int> families_;
+  std::map<int, int> open_groups_;  ///< By family, the group that its next stored value joins.
   std::vector<Facts> facts_;
   std::vector<Demand> demands_;
   std::vector<int> order_;               ///< The groups, from the last anchor to the first.

@@ -121,7 +121,10 @@ class Elements::Walk {
     if (inside.is_false()) {
       return rest.value_or(builder_.constant(compute_type(at.node.type.dtype), 0));
     }
-    const Value element = get(part, std::move(index), at.mask & inside);
+    // One field of a record is always in range. Without a mask, the fields share their work.
+    const bool field =
+        at.node.is<prim::Concat>() && axis == at.node.type.rank() - 1 && end == start + 1;
+    const Value element = get(part, std::move(index), field ? at.mask : at.mask & inside);
     return rest ? select(inside, element, *rest) : element;
   }
 

@@ -3,7 +3,8 @@
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
-#include "schedules/sweep.h"
+#include "compiler/sweep_space.h"
+#include "tiles/vector_loads.h"
 
 namespace treadle {
 namespace {
@@ -13,64 +14,39 @@ using kernel::Team;
 using kernel::Value;
 using kernel::Variable;
 
-/// A shape split into outer and inner axes. Trailing ones of the kind that vectors run along may be
-/// merged into one, to fill vectors where the last axis is short.
-struct Space {
-  Shape shape;
-  Axes outer;
-  Axes inner;
-  kernel::Sweep sweep;
-  int merged = 1;
-
-  Space(Shape whole, const Axes& order, const Axes& inner_axes) : shape(std::move(whole)) {
-    for (const int axis : order) {
-      if (shape[axis] == 1) continue;
-      sweep.lanes_inner = std::ranges::count(inner_axes, axis) > 0;
-      (sweep.lanes_inner ? inner : outer).push_back(axis);
-    }
-  }
-
-  const Axes& vector_axes() const { return sweep.lanes_inner ? inner : outer; }
-
-  kernel::Sweep to_sweep() const {
-    kernel::Sweep result = sweep;
-    result.outer = pick(shape, outer);
-    result.inner = pick(shape, inner);
-    if (Shape& sizes = sweep.lanes_inner ? result.inner : result.outer; merged > 1) {
-      const Dim length = product(std::span(sizes).last(merged));
-      sizes.resize(sizes.size() - merged);
-      sizes.push_back(length);
-    }
-    return result;
-  }
-
-  /// Inner axes are 0 unless `within` is given.
-  Index index(const Point& point, const Point* within = nullptr) const {
-    Index result(shape.size());
-    const auto fill = [&](const Axes& axes, Index positions) {
-      if (&axes == &vector_axes() && merged > 1) {
-        const Index tail = unflatten(positions.back(), pick(shape, std::span(axes).last(merged)));
-        positions.pop_back();
-        positions = joined(positions, tail);
-      }
-      for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] = positions[i];
-    };
-    fill(outer, point.index);
-    if (within != nullptr) fill(inner, within->index);
-    return result;
-  }
-};
+bool is_slow(const Node& node) {
+  return node.is<prim::Map>() && is_transcendental(node.as<prim::Map>()->fn);
+}
 
 /// The body of a sweep.
-struct Body {
-  const Emission& emission;
-  const Group& group;
-  const Space& space;
-  kernel::Builder& builder;
-  Elements& elements;
-  const Team& team;
+struct Body : Sweeping {
+  /// Terms of a reduction that later passes read from workgroup memory, and do not compute again.
+  using Kept = std::map<ValueId, kernel::MemoryRef>;
 
-  const Node& anchor() const { return emission.graph[group.anchor]; }
+  Dim place_of(const Point& inner) const { return flatten(inner.index, space.to_sweep().inner); }
+
+  Elements::Known recall(Elements::Known known, const Kept& kept, const Point& inner) const {
+    for (const auto& [value, memory] : kept)
+      known[value] = builder.load(memory, place_of(inner), builder.always());
+    return known;
+  }
+
+  /// Memory for the terms, if they are slow, needed again, and fit a CPU's cache, as in a softmax.
+  std::optional<kernel::MemoryRef> room_for(ValueId term) const {
+    constexpr std::int64_t kMostKept = 1 << 15;
+    const std::int64_t count = product(pick(space.shape, space.inner)).range().max;
+    const auto reads = [&](ValueId member) {
+      return std::ranges::count(emission.graph[member].operands, term) > 0;
+    };
+    const bool is_term = std::ranges::count(group.members, term) > 0;
+    if (emission.context.target.is_gpu() || !space.sweep.lanes_inner || count > kMostKept ||
+        !is_slow(emission.graph[term]) || !is_term ||
+        std::ranges::count_if(group.members, reads) < 2) {
+      return std::nullopt;
+    }
+    return builder.workgroup_memory(compute_type(emission.graph[term].type.dtype),
+                                    count + team.lanes);
+  }
 
   void map() const {
     for (int neighbour = 0; const Point& point : team.points) {
@@ -79,10 +55,20 @@ struct Body {
     }
   }
 
+  /// The inner axes are short, and each lane takes the whole of them.
+  void map_records() const {
+    const Point& point = team.points[0];
+    std::vector<Index> fields;
+    team.each([&](const Point& inner) { fields.push_back(space.index(point, &inner)); });
+    elements.write_record(group.outputs, fields, point.mask, team.active,
+                          std::vector<Elements::Known>(fields.size()));
+  }
+
   void reduce() const {
     std::vector<Elements::Known> known(team.points.size());
+    Kept kept;
     for (const ValueId member : group.members) {
-      if (emission.graph[member].is<prim::Reduce>()) reduction_pass(member, known);
+      if (emission.graph[member].is<prim::Reduce>()) reduction_pass(member, known, kept);
     }
     std::vector<ValueId> results;
     std::vector<ValueId> terms;
@@ -95,7 +81,7 @@ struct Body {
       if (terms.empty()) continue;
       team.each([&](const Point& inner) {
         elements.write(terms, space.index(point, &inner), point.mask & inner.mask, team.active,
-                       known[i]);
+                       recall(known[i], kept, inner));
       });
     }
   }
@@ -113,13 +99,13 @@ struct Body {
       Team whole = team;
       for (Point& point : whole.points) point.mask = team.points.front().mask;
       elements.without_padding(
-          [&] { Body{emission, group, space, builder, elements, whole}.reduce(); });
+          [&] { Body{{emission, group, space, builder, elements, whole}}.reduce(); });
     };
     const Value exist = ~any(team.points.front().mask & ~team.points.back().mask);
     builder.branch(first & last & exist, interior, [&] { reduce(); });
   }
 
-  void reduction_pass(ValueId value, std::vector<Elements::Known>& known) const {
+  void reduction_pass(ValueId value, std::vector<Elements::Known>& known, Kept& kept) const {
     const Node& node = emission.graph[value];
     const Fn fn = node.as<prim::Reduce>()->fn;
     const DType dtype = compute_type(node.type.dtype);
@@ -128,6 +114,8 @@ struct Body {
     const bool contracts = fn == Fn::add && is_float(dtype) && emission.graph[term].is(Fn::mul) &&
                            !emission.fusion.storage[term];
 
+    const auto room = kept.contains(term) ? std::nullopt : room_for(term);
+
     std::vector<Variable> partials;
     partials.reserve(known.size());
     while (partials.size() < known.size()) partials.push_back(builder.variable(identity));
@@ -135,29 +123,38 @@ struct Body {
       for (std::size_t i = 0; i < known.size(); ++i) {
         const Index index = space.index(team.points[i], &inner);
         const Value mask = team.points[i].mask & inner.mask;
-        const auto get = [&](ValueId v) { return elements.get(v, index, mask, known[i]); };
+        const Elements::Known given = recall(known[i], kept, inner);
+        const auto get = [&](ValueId v) { return elements.get(v, index, mask, given); };
         const Value before = partials[i].get();
         const Value first = get(contracts ? emission.graph[term].operands[0] : term);
         const Value after = contracts ? fma(first, get(emission.graph[term].operands[1]), before)
                                       : builder.map(fn, {before, first});
         partials[i].set(select(inner.mask, after, before));
+        if (room) builder.store(*room, place_of(inner), builder.always(), first);
       }
     });
+    if (room) kept[term] = *room;
     for (std::size_t i = 0; i < known.size(); ++i)
       known[i][value] = team.combine(fn, partials[i].get());
   }
 
   void cumulative() const {
     const Fn fn = anchor().as<prim::Cumulative>()->fn;
-    const Scalar identity = Scalar::identity(fn, compute_type(anchor().type.dtype));
-    const Variable running = builder.variable(builder.constant(identity, team.lanes));
+    const Value identity =
+        builder.constant(Scalar::identity(fn, compute_type(anchor().type.dtype)));
+    const Variable running =
+        builder.variable(splat(identity, space.sweep.lanes_inner ? 1 : team.lanes));
     const Point& point = team.points[0];
     team.each([&](const Point& inner) {
       const Index index = space.index(point, &inner);
-      const Value term = elements.get(anchor().operands[0], index, point.mask);
-      const Value total = builder.map(fn, {running.get(), term});
-      running.set(total);
-      elements.write(group.outputs, index, point.mask, team.active, {{group.anchor, total}});
+      const Value mask = point.mask & inner.mask;
+      const Value term =
+          select(inner.mask, elements.get(anchor().operands[0], index, mask), identity);
+      const auto [prefix, total] = team.accumulate(fn, splat(term, team.lanes));
+      const Value before = running.get();
+      running.set(builder.map(fn, {before, total}));
+      elements.write(group.outputs, index, mask, team.active,
+                     {{group.anchor, builder.map(fn, {before, prefix})}});
     });
   }
 
@@ -190,37 +187,14 @@ struct Body {
                      {{group.anchor, mixed(axes, index)}});
     }
   }
-
-  void copy_data() const {
-    const Point& point = team.points[0];
-    const Index index = space.index(point);
-    elements.store(group.anchor, index, point.mask & team.active,
-                   elements.get(anchor().operands[0], index, point.mask));
-  }
-
-  void update() const {
-    const Point& point = team.points[0];
-    team.each([&](const Point& inner) {
-      const Index index = space.index(point, &inner);
-      Value mask = point.mask & team.active;
-      Value element = elements.get(anchor().operands[1], index, point.mask);
-      const Index place = elements.locate(group.anchor, index, mask);
-      if (const auto fn = anchor().as<prim::Scatter>()->combine) {
-        element = builder.map(*fn, {elements.load(group.anchor, place, mask), element});
-      }
-      elements.store(group.anchor, place, mask, element);
-    });
-  }
 };
 
-class SweepEmitter {
+class SweepEmitter : SweepWriter {
  public:
   SweepEmitter(const Emission& emission, int group, DType index_type)
-      : emission_(emission),
+      : SweepWriter{emission, group, index_type},
         graph_(emission.graph),
-        number_(group),
-        group_(emission.fusion.groups[group]),
-        index_type_(index_type) {}
+        group_(emission.fusion.groups[group]) {}
 
   std::vector<EmittedKernel> run() const {
     const Node& anchor = graph_[group_.anchor];
@@ -235,57 +209,97 @@ class SweepEmitter {
       // Neighbours share loads only if the last axis of the window is the one that is unrolled.
       if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
       const bool splits = space.sweep.overlapping && !space.sweep.lanes_inner &&
-                          !emission_.context.target.is_gpu() && pads_only_windows();
+                          !emission.context.target.is_gpu() && pads_only_windows();
       return {emit(space, splits ? &Body::reduce_windows : &Body::reduce)};
     }
     if (const auto* cumulative = anchor.as<prim::Cumulative>()) {
-      return {emit(ordered(space_of(group_.anchor, {cumulative->axis})), &Body::cumulative)};
+      Space space = space_of(group_.anchor, {cumulative->axis});
+      space.sweep.ordered = true;
+      if (space.shape[cumulative->axis].range().max <= 4) space = space.ordered();
+      return {emit(space, &Body::cumulative)};
     }
     if (const auto* mix = anchor.as<prim::Mix>()) {
-      const Axes mixed = axis_range(0, mix->axes);
-      return {emit(ordered(space_of(group_.anchor, mixed)), &Body::mix)};
+      return {emit(space_of(group_.anchor, axis_range(0, mix->axes)).ordered(), &Body::mix)};
     }
-    if (const auto* scatter = anchor.as<prim::Scatter>()) {
-      // Updates that differ on a followed axis cannot collide, so those axes go in parallel.
-      const Shape& shape = graph_[anchor.operands[1]].type.shape;
-      Axes order = axis_range(0, static_cast<int>(shape.size()));
-      Axes serial = order;
-      std::erase_if(serial,
-                    [&](int axis) { return std::ranges::count(scatter->follows, axis) > 0; });
-      return {emit(space_of(group_.anchor, {}), &Body::copy_data),
-              emit(ordered({shape, order, serial}), &Body::update)};
-    }
-    return {emit(in_squares(space_of(group_.anchor, {})), &Body::map)};
+    if (anchor.is<prim::Scatter>()) return emit_scatter(*this);
+    if (const auto records = in_records()) return {emit(*records, &Body::map_records)};
+    Space space = in_squares(space_of(group_.anchor));
+    if (!space.sweep.square) space.sweep.overlap = overlap_for(space);
+    return {emit(space, &Body::map)};
   }
 
  private:
-  Space space_of(ValueId value, const Axes& inner) const {
-    return {graph_[value].type.shape, emission_.layouts.order(value), inner};
+  struct Probe {
+    std::vector<Dim> gathers;
+    std::set<ValueId> computed;
+    bool checks;
+  };
+
+  /// What it takes to compute the outputs with `lanes` from `index` on along the last of `axes`.
+  Probe probe(const Shape& shape, std::span<const int> axes, Index index, int lanes) const {
+    kernel::Builder builder(index_type);
+    Elements elements(emission, builder, number);
+    const Index along =
+        unflatten(index[axes.back()] * lanes + builder.lane(lanes), pick(shape, axes));
+    for (std::size_t i = 0; i < axes.size(); ++i) index[axes[i]] = along[i];
+    for (const ValueId output : group_.outputs) elements.get(output, index, builder.always());
+    return {elements.gathers(), elements.computed(), !elements.checks().empty()};
   }
 
-  static Space ordered(Space space) {
-    space.sweep.ordered = true;
-    space.sweep.lanes_inner = false;
-    return space;
+  /// Very long chains overlap less, as their values would not stay in registers.
+  int overlap_for(const Space& space) const {
+    constexpr std::size_t kLong = 32;
+    const auto wide = [&](ValueId value) { return byte_width(graph_[value].type.dtype) > 4; };
+    if (emission.context.target.is_gpu() || space.outer.empty() ||
+        std::ranges::any_of(group_.outputs, wide)) {
+      return 1;
+    }
+    const Probe found =
+        probe(space.shape, std::span(space.outer).last(1), generic_index(space.shape), 2);
+    if (!found.gathers.empty()) return 1;
+    if (found.computed.size() >= kLong) return 2;
+    const auto slow = [&](ValueId value) { return is_slow(graph_[value]); };
+    return std::ranges::any_of(found.computed, slow) ? 4 : 1;
+  }
+
+  /// Where the last axes are very short, as for complex numbers or small matrices, and the work
+  /// differs along them, a CPU's vectors had better cross them.
+  std::optional<Space> in_records() const {
+    const Target& target = emission.context.target;
+    const int lanes = target.vector_bytes / 4;
+    const Space whole = space_of(group_.anchor);
+    const std::span<const int> axes = whole.outer;
+    std::size_t count = 0;
+    for (; count + 1 < axes.size(); ++count) {
+      const Dim size = product(pick(whole.shape, axes.last(count + 1)));
+      if (size.constant().value_or(kernel::kLongestRecord + 1) > kernel::kLongestRecord) break;
+    }
+    if (target.is_gpu() || count == 0 || whole.shape[axes.last(count + 1)[0]].range().max < lanes)
+      return std::nullopt;
+    const Probe merged =
+        probe(whole.shape, axes.last(count + 1), generic_index(whole.shape), lanes);
+    const auto joins = [&](ValueId value) { return graph_[value].is<prim::Concat>(); };
+    if (merged.checks || (merged.gathers.empty() && std::ranges::none_of(merged.computed, joins)))
+      return std::nullopt;
+    return space_of(group_.anchor, {axes.end() - static_cast<int>(count), axes.end()}).ordered();
   }
 
   /// If every load that crosses memory runs along one other axis, pairs that axis with the last.
   Space in_squares(Space space) const {
-    const Target& target = emission_.context.target;
+    const Target& target = emission.context.target;
     const int side = target.vector_bytes / 4;
-    const auto fills = [&](int axis) { return space.shape[axis].range().min >= side; };
-    if (target.is_gpu() || space.outer.size() < 2 || !fills(space.outer.back())) return space;
+    const auto fills = [&](int axis) {
+      return space.shape[axis].range().min >= (target.is_gpu() ? 16 : side);
+    };
+    if (space.outer.size() < 2 || !fills(space.outer.back())) return space;
 
     const auto gathers_at = [&](std::optional<int> stepped) {
-      kernel::Builder builder(index_type_);
-      Elements elements(emission_, builder, number_);
       Index index = generic_index(space.shape);
-      index[space.outer.back()] = index[space.outer.back()] * side + builder.lane(side);
       if (stepped) index[*stepped] += 1;
-      elements.get(group_.anchor, index, builder.always());
+      const Probe found = probe(space.shape, std::span(space.outer).last(1), index, side);
       constexpr std::size_t kMostWork = 12;  // The body is repeated for each row of the square.
-      const bool plain = elements.checks().empty() && elements.computed().size() <= kMostWork;
-      return plain ? elements.gathers() : std::vector<Dim>();
+      return !found.checks && found.computed.size() <= kMostWork ? found.gathers
+                                                                 : std::vector<Dim>();
     };
     const std::vector<Dim> here = gathers_at(std::nullopt);
     const auto partner = std::find_if(space.outer.begin(), space.outer.end() - 1, [&](int axis) {
@@ -304,8 +318,8 @@ class SweepEmitter {
     std::set<std::pair<ValueId, bool>> seen;
     const std::function<bool(ValueId, bool)> fits = [&](ValueId value, bool may_pad) {
       const Node& node = graph_[value];
-      const bool member = emission_.fusion.membership[value].group == number_;
-      if ((!member && emission_.fusion.storage[value]) || !seen.emplace(value, may_pad).second)
+      const bool member = emission.fusion.membership[value].group == number;
+      if ((!member && emission.fusion.storage[value]) || !seen.emplace(value, may_pad).second)
         return true;
       if (node.is<prim::Pad>() && !may_pad) return false;
       if (member && value != group_.anchor && node.is<prim::Reduce, prim::Broadcast>())
@@ -320,46 +334,18 @@ class SweepEmitter {
   }
 
   bool reads_windows(ValueId value, int depth = 8) const {
-    if (depth == 0 || emission_.fusion.storage[value]) return false;
+    if (depth == 0 || emission.fusion.storage[value]) return false;
     return graph_[value].is<prim::Windows>() ||
            std::ranges::any_of(graph_[value].operands,
                                [&](ValueId operand) { return reads_windows(operand, depth - 1); });
   }
 
-  /// Merges as many axes as help to fill vectors, so long as memory is still read in whole ones.
   EmittedKernel emit(Space space, void (Body::*work)() const) const {
-    space.sweep.element_bytes = 8;
-    for (const ValueId output : group_.outputs) {
-      const int bytes = byte_width(emission_.fusion.storage[output].value());
-      space.sweep.element_bytes = std::min(space.sweep.element_bytes, bytes);
-    }
-    const Axes& axes = space.vector_axes();
-    const int lanes = emission_.context.target.vector_bytes / 4;
-    const auto fills_vectors = [&] {
-      const Dim length = product(pick(space.shape, std::span(axes).last(space.merged)));
-      return length % lanes == 0 || length.range().min >= std::int64_t{16} * lanes;
-    };
-    while (!space.sweep.overlapping && !space.sweep.square && space.merged < std::ssize(axes) &&
-           !fills_vectors()) {
-      ++space.merged;
-    }
-    for (;; --space.merged) {
-      kernel::Builder builder(index_type_);
-      Elements elements(emission_, builder, number_);
-      schedule({builder, emission_.context.target, graph_.guards()}, space.to_sweep(),
-               [&](const Team& team) {
-                 (Body{emission_, group_, space, builder, elements, team}.*work)();
-               });
-      if (space.merged > 1 && builder.scattered_accesses() > 0) continue;
-      return {builder.finish(), elements.checks(), elements.computed(), product(space.shape) * 2};
-    }
+    return write(std::move(space), [&](const Sweeping& sweeping) { (Body{sweeping}.*work)(); });
   }
 
-  const Emission& emission_;
   const Graph& graph_;
-  int number_;
   const Group& group_;
-  DType index_type_;
 };
 
 }  // namespace

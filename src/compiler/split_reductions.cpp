@@ -10,11 +10,26 @@ namespace {
 constexpr std::int64_t kLongest = 1 << 16;
 constexpr std::int64_t kChunk = 1 << 12;
 
-ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value) {
+/// The rows of a large matrix that its columns are first reduced over, or 0 for all. A GPU gives
+/// few columns to a workgroup, so a narrow matrix would leave it idle. A CPU streams only a few
+/// rows.
+std::int64_t band_for(const Guards& guards, const Axes& axes, const Shape& shape,
+                      const Target& target) {
+  const std::int64_t all = guards.example(product(shape));
+  if (axes.size() != 1 || all < 1 << 20) return 0;
+  const std::int64_t rows = guards.example(shape[axes[0]]);
+  const std::int64_t columns = guards.example(product(std::span(shape).subspan(axes[0] + 1)));
+  if (!target.is_gpu()) return rows >= 256 && columns >= 64 && rows * columns >= 1 << 20 ? 16 : 0;
+  return rows >= 2048 && columns > 1 && all / rows < std::int64_t{8} * target.cores ? 256 : 0;
+}
+
+ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
+                        const Target& target) {
   const Shape shape = graph[value].type.shape;
   Dim count = 1;
   for (const int axis : reduce.axes) count *= shape[axis];
-  if (!graph.guards().less(kLongest, count)) return graph.add(reduce, {value});
+  const std::int64_t band = band_for(graph.guards(), reduce.axes, shape, target);
+  if (band == 0 && !graph.guards().less(kLongest, count)) return graph.add(reduce, {value});
 
   if (reduce.axes.size() > 1) {
     // The leading axes wait for the second step.
@@ -23,34 +38,37 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value)
          first - 1 != reduce.axes.begin() && graph.guards().example(inner) < kChunk / 8;) {
       inner *= shape[*--first];
     }
-    const ValueId partial = reduce_in_steps(graph, {reduce.fn, {first, reduce.axes.end()}}, value);
-    return reduce_in_steps(graph, {reduce.fn, {reduce.axes.begin(), first}}, partial);
+    const ValueId partial =
+        reduce_in_steps(graph, {reduce.fn, {first, reduce.axes.end()}}, value, target);
+    return reduce_in_steps(graph, {reduce.fn, {reduce.axes.begin(), first}}, partial, target);
   }
 
   const int axis = reduce.axes[0];
   const ValueId identity =
       add_filled(graph, Scalar::identity(reduce.fn, graph[value].type.dtype), {});
+  const std::int64_t chunk = band != 0 ? band : kChunk;
   Shape chunked = shape;
-  chunked[axis] = ceil_div(count, kChunk);
+  chunked[axis] = ceil_div(count, chunk);
   Shape partials = chunked;
-  chunked.insert(chunked.begin() + axis + 1, kChunk);
-  value = graph.add(prim::Pad{axis, 0, round_up(count, kChunk) - count}, {value, identity});
+  chunked.insert(chunked.begin() + axis + 1, chunk);
+  value = graph.add(prim::Pad{axis, 0, round_up(count, chunk) - count}, {value, identity});
   value = graph.add(prim::Reshape{chunked}, {value});
   value = graph.add(prim::Reduce{reduce.fn, {axis + 1}}, {value});
-  return reduce_in_steps(graph, reduce, graph.add(prim::Reshape{partials}, {value}));
+  return reduce_in_steps(graph, reduce, graph.add(prim::Reshape{partials}, {value}), target);
 }
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph, const PassContext& /*context*/) {
+Graph split_reductions(const Graph& graph, const PassContext& context) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const auto* reduce = graph[old].as<prim::Reduce>();
     if (reduce == nullptr) return out.add(graph[old].primitive, std::move(operands));
     // Partial results keep the compute type.
     const DType dtype = graph[old].type.dtype;
-    if (compute_type(dtype) == dtype) return reduce_in_steps(out, *reduce, operands[0]);
+    if (compute_type(dtype) == dtype)
+      return reduce_in_steps(out, *reduce, operands[0], context.target);
     const ValueId wide = out.add(prim::Cast{compute_type(dtype)}, {operands[0]});
-    const ValueId result = reduce_in_steps(out, *reduce, wide);
+    const ValueId result = reduce_in_steps(out, *reduce, wide, context.target);
     return out[result].operands[0] == wide ? out.add(*reduce, std::move(operands))
                                            : out.add(prim::Cast{dtype}, {result});
   });

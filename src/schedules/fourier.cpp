@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
+#include "schedules/prefetch.h"
 #include "tiles/vector_loads.h"
 #include "tiles/vector_loop.h"
 
@@ -23,10 +25,11 @@ int most_threads(const Target& target, DType dtype) {
   return std::min(target.max_threads, 2048 / byte_width(dtype));
 }
 
-/// The complex numbers that a workgroup can transform. A CPU keeps two copies, and a GPU pads.
+/// The complex numbers that a workgroup can transform. A CPU keeps two copies and the twiddles, and
+/// a GPU pads.
 std::int64_t capacity(const Target& target, DType dtype) {
   const std::int64_t room = target.workgroup_bytes / byte_width(dtype) / 2;
-  if (!target.is_gpu()) return room / 2;
+  if (!target.is_gpu()) return room / 4;
   return std::min<std::int64_t>(room * 7 / 8, std::int64_t{most_threads(target, dtype)} * kRadix);
 }
 
@@ -42,48 +45,55 @@ struct Pass {
   Dim source(const Dim& q, const Dim& k, int t) const { return q * done + k + t * count; }
   Dim destination(const Dim& q, const Dim& k, int t) const { return (q * radix + t) * done + k; }
 
-  std::vector<Complex> apply(Builder& builder, const Dim& k, std::vector<Complex> x) const {
-    if (k != 0) {
-      const std::vector<Complex> w = twiddles(builder, x[0].re.dtype(), k, radix, done * radix);
-      for (int t = 1; t < radix; ++t) x[t] = x[t] * w[t - 1];
-    }
-    return butterfly(x);
+  std::vector<Complex> twiddles_at(Builder& builder, DType dtype, const Dim& k) const {
+    return twiddles(builder, dtype, k, is_first() ? 1 : radix, done * radix);
   }
 };
 
-std::vector<Pass> plan_passes(const Fourier& fourier) {
+std::vector<Complex> turned_butterfly(std::vector<Complex> x, const std::vector<Complex>& turns) {
+  for (std::size_t t = 0; t < turns.size(); ++t) x[t + 1] = x[t + 1] * turns[t];
+  return butterfly(x);
+}
+
+std::vector<Pass> plan_passes(const Fourier& fourier, int most) {
   const std::int64_t length = fourier.length;
   std::vector<Pass> passes;
   for (std::int64_t done = 1; done < length; done *= passes.back().radix) {
     const std::int64_t left = length / done;
     // A first pass of half the radix fills more of a vector, if it adds no pass.
-    int radix = length == 64 || length == 32 ? kRadix / 2 : kRadix;
+    int radix = length == 64 || length == 32 ? kRadix / 2 : most;
     while (left % radix != 0) --radix;
-    if (radix == 1) {
-      for (radix = kRadix + 1; left % radix != 0;) ++radix;
+    if (radix < 4 && radix < left) {  // Too few for a pass, if a greater factor is to be had.
+      int greater = most + 1;
+      while (greater <= kLargestRadix && left % greater != 0) ++greater;
+      if (greater <= kLargestRadix) radix = greater;
     }
     passes.push_back({radix, done, length / radix, radix == left && !fourier.real});
   }
   return passes;
 }
 
+Complex real_twiddle(Builder& builder, const Fourier& fourier, const Dim& k) {
+  return twiddles(builder, fourier.dtype, k, 2, 2 * fourier.length)[0];
+}
+
 /// Terms k and `length` - k of a real transform, from the same two of the complex one.
-std::array<Complex, 2> untangle(Builder& builder, const Fourier& fourier, const Dim& k,
-                                const Complex& z, const Complex& mirrored) {
+std::array<Complex, 2> untangle(const Complex& z, const Complex& mirrored, const Complex& turn) {
   const Value half = z.re.like(0.5);
   const Complex even{(z.re + mirrored.re) * half, (z.im - mirrored.im) * half};
-  const Complex odd = Complex{(z.im + mirrored.im) * half, (mirrored.re - z.re) * half} *
-                      twiddles(builder, fourier.dtype, k, 2, 2 * fourier.length)[0];
+  const Complex odd = Complex{(z.im + mirrored.im) * half, (mirrored.re - z.re) * half} * turn;
   return {{{even.re + odd.re, even.im + odd.im}, {even.re - odd.re, odd.im - even.im}}};
 }
 
 /// A workgroup takes one line with vectors along it, or a vector of lines. Passes go back and forth
-/// between two copies, each with a plane of real and one of imaginary parts.
+/// between two copies, each with a plane of real and one of imaginary parts. The twiddles lie in a
+/// table, which the first of the workgroups that a core runs together fills for all of them.
 class WithVectors {
  public:
   WithVectors(const Context& context, const Fourier& fourier)
       : builder_(context.builder),
         fourier_(fourier),
+        passes_(plan_passes(fourier, std::min(kRadix, context.target.vector_registers / 2))),
         native_(context.target.vector_bytes / byte_width(fourier.dtype)) {
     if (fourier.loads_across || fourier.stores_across) {
       const std::uint64_t room = capacity(context.target, fourier.dtype) / fourier.length;
@@ -98,41 +108,94 @@ class WithVectors {
     // The extra vector keeps the planes in different sets of the cache.
     plane_ = round_up(fourier.length * width_, native_).value() + native_;
     memory_ = builder_.workgroup_memory(fourier.dtype, 4 * plane_);
+    table_ = builder_.workgroup_memory(fourier.dtype, 2 * (fourier.length * 3 / 2 + 2 * native_));
   }
 
   void run() {
-    for (const Pass& pass : plan_passes(fourier_)) {
+    const Value workgroup = builder_.emit({Op::workgroup, {builder_.index_type()}}, true);
+    const Value first = builder_.emit({Op::batch, {builder_.index_type()}}, true);
+    builder_.branch(workgroup <= first, [&] { fill_table(); });
+    for (const Pass& pass : passes_) {
       if (width_ == 1 && pass.is_first() && pass.count > 1) {
         transposing(pass);
       } else {
-        const int lanes = width_ > 1 ? 1 : power_above(pass.done, native_);
-        builder_.loop(ceil_div(pass.done, lanes), [&](const Dim& step) {
-          const Dim k = step * lanes + builder_.lane(lanes);
-          const Value mask = exists_ & builder_.less(k, pass.done);
-          builder_.loop(pass.count / pass.done, [&](const Dim& q) { plain(pass, q, k, mask); });
+        builder_.loop(pass.count / pass.done, [&](const Dim& q) {
+          along(pass.done, [&](const Dim& k, Value mask) { plain(pass, q, k, mask); });
         });
       }
       copy_ = 1 - copy_;
     }
-    if (!fourier_.real) return;
-    const std::int64_t length = fourier_.length;
-    store(copy_, length, exists_, load(0, exists_));
-    const int lanes = width_ > 1 ? 1 : power_above(length, native_);
-    vector_loop(builder_, length + 1, lanes, [&](const Dim& k, Value inside) {
-      const Value mask = exists_ & inside;
-      fourier_.put(line_, k, mask,
-                   untangle(builder_, fourier_, k, load(k, mask), load(length - k, mask))[0]);
-    });
+    if (fourier_.real) untangle_all();
   }
 
  private:
+  /// Visits `count` positions of the workgroup's lines.
+  void along(std::int64_t count, const std::function<void(const Dim&, Value)>& visit) const {
+    const int lanes = width_ > 1 ? 1 : power_above(count, native_);
+    builder_.loop(ceil_div(count, lanes), [&](const Dim& step) {
+      const Dim position = step * lanes + builder_.lane(lanes);
+      visit(position, exists_ & builder_.less(position, count));
+    });
+  }
+
+  /// The twiddle of element t of butterfly k is entry `t * done + k`, and so no two passes meet.
+  /// Those of a real transform follow.
+  Dim entry(int part, const Dim& number) const {
+    return part * (fourier_.length * 3 / 2 + 2 * native_) + number;
+  }
+  Complex twiddle(const Dim& number) const {
+    return {builder_.load(table_, entry(0, number), builder_.always()),
+            builder_.load(table_, entry(1, number), builder_.always())};
+  }
+
+  void fill_table() const {
+    const auto fill = [&](std::int64_t start, std::int64_t count, const auto& twiddles_of) {
+      const int lanes = power_above(count, native_);
+      builder_.loop(ceil_div(count, lanes), [&](const Dim& step) {
+        const Dim k = step * lanes + builder_.lane(lanes);
+        for (Dim number = start + k; const Complex& turn : twiddles_of(k)) {
+          builder_.store(table_, entry(0, number), builder_.less(k, count), turn.re);
+          builder_.store(table_, entry(1, number), builder_.less(k, count), turn.im);
+          number += count;
+        }
+      });
+    };
+    for (const Pass& pass : passes_)
+      fill(pass.done, pass.done,
+           [&](const Dim& k) { return pass.twiddles_at(builder_, fourier_.dtype, k); });
+    if (!fourier_.real) return;
+    fill(fourier_.length, fourier_.length / 2 + 1,
+         [&](const Dim& k) { return std::array{real_twiddle(builder_, fourier_, k)}; });
+  }
+
+  void untangle_all() const {
+    const std::int64_t length = fourier_.length;
+    store(copy_, length, exists_, load(0, exists_));
+    const int lanes = width_ > 1 ? 1 : power_above(length / 2, native_);
+    const auto reversed = [&](Value value) {
+      std::vector<int> picks(lanes);
+      std::iota(picks.rbegin(), picks.rend(), 0);
+      return lanes == 1 || value.lanes() == 1 || value.constant() ? value
+                                                                  : permute({&value, 1}, picks);
+    };
+    vector_loop(builder_, length / 2 + 1, lanes, [&](const Dim& k, Value inside) {
+      const Value mask = exists_ & inside;
+      const Dim opposite = length - k + 2 * builder_.lane(lanes) - (lanes - 1);
+      const Complex back = load(opposite, reversed(mask));
+      const auto [low, high] =
+          untangle(load(k, mask), {reversed(back.re), reversed(back.im)}, twiddle(length + k));
+      fourier_.put(line_, opposite, reversed(mask), {reversed(high.re), reversed(high.im)});
+      fourier_.put(line_, k, mask, low);
+    });
+  }
+
   Dim place(int copy, int part, const Dim& position) const {
     return (2 * copy + part) * plane_ + position * width_ + builder_.lane(width_);
   }
 
   Complex load(const Dim& position, Value mask) const {
-    return {load_nearby(builder_, memory_, place(copy_, 0, position), mask),
-            load_nearby(builder_, memory_, place(copy_, 1, position), mask)};
+    return {builder_.load(memory_, place(copy_, 0, position), mask),
+            builder_.load(memory_, place(copy_, 1, position), mask)};
   }
 
   void store(int copy, const Dim& position, Value mask, const Complex& z) const {
@@ -146,7 +209,10 @@ class WithVectors {
       const Dim position = pass.source(q, k, t);
       x[t] = pass.is_first() ? fourier_.get(line_, position, mask) : load(position, mask);
     }
-    return pass.apply(builder_, k, std::move(x));
+    std::vector<Complex> turns;
+    for (int t = 1; t < pass.radix && !pass.is_first(); ++t)
+      turns.push_back(twiddle(t * pass.done + k));
+    return turned_butterfly(std::move(x), turns);
   }
 
   void plain(const Pass& pass, const Dim& q, const Dim& k, Value mask) const {
@@ -166,7 +232,9 @@ class WithVectors {
     const int height = power_above(pass.radix, 2 * kRadix);
     builder_.loop(ceil_div(pass.count, lanes), [&](const Dim& step) {
       const Dim q = step * lanes + builder_.lane(lanes);
-      const std::vector<Complex> y = compute(pass, q, 0, builder_.less(q, pass.count));
+      std::vector<Complex> y;
+      prefetching(builder_, line_.back(), 1,
+                  [&] { y = compute(pass, q, 0, builder_.less(q, pass.count)); });
       for (const int part : {0, 1}) {
         std::vector<Value> rows(height, builder_.constant(Scalar{fourier_.dtype, 0}, lanes));
         for (int t = 0; t < pass.radix; ++t) rows[t] = splat(part == 0 ? y[t].re : y[t].im, lanes);
@@ -182,12 +250,14 @@ class WithVectors {
 
   Builder& builder_;
   const Fourier& fourier_;
+  std::vector<Pass> passes_;
   int native_;
   int width_ = 1;  ///< Lines in a vector.
   Index line_;
   Value exists_;
   std::int64_t plane_;
   MemoryRef memory_;
+  MemoryRef table_;
   int copy_ = 0;  ///< The one that the next pass reads.
 };
 
@@ -198,7 +268,7 @@ class WithThreads {
   WithThreads(const Context& context, const Fourier& fourier)
       : builder_(context.builder),
         fourier_(fourier),
-        passes_(plan_passes(fourier)),
+        passes_(plan_passes(fourier, kRadix)),
         count_(product(fourier.lines)),
         pitch_((fourier.length + fourier.length / kRadix) | 1) {
     const Target& target = context.target;
@@ -232,7 +302,7 @@ class WithThreads {
       const Dim& k = task.number;
       const Complex z = load(task, k);
       const Complex mirrored = load(task, (length - k) % length);
-      const auto [low, high] = untangle(builder_, fourier_, k, z, mirrored);
+      const auto [low, high] = untangle(z, mirrored, real_twiddle(builder_, fourier_, k));
       fourier_.put(task.line, k, task.active, low);
       fourier_.put(task.line, length - k, task.active & builder_.less(2 * k, length), high);
     }
@@ -279,7 +349,8 @@ class WithThreads {
       x[t] = pass.is_first() ? fourier_.get(task.line, position, builder_.always())
                              : load(task, position);
     }
-    return pass.apply(builder_, task.number % pass.done, std::move(x));
+    return turned_butterfly(std::move(x),
+                            pass.twiddles_at(builder_, fourier_.dtype, task.number % pass.done));
   }
 
   void store(const Pass& pass, const Task& task, const std::vector<Complex>& y) const {

@@ -70,7 +70,18 @@ SortingNetwork::SortingNetwork(const Target& target, Guards& guards, Dim rows, D
   const int needed = ceil_log2(guards.example(padded_count()));
   block_bits_ = std::max(std::min({std::max(row_bits_, wanted), needed, most, room}), thread_bits);
 
+  // Written out, the levels of a block would take seconds to compile, except for a CPU's bare keys.
+  const bool loops = target.is_gpu() || positions;
+  const int looped = loops ? std::min(row_bits_, block_bits_) - thread_bits : 0;
   for (int level = 1; level <= row_bits_; ++level) {
+    if (level == thread_bits + 1 && looped > 0) {
+      Round loop{lane_bits_, register_bits_, {}, looped};
+      for (int bit = thread_bits - 1; bit >= 0; --bit) loop.stages.push_back({level, bit});
+      kernels_.back().push_back(loop);
+      if (!target.is_gpu()) kernels_.back().push_back({lane_bits_, register_bits_});
+      level += looped - 1;
+      continue;
+    }
     for (int bit = level - 1; bit >= 0; --bit) add({level, bit});
   }
   if (!target.is_gpu()) return;
@@ -123,19 +134,55 @@ class SortingNetwork::Writer {
       for (const DType word : network_.words_)
         memories_.push_back(builder_.workgroup_memory(word, local(block_).value()));
     }
-    for (const Round& round : rounds_) {
-      const auto run = [&](const Dim& task) {
-        const bool far = round.low >= network_.block_bits_;
-        play(round, far ? 0 : group * block_, far ? group * tasks + task : task);
-      };
-      if (&round != &rounds_.front()) builder_.barrier();
+    const auto each_task = [&](bool waits, const std::function<void(const Dim&)>& run) {
+      if (waits) builder_.barrier();
       gpu_ ? run(builder_.thread()) : builder_.loop(tasks, run);
+    };
+    for (const Round& round : rounds_) {
+      const bool far = round.low >= network_.block_bits_;
+      const Dim origin = far ? 0 : group * block_;
+      // Each level takes a few rounds on the bits above the round's own, and then the round.
+      builder_.loop(std::max(round.levels, 1), [&](const Dim& step) {
+        const Dim level = round.low + round.bits + 1 + step;
+        builder_.loop(round.levels == 0 ? 0 : step / round.bits + 1, [&](const Dim& number) {
+          each_task(true, [&](const Dim& task) { play_above(round, level, number, origin, task); });
+        });
+        each_task(&round != &rounds_.front(),
+                  [&](const Dim& task) { play(round, origin, far ? group * tasks + task : task); });
+      });
     }
   }
 
  private:
   Dim local(const Dim& place) const {
     return gpu_ ? place + place / (std::int64_t{lanes_} * kBankVectors) * lanes_ : place;
+  }
+
+  static void order_registers(std::vector<Element>& held, int bit) {
+    const std::size_t distance = two_to(bit);
+    for (std::size_t i = 0; i < held.size(); ++i) {
+      if ((i & distance) == 0) order(held[i], held[i + distance]);
+    }
+  }
+
+  /// Round `number` of `level`, on bits that only the running kernel knows. The last may reach into
+  /// those of the next round, where doing a stage again changes nothing.
+  void play_above(const Round& round, const Dim& level, const Dim& number, const Dim& origin,
+                  const Dim& task) const {
+    const Value shift = builder_.value(level - round.bits * (number + 1) - network_.lane_bits_);
+    const Value stride = builder_.map(Fn::shift_left, {shift.like(1), shift});
+    const Value below = builder_.value(task) & (stride - shift.like(1));
+    const Value start = (builder_.value(task) - below) * shift.like(1 << round.bits) + below;
+    std::vector<Dim> places;
+    std::vector<Element> held;
+    for (int i = 0; i < 1 << round.bits; ++i) {
+      places.push_back(builder_.name(start + stride * shift.like(i), {0, block_ / lanes_ - 1}) *
+                       lanes_);
+      held.push_back(load(round, origin, places.back()));
+      turn(held.back(), origin + places.back(), level, builder_.less(number, 1));
+    }
+    for (int bit = round.bits - 1; bit >= 0; --bit) order_registers(held, bit);
+    for (std::size_t i = 0; i < held.size(); ++i) store(round, origin, places[i], held[i]);
   }
 
   void play(const Round& round, const Dim& origin, const Dim& task) {
@@ -151,13 +198,10 @@ class SortingNetwork::Writer {
     for (const Stage& stage : round.stages) {
       if (stage.bit == stage.level - 1) {
         for (std::size_t i = 0; i < held.size(); ++i)
-          turn(held[i], origin + places[i], stage.level);
+          turn(held[i], origin + places[i], stage.level, builder_.always());
       }
       if (stage.bit >= network_.lane_bits_) {
-        const std::size_t distance = two_to(stage.bit - round.low);
-        for (std::size_t i = 0; i < held.size(); ++i) {
-          if ((i & distance) == 0) order(held[i], held[i + distance]);
-        }
+        order_registers(held, stage.bit - round.low);
       } else if (stage.bit == 0) {
         for (std::size_t i = 0; i < held.size(); i += 2)
           order_lanes(held[i], held[i + 1], stage.level);
@@ -177,14 +221,14 @@ class SortingNetwork::Writer {
 
   /// Every other run must end up descending. Such runs are complemented for the time of a level, so
   /// that all comparisons are alike. This undoes that for the last level, and does it for the next.
-  void turn(Element& element, const Dim& place, int level) const {
-    const Dim lane = level <= network_.lane_bits_ ? builder_.lane(lanes_) : 0;
-    const Value column = cast(builder_.value(place + lane), DType::u32);
-    const auto bit = [&](int number) {
-      if (number == 0 || number == network_.row_bits_) return column.like(0);
-      return builder_.map(Fn::shift_right, {column, column.like(number)}) & column.like(1);
+  void turn(Element& element, const Dim& place, const Dim& level, Value wanted) const {
+    const Dim lane = level.range().min <= network_.lane_bits_ ? builder_.lane(lanes_) : 0;
+    const auto word_of = [&](const Dim& index) { return cast(builder_.value(index), DType::u32); };
+    const auto shifted = [&](Value bits, const Dim& count) {
+      return builder_.map(Fn::shift_right, {bits, word_of(count)});
     };
-    const Value turns = bit(level - 1) ^ bit(level);
+    const Value column = word_of(place + lane) & word_of(row_ - 2);
+    const Value turns = shifted(column ^ shifted(column, 1), level - 1) & cast(wanted, DType::u32);
     for (Value& word : element) word = word ^ (word.like(0) - cast(turns, word.dtype()));
   }
 

@@ -43,6 +43,8 @@ class SortingNetwork {
     int low;
     int bits;
     std::vector<Stage> stages;
+    /// If not 0, it stands for a loop over so many levels, and its stages end each of them.
+    int levels = 0;
   };
   class Writer;
 

@@ -1,5 +1,7 @@
 #include "schedules/sweep.h"
 
+#include <array>
+
 namespace treadle::kernel {
 
 void each_index(Builder& builder, std::span<const Dim> shape,
@@ -19,6 +21,18 @@ void each_index(Builder& builder, std::span<const Dim> shape,
   } else {
     builder.loop(shape[0], step);
   }
+}
+
+Accumulated accumulate_lanes(Fn fn, Value terms) {
+  Builder& builder = *terms.builder;
+  const int lanes = terms.lanes();
+  const Value identity = builder.constant(Scalar::identity(fn, terms.dtype()), lanes);
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) picks[i] = lanes + i - distance;
+    terms = builder.map(fn, {permute(std::array{identity, terms}, std::move(picks)), terms});
+  }
+  return {terms, slice(terms, lanes - 1, 1)};
 }
 
 int neighbours(const Sweep& sweep, int most) {

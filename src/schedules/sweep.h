@@ -14,13 +14,21 @@ struct Sweep {
   Shape inner;
   /// Whether vectors run along the last inner axis, and not along the last outer one.
   bool lanes_inner = false;
-  /// Whether one thread must make each pass, in row-major order.
+  /// Whether each pass must go in row-major order. One thread then makes it, unless vectors run
+  /// along the inner axis.
   bool ordered = false;
   /// Whether neighbours on the last outer axis but one read the same data, as windows do.
   bool overlapping = false;
-  /// Whether a CPU's team takes as many of those neighbours as a vector has lanes, so that it can
+  /// Whether a team takes as many of those neighbours as a vector has lanes, so that it can
   /// transpose what it loads. Both axes must be that long.
   bool square = false;
+  /// Whether the steps of a pass leave nothing to the next but what they store. A CPU can then take
+  /// a step for a whole row of vectors before it takes the next.
+  bool stateless = false;
+  /// How many registers of elements a CPU should work on together, to overlap long chains of work.
+  int overlap = 1;
+  /// Whether a GPU's threads must do without vectors.
+  bool scalar = false;
   /// The size of the smallest element that is stored.
   int element_bytes = 4;
 };
@@ -29,6 +37,12 @@ struct Sweep {
 struct Point {
   Index index;
   Value mask;
+};
+
+/// A running reduction over one step of a pass.
+struct Accumulated {
+  Value prefix;  ///< Up to each element, and including it.
+  Value total;
 };
 
 /// The threads that share some outer points. On a CPU it is one thread.
@@ -41,6 +55,8 @@ struct Team {
   std::function<void(const Visit&)> each;
   /// Combines what the threads gathered in a pass, and gives the result to all of them.
   std::function<Value(Fn, Value)> combine;
+  /// Combines the terms of one step of an ordered pass, as far as they lie on the inner axis.
+  std::function<Accumulated(Fn, Value)> accumulate;
   /// Off in a team that only makes up the numbers, and must store nothing.
   Value active;
   /// Set in one thread of an active team, which stores what all of them have.
@@ -60,6 +76,9 @@ inline void schedule(const Context& context, const Sweep& sweep, const TeamWork&
 void each_index(Builder& builder, std::span<const Dim> shape,
                 const std::function<void(const Index&)>& visit, const Index& prefix = {},
                 int most_unrolled = 9);
+
+/// The running reduction across the lanes of one vector.
+Accumulated accumulate_lanes(Fn fn, Value terms);
 
 /// The number of neighbouring outer points that a thread takes together, at most `most`.
 int neighbours(const Sweep& sweep, int most);

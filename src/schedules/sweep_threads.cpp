@@ -1,6 +1,7 @@
 // Sweeps on a GPU: a team of threads takes one vector of outer points, and shares the inner space.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -37,11 +38,15 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
   if (const Shape& axes = sweep.lanes_inner ? sweep.inner : sweep.outer; !axes.empty()) {
     const bool small =
         example(sweep.outer) * (sweep.lanes_inner ? example(sweep.inner) : 1) < 4 * enough;
-    const int widest = small ? 4 : std::min(target.vector_bytes / sweep.element_bytes, 8);
+    int widest = small ? 4 : std::min(target.vector_bytes / sweep.element_bytes, 8);
+    if (sweep.scalar) widest = 1;
+    if (sweep.square)
+      widest = static_cast<int>(std::gcd<std::int64_t>(axes.end()[-2].divisor(), 4));
     plan.lanes = static_cast<int>(std::gcd<std::int64_t>(axes.back().divisor(), widest));
     if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
   }
-  plan.together = neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
+  plan.together =
+      sweep.square ? plan.lanes : neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
   if (plan.together > 1) plan.items.end()[-2] = ceil_div(plan.items.end()[-2], plan.together);
 
   const std::int64_t items = example(plan.items);
@@ -50,6 +55,7 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
     const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled : 2;
     plan.members = std::max(power_of_two_above(steps, target.subgroup),
                             power_of_two_above(ceil_div(steps, each).value(), target.max_threads));
+    if (sweep.ordered) plan.members = std::min(plan.members, target.subgroup);
     plan.teams = std::max(128 / plan.members, 1);
   } else {
     const bool shares = !sweep.ordered && !sweep.overlapping;
@@ -86,6 +92,39 @@ Value combine(const Context& context, const Arrangement& plan, const Dim& team, 
   return value;
 }
 
+/// Each exchange doubles the members that a total covers.
+Accumulated accumulate(Builder& builder, int members, const Dim& member, Fn fn, Value terms) {
+  auto [prefix, total] = accumulate_lanes(fn, terms);
+  Value before = builder.constant(Scalar::identity(fn, terms.dtype()));
+  for (int distance = 1; distance < members; distance *= 2) {
+    const Value other = builder.shuffle_xor(total, distance);
+    before =
+        select(builder.less(member / distance % 2, 1), before, builder.map(fn, {other, before}));
+    total = builder.map(fn, {total, other});
+  }
+  return {builder.map(fn, {before, prefix}), total};
+}
+
+/// Gives each workgroup a block of the last two axes, so that what it reads along the one and what
+/// it writes along the other both fill lines of the cache.
+Point in_blocks(Builder& builder, const Arrangement& plan, Value& active) {
+  const int width = plan.lanes > 1 ? 8 : 16;
+  const std::array<int, 2> block{plan.teams / width, width};
+  Shape blocks = plan.items;
+  for (const int i : {0, 1}) blocks.end()[i - 2] = ceil_div(blocks.end()[i - 2], block.at(i));
+  Index index = coordinates(builder, builder.workgroups(product(blocks), plan.teams), blocks);
+  const Index within = coordinates(builder, builder.thread(), {block[0], block[1]});
+  active = builder.always();
+  for (const int i : {0, 1}) {
+    const Dim& size = plan.items.end()[i - 2];
+    Dim& position = index.end()[i - 2];
+    position = position * block.at(i) + within[i];
+    active = active & builder.less(position, size);
+    position = builder.min(position, size - 1);
+  }
+  return {index, builder.always()};
+}
+
 void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, const Dim& member,
                  const Team::Visit& visit) {
   const int lanes = sweep.lanes_inner ? plan.lanes : 1;
@@ -111,28 +150,39 @@ void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, 
 void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWork& work) {
   Builder& builder = context.builder;
   const Arrangement plan = arrange(context, sweep);
-  const Dim count = product(plan.items);
-  const Dim group = builder.workgroups(ceil_div(count, plan.teams), plan.teams * plan.members);
-  Index place = coordinates(
-      builder, builder.thread(),
-      sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
-  if (!sweep.lanes_inner) std::swap(place[0], place[1]);
-  const Dim& number = place[0];
-  const Dim& member = place[1];
-
+  Dim number;
+  Dim member;
+  Point first;
+  Value active;
   // Teams past the end repeat the last item and store nothing, so that loads need no mask.
-  const Dim item = group * plan.teams + number;
-  Point first{coordinates(builder, builder.min(item, count - 1), plan.items), builder.always()};
+  if (sweep.square) {
+    first = in_blocks(builder, plan, active);
+  } else {
+    const Dim count = product(plan.items);
+    const Dim group = builder.workgroups(ceil_div(count, plan.teams), plan.teams * plan.members);
+    const Index place = coordinates(
+        builder, builder.thread(),
+        sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
+    number = place[sweep.lanes_inner ? 0 : 1];
+    member = place[sweep.lanes_inner ? 1 : 0];
+    const Dim item = group * plan.teams + number;
+    first = {coordinates(builder, builder.min(item, count - 1), plan.items), builder.always()};
+    active = builder.less(item, count);
+  }
   if (!sweep.lanes_inner && !first.index.empty()) {
     first.index.back() = first.index.back() * plan.lanes + builder.lane(plan.lanes);
   }
 
   Team team{neighbouring_points(builder, sweep, first, plan.together), plan.lanes};
-  team.active = builder.less(item, count);
+  team.active = active;
   team.leader = team.active & builder.less(member, 1);
   team.combine = [&](Fn fn, Value partial) {
     if (sweep.lanes_inner) partial = reduce_lanes(fn, partial);
     return combine(context, plan, number, member, fn, partial);
+  };
+  team.accumulate = [&](Fn fn, Value terms) {
+    return sweep.lanes_inner ? accumulate(builder, plan.members, member, fn, terms)
+                             : Accumulated{terms, terms};
   };
   team.each = [&](const Team::Visit& visit) {
     if (sweep.lanes_inner || plan.members > 1) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedules/prefetch.h"
 #include "schedules/sweep.h"
 #include "tiles/vector_loop.h"
 
@@ -17,9 +18,17 @@ int choose_lanes(const Target& target, const Sweep& sweep) {
   if (axes.empty()) return 1;
   const std::int64_t native = target.vector_bytes / 4;
   const Range length = axes.back().range();
+  if (sweep.square) {  // Its rows and its columns should both be whole lines of the cache.
+    const std::uint64_t shorter = std::min(length.min, axes.end()[-2].range().min);
+    return std::min(kLineBytes / 4,
+                    static_cast<int>(std::bit_floor(std::min<std::uint64_t>(shorter, kLineBytes))));
+  }
   // Several registers of partial results hide the latency of a reduction, and read longer runs.
-  const bool reduces = !sweep.inner.empty() && !sweep.ordered && !sweep.overlapping;
-  const std::int64_t lanes = reduces && length.min >= 16 * native ? 4 * native : native;
+  const bool reduces = !sweep.inner.empty() && !sweep.overlapping && !sweep.stateless &&
+                       (!sweep.ordered || (sweep.inner.size() == 1 && !sweep.lanes_inner &&
+                                           sweep.inner[0].range().max > 16));
+  std::int64_t lanes = reduces && length.min >= 16 * native ? 4 * native : native;
+  if (sweep.overlap > 1 && length.min >= 16 * native) lanes = sweep.overlap * native;
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min(lanes, length.max))));
 }
 
@@ -53,10 +62,20 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   team.combine = [&](Fn fn, Value partial) {
     return sweep.lanes_inner ? reduce_lanes(fn, partial) : partial;
   };
+  team.accumulate = [&](Fn fn, Value terms) {
+    return sweep.lanes_inner ? accumulate_lanes(fn, terms) : Accumulated{terms, terms};
+  };
   team.each = [&](const Team::Visit& visit) {
     const std::span<const Dim> inner = sweep.inner;
     if (!sweep.lanes_inner) {
-      each_index(builder, inner, [&](const Index& index) { visit({index, builder.always()}); });
+      const int steps =
+          inner.empty() || sweep.overlapping || sweep.stateless || inner.back().range().max < 64
+              ? 0
+              : 8;
+      each_index(builder, inner, [&](const Index& index) {
+        prefetching(builder, steps > 0 ? index.back() : 0, steps,
+                    [&] { visit({index, builder.always()}); });
+      });
       return;
     }
     each_index(builder, inner.first(inner.size() - 1), [&](const Index& prefix) {
@@ -81,7 +100,15 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
       sweep.square ? team.lanes : neighbours(sweep, context.target.vector_registers / 4);
   const Dim& length = sweep.outer.back();
   const std::int64_t terms = context.guards.example(product(sweep.inner));
-  const std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / (terms * together);
+  std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / (terms * together);
+  if (sweep.stateless) {  // Each core should have a piece, and no piece should share a line.
+    const std::int64_t pieces =
+        ceil_div(context.target.cores,
+                 context.guards.example(product(sweep.outer)) / context.guards.example(length))
+            .value();
+    wanted = std::max(
+        wanted, round_up(ceil_div(context.guards.example(length), pieces), kLineBytes).value());
+  }
   const std::int64_t segment = round_up(std::max<std::int64_t>(wanted, 1), team.lanes).value();
   const bool whole = length.range().max <= segment;
   Shape rows = sweep.outer;
@@ -92,12 +119,21 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   share(builder, rows, row_length * terms * together, [&](const Index& row) {
     const Dim start = row.back() * segment;
     const Dim count = whole ? length : builder.min(length - start, segment);
-    vector_loop(builder, count, team.lanes, [&](const Dim& position, Value mask) {
-      Point first{row, mask};
-      first.index.back() = start + position;
-      team.points = sweep.square ? square_points(builder, sweep, first, together)
-                                 : neighbouring_points(builder, sweep, first, together);
-      work(team);
+    const auto along_row = [&](Team own) {
+      vector_loop(builder, count, own.lanes, [&](const Dim& position, Value mask) {
+        Point first{row, mask};
+        first.index.back() = start + position;
+        own.points = sweep.square ? square_points(builder, sweep, first, together)
+                                  : neighbouring_points(builder, sweep, first, together);
+        const bool strides = sweep.square && mask.is_true() && length.range().max >= 256;
+        prefetching(builder, position, strides ? 1 : 0, [&] { work(own); });
+      });
+    };
+    if (!sweep.stateless) return along_row(team);
+    team.each([&](const Point& inner) {
+      Team step = team;
+      step.each = [&](const Team::Visit& visit) { visit(inner); };
+      along_row(step);
     });
   });
 }

@@ -63,11 +63,74 @@ void add_fouriers(Table& row) {
       {normal({60, 21})});
 }
 
+Array scattered(In in, const Axes& follows, std::optional<Fn> combine, bool unique = false) {
+  return ops::apply(prim::Scatter{follows, combine, unique},
+                    {in[0], in[1], broadcast_to(in[2], in[1].shape())});
+}
+
+void add_scatters(Table& row) {
+  constexpr int kIndexed = prim::kIndexed;
+  for (const DType type : {i32, i64, f32, f64}) {
+    row(cat("crowded scatters of ", type),
+        [=](In in) {
+          return Outputs{scattered(in, {kIndexed}, Fn::add), scattered(in, {kIndexed}, Fn::max),
+                         scattered(in, {kIndexed}, {})};
+        },
+        {normal({13}, type, 9), normal({9001}, type, 9), whole({9001}, -3, 9)})
+        .slack = 10;
+  }
+  row("crowded sums of awkward floats", [=](In in) { return scattered(in, {kIndexed}, Fn::add); },
+      {normal({9}), cycle({4000}, {1e-42, 1e30, INFINITY, 1, INFINITY, -INFINITY, NAN, -INFINITY}),
+       cycle({4000}, {0, 1, 2, 2, 3, 3, 4, 5}, i32)})
+      .slack = 10;
+  row("scattered rows",
+      [=](In in) {
+        return Outputs{scattered(in, {kIndexed, 1}, Fn::add), scattered(in, {kIndexed, 1}, {})};
+      },
+      {normal({40, 12}), normal({kM * 9, 12}), whole({kM * 9, 1}, -20, 9, i32)});
+  row("scatters within rows", [=](In in) { return scattered(in, {0, kIndexed}, Fn::mul); },
+      {normal({kN, 30}), normal({kN, 70}), whole({kN, 70}, 0, 29)});
+  row("unique updates",
+      [=](In in) {
+        const Array order = argsort(in[2]);
+        return scattered({in[0], in[1], order}, {kIndexed}, Fn::add, true);
+      },
+      {normal({300}), normal({300}), normal({300})});
+}
+
+void add_sweeps(Table& row) {
+  for (const Shape& shape : std::vector<Shape>{{70001}, {3, 20000}, {kN, 777}, {4200, 6}}) {
+    row(cat("running reductions of ", shape),
+        [](In in) {
+          return Outputs{cumulative(Fn::add, in[0], -1), cumulative(Fn::max, in[0], 0) * 2};
+        },
+        {whole(shape, -99, 99, f32)});
+  }
+  row("complex arithmetic", [](In in) { return paired(parts_of(in[0]) * parts_of(in[1])); },
+      {normal({3, kM, 2}), normal({kM, 2})});
+  row("small matrices", [](In in) { return swap_axes(in[0], 1, 2) * in[0] + in[1]; },
+      {normal({37, 3, 3}), normal({37, 1, 3})});
+  row("siblings",
+      [](In in) {
+        const Array shared = exp(in[0]) * in[1];
+        return Outputs{shared + 1, flip(shared, 0) * shared, in[0] * 2, shared, sum(shared, {1})};
+      },
+      {normal({kN, 21}), normal({21})});
+  row("siblings of a transpose",
+      [](In in) {
+        const Array sum = transpose(in[0], {1, 0}) + in[1];
+        return Outputs{sum * 2, sum - flip(in[1], 1), transpose(in[2], {1, 0})};
+      },
+      {normal({36, 20}), normal({20, 36}), normal({40, 44}, f16)});
+}
+
 }  // namespace
 
 void add_numerics(Table& row) {
   add_sorts(row);
   add_fouriers(row);
+  add_scatters(row);
+  add_sweeps(row);
 }
 
 }  // namespace treadle::test

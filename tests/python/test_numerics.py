@@ -259,7 +259,7 @@ RARER_DRAWS = {
 @pytest.mark.parametrize("name", [*DRAWS, *more(*RARER_DRAWS)])
 def test_random_numbers_are_those_of_jax(device, name):
     draw = (DRAWS | RARER_DRAWS)[name]
-    actual = on(device, lambda key: draw(treadle.random, key), treadle.random.key(42))
+    actual = on(device, lambda key: draw(treadle.random, key), np.uint32([0, 42]))
     expected = jax.jit(lambda key: draw(jax.random, key))(jax.random.PRNGKey(42))
     assert [x.dtype for x in treadle.tree.leaves(actual)] == [
         x.dtype for x in jax.tree.leaves(expected)
