@@ -8,15 +8,13 @@
 #include "compiler/weights.h"
 
 namespace treadle {
-Graph split_cumulatives(const Graph&, const PassContext&);  // TEMP
-Graph fix_scattered_sums(const Graph&, const PassContext&);  // TEMP
 namespace {
 
-constexpr std::array kPasses{use_winograd,     simplify,       prune_control,  plan_loops,
-                             carry_predicates, shape_products, sink_scales,    merge_projections,
-                             keep_axes,        split_cumulatives, fix_scattered_sums, key_sorts,      split_fouriers, split_reductions,
-                             align_channels,   use_libraries,  pack_factors,   optimize_bodies,
-                             simplify};
+constexpr std::array kPasses{
+    use_winograd,       simplify,     prune_control,     plan_loops,       carry_predicates,
+    shape_products,     sink_scales,  merge_projections, keep_axes,        split_cumulatives,
+    fix_scattered_sums, key_sorts,    split_fouriers,    split_reductions, align_channels,
+    use_libraries,      pack_factors, optimize_bodies,   simplify};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -52,8 +52,7 @@ class ScatterEmitter {
     const auto atomic = atomic_for(scatter_, node_.type.dtype);
     if (scatter_.unique || !needs_many_threads(graph_, node_, target)) {
       Space space(shape_, order, scatter_.unique ? Axes{} : axes_.serial);
-      const bool singly =
-          space.sweep.lanes_inner && !target.is_gpu() && product(node_.type.shape) != 0;
+      const bool singly = space.sweep.lanes_inner && !target.is_gpu();
       space.sweep.ordered = true;
       space.sweep.stateless = !space.inner.empty() && !singly;
       kernels.push_back(writer_.write(singly ? space : space.ordered(),

@@ -4,6 +4,7 @@
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 #include "compiler/sweep_space.h"
+#include "schedules/prefetch.h"
 #include "tiles/vector_loads.h"
 
 namespace treadle {
@@ -50,7 +51,7 @@ struct Body : Sweeping {
 
   void map() const {
     for (int neighbour = 0; const Point& point : team.points) {
-      if (space.sweep.square) elements.set_neighbour(neighbour++);
+      if (space.sweep.square != 0) elements.set_neighbour(neighbour++);
       elements.write(group.outputs, space.index(point), point.mask, team.active, {});
     }
   }
@@ -223,8 +224,14 @@ class SweepEmitter : SweepWriter {
     }
     if (anchor.is<prim::Scatter>()) return emit_scatter(*this);
     if (const auto records = in_records()) return {emit(*records, &Body::map_records)};
-    Space space = in_squares(space_of(group_.anchor));
-    if (!space.sweep.square) space.sweep.overlap = overlap_for(space);
+    // A CPU's square had best span whole lines of the cache, and else one vector.
+    const Target& target = emission.context.target;
+    const int native = target.vector_bytes / 4;
+    Space space =
+        in_squares(space_of(group_.anchor), target.is_gpu() ? native : kernel::kLineBytes / 4);
+    if (space.sweep.square == 0 && !target.is_gpu() && native < kernel::kLineBytes / 4)
+      space = in_squares(space, native);
+    if (space.sweep.square == 0) space.sweep.overlap = overlap_for(space);
     return {emit(space, &Body::map)};
   }
 
@@ -285,9 +292,8 @@ class SweepEmitter : SweepWriter {
   }
 
   /// If every load that crosses memory runs along one other axis, pairs that axis with the last.
-  Space in_squares(Space space) const {
+  Space in_squares(Space space, int side) const {
     const Target& target = emission.context.target;
-    const int side = target.vector_bytes / 4;
     const auto fills = [&](int axis) {
       return space.shape[axis].range().min >= (target.is_gpu() ? 16 : side);
     };
@@ -307,8 +313,9 @@ class SweepEmitter : SweepWriter {
              std::ranges::equal(gathers_at(axis), here,
                                 [](const Dim& a, const Dim& b) { return a - b == 1; });
     });
-    space.sweep.square = partner != space.outer.end() - 1;
-    if (space.sweep.square) std::rotate(partner, partner + 1, space.outer.end() - 1);
+    if (partner == space.outer.end() - 1) return space;
+    space.sweep.square = side;
+    std::rotate(partner, partner + 1, space.outer.end() - 1);
     return space;
   }
 

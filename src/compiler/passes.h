@@ -72,6 +72,12 @@ Graph keep_axes(const Graph& graph, const PassContext& context);
 /// Does a long reduction in two steps, which is more accurate and lets every core take part.
 Graph split_reductions(const Graph& graph, const PassContext& context);
 
+/// Does a long running reduction in chunks, where its lines are too few to fill the device.
+Graph split_cumulatives(const Graph& graph, const PassContext& context);
+
+/// On a GPU, adds many scattered floats as integers, which gives the same bits in any order.
+Graph fix_scattered_sums(const Graph& graph, const PassContext& context);
+
 /// Leaves only sorts of unsigned keys, upwards along the last axis. Finds a few first elements of a
 /// long row without sorting the rest.
 Graph key_sorts(const Graph& graph, const PassContext& context);

@@ -65,7 +65,7 @@ EmittedKernel SweepWriter::write(Space space,
     const Dim length = product(pick(space.shape, std::span(axes).last(space.merged)));
     return length % lanes == 0 || length.range().min >= std::int64_t{16} * lanes;
   };
-  const bool may_merge = !space.sweep.overlapping && !space.sweep.square && !space.keeps_axes;
+  const bool may_merge = !space.sweep.overlapping && space.sweep.square == 0 && !space.keeps_axes;
   while (may_merge && space.merged < std::ssize(axes) && !fills_vectors()) ++space.merged;
   for (;; --space.merged) {
     kernel::Builder builder(index_type);

@@ -7,10 +7,11 @@ namespace treadle::onnx {
 const Operator* find_operator(std::string_view type) {
   static const auto table = [] {
     std::unordered_map<std::string_view, Operator> rows;
-    for (const auto part : {attention_operators, control_operators, sequence_operators,
-                            convolution_operators, elementwise_operators, indexing_operators,
-                            normalization_operators, quantization_operators, recurrent_operators,
-                            reduction_operators, resize_operators, shape_operators}) {
+    for (const auto part :
+         {attention_operators, control_operators, sequence_operators, convolution_operators,
+          elementwise_operators, indexing_operators, normalization_operators,
+          quantization_operators, recurrent_operators, reduction_operators, resize_operators,
+          shape_operators, spectral_operators}) {
       for (const Operator& row : part()) rows.emplace(row.type, row);
     }
     return rows;

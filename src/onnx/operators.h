@@ -42,6 +42,7 @@ Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
 Operators shape_operators();
+Operators spectral_operators();
 
 // What several parts share.
 /// The parts of `x` along `axis` that have these sizes.

@@ -19,9 +19,10 @@ struct Sweep {
   bool ordered = false;
   /// Whether neighbours on the last outer axis but one read the same data, as windows do.
   bool overlapping = false;
-  /// Whether a team takes as many of those neighbours as a vector has lanes, so that it can
-  /// transpose what it loads. Both axes must be that long.
-  bool square = false;
+  /// If not 0, a team takes a square of those neighbours and of lanes, so that it can transpose
+  /// what it loads. This is its side, of which a GPU may take a divisor. Both axes must be that
+  /// long.
+  int square = 0;
   /// Whether the steps of a pass leave nothing to the next but what they store. A CPU can then take
   /// a step for a whole row of vectors before it takes the next.
   bool stateless = false;

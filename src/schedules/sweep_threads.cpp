@@ -40,13 +40,13 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
         example(sweep.outer) * (sweep.lanes_inner ? example(sweep.inner) : 1) < 4 * enough;
     int widest = small ? 4 : std::min(target.vector_bytes / sweep.element_bytes, 8);
     if (sweep.scalar) widest = 1;
-    if (sweep.square)
-      widest = static_cast<int>(std::gcd<std::int64_t>(axes.end()[-2].divisor(), 4));
+    if (sweep.square != 0)
+      widest = static_cast<int>(std::gcd<std::int64_t>(axes.end()[-2].divisor(), sweep.square));
     plan.lanes = static_cast<int>(std::gcd<std::int64_t>(axes.back().divisor(), widest));
     if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
   }
   plan.together =
-      sweep.square ? plan.lanes : neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
+      sweep.square != 0 ? plan.lanes : neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
   if (plan.together > 1) plan.items.end()[-2] = ceil_div(plan.items.end()[-2], plan.together);
 
   const std::int64_t items = example(plan.items);
@@ -155,7 +155,7 @@ void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWo
   Point first;
   Value active;
   // Teams past the end repeat the last item and store nothing, so that loads need no mask.
-  if (sweep.square) {
+  if (sweep.square != 0) {
     first = in_blocks(builder, plan, active);
   } else {
     const Dim count = product(plan.items);

@@ -18,11 +18,7 @@ int choose_lanes(const Target& target, const Sweep& sweep) {
   if (axes.empty()) return 1;
   const std::int64_t native = target.vector_bytes / 4;
   const Range length = axes.back().range();
-  if (sweep.square) {  // Its rows and its columns should both be whole lines of the cache.
-    const std::uint64_t shorter = std::min(length.min, axes.end()[-2].range().min);
-    return std::min(kLineBytes / 4,
-                    static_cast<int>(std::bit_floor(std::min<std::uint64_t>(shorter, kLineBytes))));
-  }
+  if (sweep.square != 0) return sweep.square;
   // Several registers of partial results hide the latency of a reduction, and read longer runs.
   const bool reduces = !sweep.inner.empty() && !sweep.overlapping && !sweep.stateless &&
                        (!sweep.ordered || (sweep.inner.size() == 1 && !sweep.lanes_inner &&
@@ -97,7 +93,7 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
 
   // A long last axis is cut into segments, so that there is something to share.
   const int together =
-      sweep.square ? team.lanes : neighbours(sweep, context.target.vector_registers / 4);
+      sweep.square != 0 ? team.lanes : neighbours(sweep, context.target.vector_registers / 4);
   const Dim& length = sweep.outer.back();
   const std::int64_t terms = context.guards.example(product(sweep.inner));
   std::int64_t wanted = sweep.overlapping ? kGrain : kGrain * 4 / (terms * together);
@@ -123,9 +119,9 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
       vector_loop(builder, count, own.lanes, [&](const Dim& position, Value mask) {
         Point first{row, mask};
         first.index.back() = start + position;
-        own.points = sweep.square ? square_points(builder, sweep, first, together)
-                                  : neighbouring_points(builder, sweep, first, together);
-        const bool strides = sweep.square && mask.is_true() && length.range().max >= 256;
+        own.points = sweep.square != 0 ? square_points(builder, sweep, first, together)
+                                       : neighbouring_points(builder, sweep, first, together);
+        const bool strides = sweep.square != 0 && mask.is_true() && length.range().max >= 256;
         prefetching(builder, position, strides ? 1 : 0, [&] { work(own); });
       });
     };

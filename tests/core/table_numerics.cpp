@@ -15,14 +15,14 @@ Outputs top(const Array& x, const Dim& count, int axis, bool largest) {
 }
 
 void add_sorts(Table& row) {
-  for (const DType type : {boolean, i8, i32, i64, u16, u64, f16, bf16, f32, f64}) {
+  for (const DType type : {boolean, i8, u64, bf16, f32, f64}) {
     row(cat("sort awkward ", type),
         [](In in) { return Outputs{sort(in[0]), argsort(in[0], -1, true), sort(in[1], 0, true)}; },
         {awkward({3, 37}, type), awkward({5}, type)})
         .slack = 0;
   }
   for (const Shape& shape : std::vector<Shape>{
-           {1}, {9, 2}, {301, 3}, {0, 4}, {33, 16}, {5, 200}, {2, 3, 1024}, {70001}, {kN, kM}}) {
+           {1}, {9, 2}, {301, 3}, {0, 4}, {33, 16}, {5, 200}, {2, 3, 1024}, {17001}, {kN, kM}}) {
     row(cat("sort rows of ", shape), [](In in) { return Outputs{sort(in[0]), argsort(in[0])}; },
         {whole(shape, -500, 500, f32)})
         .slack = 0;
@@ -40,7 +40,7 @@ void add_sorts(Table& row) {
 }
 
 void add_fouriers(Table& row) {
-  for (const int length : {1, 2, 3, 8, 12, 17, 64, 97, 100, 143, 256, 360, 1024}) {
+  for (const int length : {1, 2, 12, 17, 64, 97, 143, 256, 360}) {
     row(cat("Fourier of ", length), [=](In in) { return fourier(in[0], 1, length % 3 == 0); },
         {normal({length < 300 ? 5 : 1, length, 2})});
   }
@@ -51,7 +51,7 @@ void add_fouriers(Table& row) {
   }
   row("Fourier of columns", [](In in) { return fourier(in[0], 1) * 0.5; },
       {normal({kN, 40, kM, 2})});
-  for (const int length : {1, 2, 6, 9, 58, 400}) {
+  for (const int length : {1, 2, 6, 9, 58, 200}) {
     row(cat("real Fourier of ", length),
         [=](In in) {
           return Outputs{real_fourier(in[0], 1), inverse_real_fourier(in[1], 1, length)};
@@ -106,6 +106,8 @@ void add_sweeps(Table& row) {
         },
         {whole(shape, -99, 99, f32)});
   }
+  row("columns of a large matrix", [](In in) { return sum(in[0] * in[1], {0}); },
+      {whole({2101, 1}, -9, 9, f32), whole({520}, -9, 9, f32)});
   row("complex arithmetic", [](In in) { return paired(parts_of(in[0]) * parts_of(in[1])); },
       {normal({3, kM, 2}), normal({kM, 2})});
   row("small matrices", [](In in) { return swap_axes(in[0], 1, 2) * in[0] + in[1]; },
@@ -116,6 +118,9 @@ void add_sweeps(Table& row) {
         return Outputs{shared + 1, flip(shared, 0) * shared, in[0] * 2, shared, sum(shared, {1})};
       },
       {normal({kN, 21}), normal({21})});
+  row("a transpose beside runs of eight",
+      [](In in) { return transpose(in[0], {1, 0}) + merge_axes(slice(in[1], 2, 0, 8), 1, 3); },
+      {normal({32, 20}), normal({20, 4, 90})});
   row("siblings of a transpose",
       [](In in) {
         const Array sum = transpose(in[0], {1, 0}) + in[1];

@@ -82,7 +82,7 @@ def norm(
     axes = tuple(range(as_array(x).ndim)) if axis is None else as_tuple(axis)
     if ord is None or (len(axes) == 2 and ord in ("fro", "f")):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    if isinstance(ord, str) and ord != "nuc" or len(axes) not in (1, 2):
+    if (isinstance(ord, str) and ord != "nuc") or len(axes) not in (1, 2):
         raise ArgumentError(f"there is no norm of order {ord!r} over {len(axes)} axes")
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
