@@ -131,14 +131,14 @@ class Report:
                 str(row.size),
                 str(row.treadle),
                 str(row.jax),
-                f"{row.ratio:.2f}×",
+                f"{row.ratio:.2f}x",
                 f"{row.error:.0e}",
                 f"{row.first_call_s:.2f} ({row.jax_first_call_s:.2f})",
             ]
             for row in self.rows
         ]
         mean = statistics.geometric_mean(row.ratio for row in self.rows)
-        lines.append(["Geometric mean", "", "", "", f"{mean:.2f}×", "", ""])
+        lines.append(["Geometric mean", "", "", "", f"{mean:.2f}x", "", ""])
         return f"{self.device}, beside JAX {self.jax_version}\n\n{table(header, lines)}"
 
 
@@ -165,7 +165,7 @@ def measure_row(name: str, size: int, arguments: argparse.Namespace) -> Row:
 
     # Treadle's calls return finished results. Waiting for one of JAX's results waits for all.
     several = isinstance(theirs(), tuple | list)
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "treadle": ours,
         "jax": lambda: (theirs()[0] if several else theirs()).block_until_ready(),
     }
