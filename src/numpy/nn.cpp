@@ -217,7 +217,7 @@ Array dot_product_attention(const Array& query, const Array& key, const Array& v
     }
     const double scale = how.scale ? *how.scale : 1 / std::sqrt(query.size(3).value());
     const auto added = bias ? std::optional(real_as(*bias, widened(kind))) : std::nullopt;
-    const Array result = swapaxes(
+    Array result = swapaxes(
         array_of(ops::attention(by_head(query), by_head(key), by_head(value), scale, added)), 1, 2);
     if (!how.query_lengths) return result;
     const Array lengths = reshape(*how.query_lengths, {-1, 1, 1, 1});

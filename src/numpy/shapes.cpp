@@ -149,7 +149,7 @@ Array roll(const Array& x, const Array& shift, int axis) {
 Array diagonal(const Array& x, int offset, int rows, int columns) {
   return operation("diagonal", [&] {
     const Array flat = merged_last(x, axes_of({rows, columns}, x.rank()));
-    const Size width = x.size(columns);
+    const Size& width = x.size(columns);
     const Size count = std::min(x.size(rows) + std::min(offset, 0), width - std::max(offset, 0));
     if (count <= 0) return along(flat, -1, Slice{0, 0});
     const Size first = offset < 0 ? width * -offset : offset;

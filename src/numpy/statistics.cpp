@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "numpy/support.h"
@@ -35,13 +36,13 @@ Array blend(const Array& place, const std::function<Array(const Array&)>& elemen
 
 }  // namespace
 
-Array quantile(const Array& x, const Array& q, const Over& over, bool keep_dims, Between between,
+Array quantile(const Array& x, const Array& q, const Over& axes, bool keep_dims, Between between,
                bool skip_nan) {
   return operation("quantile", [&] {
     const Kind kind = inexact(promoted({x, q}));
     if (kind.dtype.complex) fail(ErrorKind::argument, "complex numbers have no quantiles");
-    const Axes axes = axes_of(over, x.rank());
-    const Array sorted = sort(merged_last(as(x, widened(kind)), axes));
+    const Axes merged = axes_of(axes, x.rank());
+    const Array sorted = sort(merged_last(as(x, widened(kind)), merged));
     const Array count = skip_nan ? sum(~isnan(sorted), -1, {true}) : Array(sorted.size(-1));
     const Array place = ravel(as(q, widened(kind))) * (count - 1);
     const auto element = [&](const Array& at) {
@@ -56,7 +57,7 @@ Array quantile(const Array& x, const Array& q, const Over& over, bool keep_dims,
 
     Sizes shape = q.shape();
     for (int axis = 0; axis < x.rank(); ++axis) {
-      const bool reduced = std::ranges::count(axes, axis) != 0;
+      const bool reduced = std::ranges::count(merged, axis) != 0;
       if (keep_dims || !reduced) shape.push_back(reduced ? 1 : x.size(axis));
     }
     return astype(reshape(moveaxis(result, -1, 0), shape), kind.dtype);
@@ -112,7 +113,7 @@ Array histogram(const Arrays& coordinates, const Arrays& edges, const Array& wei
     for (std::size_t axis = 0; axis < edges.size(); ++axis) {
       check_vector(edges[axis]);
       const Array& x = coordinates[axis];
-      const Size count = edges[axis].size(0);
+      const Size& count = edges[axis].size(0);
       cells.emplace_back(
           where(x == edges[axis][-1], count - 1, searchsorted(edges[axis], x, true)));
       shape.push_back(count + 1);
