@@ -18,7 +18,7 @@ class Program {
  public:
   enum class Parameter : std::uint8_t { scalar, global, local };
 
-  explicit Program(std::string spirv);
+  explicit Program(std::string code);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
