@@ -11,6 +11,7 @@ function(add_lockstep_test name filter)
   set_property(TEST ${name} PROPERTY ENVIRONMENT ${ARGN})
 endfunction()
 
-add_lockstep_test(lockstep "*")
+# PoCL's usual method gives wrong results for some of the random kernels, where this one does not.
+add_lockstep_test(lockstep "*" POCL_WORK_GROUP_METHOD=cbs)
 add_lockstep_test(lockstep_avx2 "*/cpu" TREADLE_CPU_ISA=avx2 TREADLE_THREADS=5)
 add_lockstep_test(lockstep_sse4 "*/cpu" TREADLE_CPU_ISA=sse4 TREADLE_THREADS=1)

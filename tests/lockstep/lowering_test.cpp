@@ -56,6 +56,12 @@ TEST_P(ThreadKernels, RandomOnesAgreeWithTheInterpreter) {
     ASSERT_EQ(fault ? fault->message : "", "");
     const Grid numbering = seed % 4 == 0 ? Grid::flat : grid();
     Trial actual = random_kernel(seed, numbering);
+    // PoCL shuffles through barriers of the workgroup, so its subgroups cannot go separate ways.
+    const bool on_pocl =
+        device_->is_software() && device_->target().language == Target::Language::spirv;
+    if (on_pocl && actual.kernel.threads > width &&
+        std::ranges::any_of(actual.kernel.instructions, sees_subgroups))
+      continue;
     try {
       run(actual, numbering);
     } catch (const Error& error) {
