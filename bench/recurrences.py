@@ -200,7 +200,9 @@ WORK = {
         lambda gpu: (decays(4096, 8192 if gpu else 1024), normal(4096, 8192 if gpu else 1024)),
         gated_by_hand,
     ),
-    "Lorenz by RK4": Work(lorenz, lambda _: (np.float32([10, 28, 8 / 3]), normal(3, 4096))),
+    "Lorenz by RK4": Work(
+        lorenz, lambda _: (np.array([10, 28, 8 / 3], np.float32), normal(3, 4096))
+    ),
     "LSTM, 256 wide": Work(
         lstm, lambda _: cells.draw("LSTM", 256, 1, 512), None, {"onnxruntime or cuDNN": lstm_layer}
     ),

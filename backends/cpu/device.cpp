@@ -8,6 +8,7 @@
 
 #include "allocator.h"
 #include "host.h"
+#include "llvm/float_mode.h"
 #include "llvm/linker.h"
 #include "thread_pool.h"
 #include "treadle/export.h"
@@ -74,6 +75,7 @@ class CpuRecording : public Recording {
  private:
   template <class Callback>
   void execute(std::span<void* const> slots, const Callback& after_each, std::int64_t times = 1) {
+    const StandardMode mode;
     bind(slots);
     std::unique_lock pool(*pool_, std::defer_lock);
     const bool helped = shares_ && pool.try_lock();
@@ -159,6 +161,7 @@ class CpuDevice : public Device {
   void launch(const Dispatch& dispatch) override {
     const auto [x, y, z] = dispatch.workgroups;
     if (x == 0 || y == 0 || z == 0) return;
+    const StandardMode mode;
     const std::unique_lock pool(*pool_, std::try_to_lock);
     const std::int64_t bytes = dispatch.workgroup_bytes;
     const Scratch scratch = pool ? shared_scratch(bytes) : Scratch(bytes, 1);

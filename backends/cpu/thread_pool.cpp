@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "llvm/float_mode.h"
+
 namespace treadle::cpu {
 namespace {
 
@@ -124,6 +126,7 @@ class ThreadPool::Crew {
 
   void serve(int thread) {
     pthread_setname_np(pthread_self(), "treadle");
+    const StandardMode mode;  // A thread starts with that of its maker.
     for (Round round = await_round_after({}); round.pieces != 0; round = await_round_after(round)) {
       work(thread, round);
     }

@@ -9,6 +9,7 @@
 
 #include "base/scalar.h"
 #include "compiler.h"
+#include "float_mode.h"
 #include "handles.h"
 
 namespace treadle::llvm_library {
@@ -23,17 +24,24 @@ _Float16 narrow_to_half(Float value) {
   return std::bit_cast<_Float16>(static_cast<std::uint16_t>(Scalar::of(DType::f16, value).bits));
 }
 
-/// Supplies what LLVM calls on processors that have no instruction to convert f16.
-void define_half_conversions(LLVMOrcLLJITRef jit, LLVMOrcJITDylibRef library) {
+std::uint64_t start_flushing() {
+  const std::uint64_t mode = cpu::float_mode();
+  cpu::set_float_mode(mode | cpu::kFlushToZero);
+  return mode;
+}
+
+/// Supplies what kernels call, and what LLVM does on processors that cannot convert f16.
+void define_helpers(LLVMOrcLLJITRef jit, LLVMOrcJITDylibRef library) {
   const auto symbol = [&](const char* name, auto* function) {
     return LLVMOrcCSymbolMapPair{LLVMOrcLLJITMangleAndIntern(jit, name),
                                  {std::bit_cast<LLVMOrcExecutorAddress>(function), {}}};
   };
-  std::array symbols{symbol("__extendhfsf2", widen_half),
-                     symbol("__truncsfhf2", narrow_to_half<float>),
-                     symbol("__truncdfhf2", narrow_to_half<double>)};
+  std::array symbols{
+      symbol(kStartFlushing, start_flushing), symbol(kStopFlushing, cpu::set_float_mode),
+      symbol("__extendhfsf2", widen_half), symbol("__truncsfhf2", narrow_to_half<float>),
+      symbol("__truncdfhf2", narrow_to_half<double>)};
   check(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size())),
-        "define the f16 conversions");
+        "define the kernels' helpers");
 }
 
 struct Lookup {
@@ -95,7 +103,7 @@ void Linker::recycle(LLVMOrcJITDylibRef library) {
 }
 
 CpuKernel Linker::link(LLVMOrcJITDylibRef library, std::string_view object) {
-  define_half_conversions(jit_, library);
+  define_helpers(jit_, library);
   check(LLVMOrcLLJITAddObjectFile(
             jit_, library,
             LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), "kernel")),

@@ -1,4 +1,4 @@
-"""Linear filters, with SciPy's meaning. They are scans, and so can be differentiated and batched."""
+"""Linear filters, with SciPy's meaning. They are scans, so transforms apply to them."""
 
 from typing import Any
 

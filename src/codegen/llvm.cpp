@@ -50,8 +50,11 @@ class CpuPrinter final : Printer {
           scalar < 0 ? cat("%buffer", i, " = load ptr") : cat("%scalar", scalar, " = load i64"),
           ", ptr ", out.assign("getelementptr i64, ptr %arguments, i64 ", i));
     }
+    if (kernel_.flushes) out.line("%mode = call i64 @", kStartFlushing, "()");
     out.line("call void @workgroups(", parameters(), ')');
-    return cat("define void @", kEntryPoint,
+    if (kernel_.flushes) out.line("call void @", kStopFlushing, "(i64 %mode)");
+    return cat("declare i64 @", kStartFlushing, "()\ndeclare void @", kStopFlushing, "(i64)\n",
+               "define void @", kEntryPoint,
                "(ptr %arguments, ptr %memory, i64 %first, i64 %end) nounwind {\n", out.body(),
                "  ret void\n}\n\n");
   }

@@ -12,6 +12,10 @@ using CpuKernel = void (*)(const std::int64_t* arguments, void* workgroup_memory
 
 inline constexpr std::int64_t kWorkgroupAlignment = 1024;
 
+/// A kernel that flushes subnormals calls the first of these, and gives its result to the second.
+inline constexpr const char* kStartFlushing = "treadle_start_flushing";
+inline constexpr const char* kStopFlushing = "treadle_stop_flushing";
+
 /// The entry point that `print_spirv` writes for a kernel that may be recorded. Its one argument
 /// points to the buffers' addresses and the scalars, which can then change under a closed command
 /// list. A standalone kernel has `kEntryPoint`, and takes them one by one. If either has workgroup

@@ -133,6 +133,7 @@ void Assembler::add_kernels(int number) {
 }
 
 void Assembler::add_step(const Group& group, EmittedKernel emitted) {
+  emitted.launch.kernel.flushes = around_.in_scan || graph_[group.anchor].is<prim::Stepped>();
   Program::Step step{.kernel = draft_.intern(std::move(emitted.launch.kernel)),
                      .workgroups = emitted.launch.workgroups,
                      .scalars = std::move(emitted.launch.scalars),

@@ -65,6 +65,7 @@ class Assembler::Loop {
         outputs_(results_),
         counter_type_{counter_type(outer.draft_.context.target), {}},
         counter_(outer.temporary(counter_type_)) {
+    inside_.in_scan = inside_.in_scan || scan_ != nullptr;
     const std::size_t depth = inside_.counters.size();
     const std::int64_t most = scan_ != nullptr ? scan_->length.range().max : std::int64_t{1} << 40;
     const auto launches = scan_ != nullptr ? count_launches(body_) : std::nullopt;

@@ -37,6 +37,7 @@ struct Surroundings {
   std::vector<int> buffers;
   /// Whether places may lie beyond the reach of 32-bit indices.
   bool wide = false;
+  bool in_scan = false;
 };
 
 /// Adds the steps of one graph to a draft. The graphs inside it get assemblers of their own, whose

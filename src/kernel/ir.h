@@ -203,6 +203,8 @@ struct Kernel {
   /// Whether it is never recorded, and so never starts before the previous kernel has ended. It can
   /// then skip a GPU's handshake between the two, and read its inputs through the constant path.
   bool standalone = false;
+  /// Whether a CPU turns subnormal results into zero, as a decaying state would be slow otherwise.
+  bool flushes = false;
   int buffer_count = 0;
   int scalar_count = 0;
   std::int64_t workgroup_bytes = 0;

@@ -2,6 +2,7 @@
 #include <treadle/arrays.h>
 #include <treadle/offload.h>
 
+#include <cfenv>
 #include <cmath>
 #include <complex>
 #include <map>
@@ -31,6 +32,30 @@ TEST(Arrays, HoldAndPrintTheirElements) {
   EXPECT_EQ(to_string(z), "complex64[2] [1+2i, 3-4i]");
   EXPECT_EQ((z * z).values<std::complex<float>>()[0], std::complex<float>(-3, 4));
   EXPECT_THROW(z.values<float>(), Error);
+}
+
+TEST(Arrays, OnlyScansFlushSubnormalsWhateverTheCallersMode) {
+  const auto decay = jit([](const Array& start) {
+    const auto halve = [](const Arrays& carries, const Arrays& /*elements*/) {
+      return flat::Step{{carries[0] / 2}};
+    };
+    return Arrays{flat::scan(halve, {start}, {}, {.length = 130}).carries[0], start / 3e38F,
+                  start / 3};
+  });
+  const Array ones = Array::of(Floats(100'000, 1));
+  decay(ones);
+  std::fesetround(FE_DOWNWARD);
+  const Arrays results = decay(ones);
+  EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
+  const volatile float one = 1;
+  const volatile float rounded_down = one / 3;
+  const volatile float subnormal = one / 3e38F;
+  std::fesetround(FE_TONEAREST);
+  EXPECT_LT(rounded_down, 1.0F / 3);
+  EXPECT_GT(subnormal, 0);
+  EXPECT_EQ(results[0].values<float>(), Floats(100'000, 0));
+  EXPECT_EQ(results[1].values<float>(), Floats(100'000, 1 / 3e38F));
+  EXPECT_EQ(results[2].values<float>(), Floats(100'000, 1.0F / 3));
 }
 
 TEST(Arrays, JitTakesTreesAndStaticArguments) {
