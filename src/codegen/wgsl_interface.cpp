@@ -99,7 +99,7 @@ std::string declare_parameters(const Interface& interface) {
 
 std::string declare_workgroup_memory(Accesses accesses, std::int64_t bytes) {
   const std::int64_t words = (bytes + 15) / 16 * 4;
-  const std::string text = cat("const kWorkgroupWords = ", words, "u;\n");
+  std::string text = cat("const kWorkgroupWords = ", words, "u;\n");
   if (accesses.bits == 0) return text;
   const int width = accesses.width();
   return cat(text, "var<workgroup> w: array<", words_type(width), ", ",

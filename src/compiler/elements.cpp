@@ -262,7 +262,7 @@ kernel::MemoryRef Elements::memory(ValueId value) {
 }
 
 Dim Elements::offset(ValueId value, const Index& index) const {
-  const Dim within = emission_.layouts.offset(value, index);
+  Dim within = emission_.layouts.offset(value, index);
   if (emission_.starts.empty()) return within;
   return within + emission_.starts[value].substitute([&](const Dim::Atom& symbol) {
     const auto found = counters_.find(symbol.name);

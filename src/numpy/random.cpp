@@ -384,7 +384,7 @@ Array choice(const Array& key, const Array& x, const Sizes& shape, bool replace,
   return operation("choice", [&] {
     const Array all = population(x);
     axis = ops::normalize_axis(axis, all.rank());
-    const Size count = all.size(axis);
+    const Size& count = all.size(axis);
     const Shape sizes = shape_for(shape);
     const Size draws = array::to_size(product(sizes));
     if (draws > count && (!replace || count == 0))

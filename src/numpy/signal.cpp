@@ -79,7 +79,7 @@ struct Signal {
   Array first_state(Sizes leading, const Size& order) const {
     leading.insert(leading.end(), x.shape().begin(), x.shape().end() - 1);
     leading.push_back(order);
-    const Array none = zeros(leading, widened(kind).dtype);
+    Array none = zeros(leading, widened(kind).dtype);
     if (!state) return none;
     const Sizes wanted = moveaxis(none, -1, axis).shape();
     bool fits = state->rank() == none.rank() && state->size(axis) == order;
@@ -125,7 +125,7 @@ Filtered lfilter(const Array& b, const Array& a, const Array& x, int axis,
     const Array top = signal.wide(b) / signal.wide(a)[0];
     const Array bottom = signal.wide(a) / signal.wide(a)[0];
     Arrays states{signal.first_state({}, order)};
-    const Size length = signal.x.size(-1);
+    const Size& length = signal.x.size(-1);
     if (poles > 0 && (taps <= kMostTaps || taps <= poles + 1)) {
       const Array y =
           cascade({filled_up(top, order + 1)}, {filled_up(bottom, order + 1)}, signal.x, states);

@@ -29,7 +29,8 @@ Tangent Cotangent::sum_of_parts() const {
     Arrays row;
     std::int64_t end = 0;
     if (auto fit = rows.upper_bound({axis, start});
-        fit != rows.begin() && (--fit)->first.first == axis) {
+        fit != rows.begin() && std::prev(fit)->first.first == axis) {
+      --fit;
       end = fit->first.second;
       row = std::move(rows.extract(fit).mapped());
     }

@@ -59,7 +59,7 @@ class Lines {
     if (node.is<prim::Iota>()) return Line{0, node.type.shape[0] == 1 ? 0 : 1};
     if (!is_view(node))
       return compute(node, [&](ValueId operand) { return outer(operand, depth + 1); });
-    const Result line = outer(node.operands[0], depth + 1);
+    Result line = outer(node.operands[0], depth + 1);
     const auto* slice = node.as<prim::Slice>();
     if (!line || slice == nullptr) return line;
     return Line{line->start + slice->start * line->step,
@@ -93,7 +93,7 @@ class Lines {
     if (fn == Fn::neg) return Line{-in[0].start, -in[0].step};
     if (fn == Fn::select) return in[in[0].start == 0 ? 2 : 1];
     if (in.size() != 2) return std::nullopt;
-    const Line gap{in[0].start - in[1].start, in[0].step - in[1].step};
+    Line gap{in[0].start - in[1].start, in[0].step - in[1].step};
     const auto never_above = [&](int most) { return !guards_.less(most, extremes(gap).second); };
     const auto never_below = [&] { return !guards_.less(extremes(gap).first, 0); };
     switch (fn) {
