@@ -36,7 +36,7 @@ LAYERS = [
 
 def as_onnx(kind: str, weights: list[Any], shape: tuple[int, ...]) -> bytes:
     """`weights` are those of the input and of the state, and both biases."""
-    options = {"linear_before_reset": 1} if kind == "GRU" else {}
+    options: dict[str, Any] = {"linear_before_reset": 1} if kind == "GRU" else {}
     node = helper.make_node(kind, ["x", *"wrb"], ["y"], hidden_size=weights[1].shape[-1], **options)
     graph = helper.make_graph(
         [node],
