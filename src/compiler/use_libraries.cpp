@@ -39,8 +39,7 @@ bool pays(const Sizes& sizes, DType dtype, Guards& guards) {
   };
   // In f64 it has matrix instructions, where generated kernels multiply and add.
   if (dtype == DType::f64) return is_large(32, 32, 1 << 27);
-  // In f32 it splits a very deep sum further than a cluster of cores can.
-  return dtype == DType::f32 && (is_large(1024, 1024, 1LL << 32) || is_large(64, 16384, 1LL << 31));
+  return dtype == DType::f32 && is_large(1024, 1024, 1LL << 32);
 }
 
 /// Whether storing a factor would repeat its elements, as with the windows of a convolution.

@@ -41,8 +41,8 @@ TEST(Libraries, TakeLargeProductsWhereTheyLieIfThereAreAny) {
     const ValueId right = graph.add(prim::Transpose{{1, 0}}, {graph.add_input(graph[left].type)});
     graph.add_output(graph.add(prim::Dot{0, 1}, {left, right}));
     const Program program = compile(graph, target, options);
-    EXPECT_EQ(program.steps.size(), 1);
     const auto& call = program.steps[0].library;
+    EXPECT_TRUE(!call || program.steps.size() == 1);
     return call && !call->left_transposed && call->right_transposed;
   };
   Target target = cuda::h100();
