@@ -9,11 +9,13 @@
 namespace treadle::test {
 using namespace ops;  // NOLINT(*-using-namespace)
 
-static Subgraph traced(const Graph& outer, const std::vector<TensorType>& types, const Body& body) {
+namespace {
+
+Subgraph traced(const Graph& outer, const std::vector<TensorType>& types, const Body& body) {
   return trace(outer, types, [&](Graph& /*graph*/, In in) { return Arrays(body(in)); });
 }
 
-static Arrays add_scan(In operands, prim::Scan node, const Body& body) {
+Arrays add_scan(In operands, prim::Scan node, const Body& body) {
   std::vector<TensorType> types = types_of(operands);
   for (TensorType& type : std::span(types).subspan(node.constants + node.carries)) {
     type.shape.erase(type.shape.begin());
@@ -21,6 +23,8 @@ static Arrays add_scan(In operands, prim::Scan node, const Body& body) {
   node.body = traced(operands[0].graph(), types, body);
   return apply_all(operands[0].graph(), std::move(node), operands);
 }
+
+}  // namespace
 
 Arrays scan(In operands, int constants, int carries, const Dim& length, const Body& body,
             bool reverse) {
