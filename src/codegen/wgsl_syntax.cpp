@@ -302,10 +302,6 @@ std::string Syntax::convert(const std::string& value, DType from, DType to) cons
     ensure(type(to) == "f32", "f64 comes with 64-bit integers");
     return invoke(cat("pair_to_float", sign_of(from)), {value});
   }
-  // NVIDIA's compiler has converted a remainder wrongly where it could see its range.
-  if (is_integer(from) && bit_width(from) <= 32) {
-    return opaque(cat(type(to), "(", value, " ^ bitcast<", type(from), ">(p.zero))"), to);
-  }
   // A compiler would take a round trip through f32 for no change.
   return opaque(invoke(type(to), {value}), to);
 }
@@ -315,7 +311,9 @@ std::string Syntax::between_integers(const std::string& value, DType from, DType
     if (is_pair(to)) {
       return is_signed(from) ? invoke("pair_of_signed", {value}) : invoke("vec2u", {value, "0u"});
     }
-    return bitcast(type(to), invoke(is_signed(from) ? "i64" : "u64", {value}));
+    // NVIDIA's compiler has confused 64-bit values that it knew to be neighbours.
+    const std::string hidden = infix(value, "^", bitcast(type(from), "p.zero"));
+    return bitcast(type(to), invoke(is_signed(from) ? "i64" : "u64", {hidden}));
   }
   if (bit_width(from) == 64 && bit_width(to) < 64) {
     return from_words(to_words({&value, 1}, from), to, 1)[0];

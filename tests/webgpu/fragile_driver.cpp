@@ -17,7 +17,7 @@ using Lookup = Function (*)(void*, const char*);
 constexpr int kOutOfDeviceMemory = -2;
 constexpr int kDeviceLost = -4;
 
-std::atomic<int> submissions_left = -1;
+std::atomic<int> submissions_left = 0;
 std::atomic<bool> lost = false;
 std::atomic<bool> exhausted = false;
 
@@ -36,7 +36,7 @@ struct Fragile {
   static int call(void* a, void* b, void* c, void* d) {
     if (failing) return Error;
     const int result = next(a, b, c, d);
-    if (Number == 0 && submissions_left > 0 && --submissions_left == 0) lost = true;
+    if (Number == 0 && submissions_left.fetch_sub(1) == 1) lost = true;
     return result;
   }
   static Function wrap(Function function) {
