@@ -35,6 +35,9 @@ std::int64_t choose_parts(const prim::Dot& dot, const Array& left, const Array& 
   const int columns = dot.batch + dot.depth;
   const std::int64_t depth = count(right, dot.batch, columns);
   const std::int64_t first = count(right, dot.batch, dot.batch + 1);
+  // A GPU's clusters share all but the longest sums, and a vendor library takes the plain ones.
+  const bool plain = dot.depth == 1 && target.has_library != nullptr;
+  if (target.is_gpu() && dot.batch == 0 && (plain || depth < 16 * kShortest)) return 0;
   if (depth / first > kShortest && (first == 1 || !target.is_gpu())) return first;
   const Dim tiles = count(left, 0, dot.batch) *
                     ceil_div(count(left, dot.batch, left.rank() - dot.depth), kTile) *
