@@ -16,7 +16,7 @@ int treadle::test::allocations() { return allocated; }
 int treadle::test::locks() { return locked; }
 
 // Counts the calls of every library in the process, whichever `operator new` it has.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(*-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 #pragma GCC visibility push(default)
 extern "C" {
 void* __libc_malloc(std::size_t);
@@ -51,4 +51,4 @@ constexpr std::size_t kHeader = 16;
 }
 void operator delete(void* block, std::size_t /*size*/) noexcept { operator delete(block); }
 #pragma GCC visibility pop
-// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(*-reserved-identifier,readability-inconsistent-declaration-parameter-name)
