@@ -176,7 +176,9 @@ DIFFERENTIABLE = {
 
 
 @pytest.mark.parametrize("size", [3, *more(8)])
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize(
+    "name", ["solve", "cholesky", "fourier", *more("lu", "triangular", "slogdet", "qr", "sort")]
+)
 def test_derivatives_match_differences(name, size):
     a, direction = positive_definite(size, dtype=float), normal(size, size, dtype=float)
 
@@ -219,9 +221,9 @@ DRAWS = {
         r.categorical(k, LOGITS, 0, (3, 7)),
         r.choice(k, 9, (4,), p=WEIGHTS),
     ],
-    "gamma": lambda r, k: r.gamma(k, WEIGHTS * 2, (3, 9)),
 }
 RARER_DRAWS = {
+    "gamma": lambda r, k: r.gamma(k, WEIGHTS * 2, (3, 9)),
     "narrow": lambda r, k: [
         r.uniform(k, (50,), jax.numpy.bfloat16),
         r.uniform(k, (50,), np.float16),
