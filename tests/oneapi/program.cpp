@@ -1,5 +1,7 @@
 #include "program.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdio>
@@ -28,6 +30,8 @@ struct Pocl {
   cl_command_queue queue;
 
   Pocl() {
+    // PoCL makes its LLVM's symbols global, so lavapipe must have bound to its own before.
+    if (const char* lavapipe = std::getenv("TREADLE_TEST_LAVAPIPE")) dlopen(lavapipe, RTLD_NOW);
     cl_platform_id platform = nullptr;
     check(clGetPlatformIDs(1, &platform, nullptr), "starting. OCL_ICD_VENDORS must name it");
     check(clGetDeviceIDs(platform, CL_DEVICE_TYPE_CPU, 1, &device, nullptr), "starting");
