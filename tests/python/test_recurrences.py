@@ -200,6 +200,31 @@ def test_nan_does_not_pass_a_reset(device):
     np.testing.assert_array_equal(compiled(totals, device)(x, steps % 5_000 == 0), expected)
 
 
+def test_a_product_of_two_inputs_inside_a_dot_reaches_the_next_chunk():
+    def program(m, gain, x, offset):
+        def step(h, inputs):
+            row, column = m.numpy.stack([1.0, inputs[0]]), m.numpy.stack([h, inputs[1]]) / 2
+            return row @ column * 0.5 + inputs[2], h
+
+        return m.lax.scan(step, 0.0, (gain, x, offset))
+
+    arguments = np.random.default_rng(6).standard_normal((3, PRIME), np.float32)
+    actual = treadle.jit(lambda *given: program(treadle, *given))(*arguments)
+    assert_trees_close(actual, program(jax, *arguments), 1e-5)
+
+
+def test_sums_that_cancel_at_each_step_are_not_totalled_apart():
+    def balance(credits, debits):
+        def step(total, rows):
+            return total + (rows[0].sum() - rows[1].sum()), None
+
+        return treadle.lax.scan(step, 0.0, (credits, debits))[0]
+
+    # Each step is exact in f32, but the total of either side is not.
+    sides = 1000 + np.random.default_rng(7).integers(0, 64, (2, PRIME, 4)) / 64
+    assert float(treadle.jit(balance)(*np.float32(sides))) == (sides[0] - sides[1]).sum()
+
+
 def test_inspect_names_each_form_and_its_reason():
     def form(step, start, x):
         return treadle.jit(lambda x: treadle.lax.scan(step, start, x)).inspect(x)

@@ -212,6 +212,8 @@ class Finder {
       const bool is_free = (sources_[value] & states).none();
       if ((is_free && node.is<prim::Cast>()) ||
           !is_affine(loop_.body, node, [&](int i) { return is_stepped(node.operands[i]); })) {
+        // A multiply-add can join a product of two inputs to a state, and no value stands for that.
+        if (!is_free && !node.operands.empty()) return {};
         if (is_free) inputs.push_back(value);
         continue;
       }

@@ -153,6 +153,10 @@ class Totals {
       heavy[value] = product || any_operand(node, heavy);
       if (product && can_stack(node.operands[0]) && can_stack(node.operands[1])) {
         ways_[value] = Way::product;
+      } else if (node.is(Fn::sub) && gains[node.operands[0]] && gains[node.operands[1]] &&
+                 !heavy[value] && can_stack(value)) {
+        // Totalled apart, two sums could each grow far larger than their difference.
+        ways_[value] = Way::stacked;
       } else if (is_linear(node) &&
                  (node.is<prim::Reduce, prim::Pad, prim::Concat>() || any_operand(node, gains))) {
         ways_[value] = Way::linear;
