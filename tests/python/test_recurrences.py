@@ -213,10 +213,11 @@ def test_a_product_of_two_inputs_inside_a_dot_reaches_the_next_chunk():
     assert_trees_close(actual, program(jax, *arguments), 1e-5)
 
 
-def test_sums_that_cancel_at_each_step_are_not_totalled_apart():
+@pytest.mark.parametrize("book", [lambda t, a, b: t + (a - b), lambda t, a, b: t + a - b])
+def test_sums_that_cancel_at_each_step_are_not_totalled_apart(book):
     def balance(credits, debits):
         def step(total, rows):
-            return total + (rows[0].sum() - rows[1].sum()), None
+            return book(total, rows[0].sum(), rows[1].sum()), None
 
         return treadle.lax.scan(step, 0.0, (credits, debits))[0]
 

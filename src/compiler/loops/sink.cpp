@@ -75,6 +75,7 @@ class Totals {
         moving_(moving),
         varies_(find_variance(loop)),
         uses_(body_.size()),
+        heavy_(body_.size()),
         ways_(body_.size(), Way::accumulated),
         slots_(body_.size(), Loop::kUnused) {
     for (ValueId value = 0; value < body_.size(); ++value) {
@@ -145,22 +146,21 @@ class Totals {
 
   void choose_ways(const std::vector<bool>& core) {
     std::vector<bool> gains(body_.size());
-    std::vector<bool> heavy(body_.size());
     for (ValueId value = 0; value < body_.size(); ++value) {
       if (core[value] || varies_[value] == Varies::never) continue;
       const Node& node = body_[value];
       const bool product = node.is<prim::Dot>() && is_worth_moving(body_, value, moving_);
-      heavy[value] = product || any_operand(node, heavy);
+      heavy_[value] = product || any_operand(node, heavy_);
       if (product && can_stack(node.operands[0]) && can_stack(node.operands[1])) {
         ways_[value] = Way::product;
       } else if (node.is(Fn::sub) && gains[node.operands[0]] && gains[node.operands[1]] &&
-                 !heavy[value] && can_stack(value)) {
+                 !heavy_[value] && can_stack(value)) {
         // Totalled apart, two sums could each grow far larger than their difference.
         ways_[value] = Way::stacked;
       } else if (is_linear(node) &&
                  (node.is<prim::Reduce, prim::Pad, prim::Concat>() || any_operand(node, gains))) {
         ways_[value] = Way::linear;
-      } else if (heavy[value] && !product && can_stack(value)) {
+      } else if (heavy_[value] && !product && can_stack(value)) {
         ways_[value] = Way::stacked;
       }
       gains[value] = ways_[value] != Way::accumulated;
@@ -177,11 +177,29 @@ class Totals {
         [slot, compute = std::move(compute)](Loop::Slots& slots) { slots[slot] = compute(slots); });
   }
 
+  /// Joins the terms of each step before the steps are summed, as they may cancel.
+  void sum_changes(const Loop::Carry& carry, const std::vector<ValueId>& chain) {
+    Array change = ops::zeros(loop_.body, body_[carry.inner].type);
+    for (std::size_t i = 1; i < chain.size(); ++i) {
+      const Node& link = body_[chain[i]];
+      const Array term = loop_.inside(link.operands[link.operands[0] == chain[i - 1] ? 1 : 0]);
+      change = link.is(Fn::sub) ? change - term : change + term;
+    }
+    give(carry.slot, [first = carry.first, all = loop_.add_output(change.id())](
+                         const Loop::Slots& slots) { return first + ops::sum(*slots[all], {0}); });
+  }
+
   /// Replaces a carry that only sums, if that gains anything.
   bool take(const Loop::Carry& carry) {
     const std::vector<ValueId> chain = chain_of(carry);
     if (std::ranges::all_of(chain, [&](ValueId v) { return ways_[v] == Way::accumulated; })) {
       return false;
+    }
+    const auto subtracts = [&](ValueId link) { return body_[link].is(Fn::sub); };
+    if (chain.size() > 2 && std::ranges::any_of(chain, subtracts) && !heavy_[carry.next] &&
+        can_stack(carry.next)) {
+      sum_changes(carry, chain);
+      return true;
     }
     for (const ValueId link : chain) ways_[link] = Way::linear;
     ways_[carry.inner] = Way::given;
@@ -229,6 +247,7 @@ class Totals {
   Moving moving_;
   std::vector<Varies> varies_;
   std::vector<int> uses_;
+  std::vector<bool> heavy_;  ///< Whether a product that may move leads to the value.
   std::vector<Way> ways_;
   std::vector<int> slots_;
   std::vector<Loop::Port> firsts_;
