@@ -30,6 +30,9 @@ const Operators& operators() {
   return found;
 }
 
+/// `dlsym` frees the text that `dlerror` gave, which the first allocation may be about to copy.
+[[gnu::constructor]] void find_operators_at_load() { operators(); }
+
 }  // namespace
 
 // libstdc++'s forms for arrays and without exceptions call these.

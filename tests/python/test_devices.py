@@ -50,6 +50,12 @@ def mock_library(folder, name, source):
     return str(folder / name)
 
 
+def test_a_loader_that_cannot_be_opened_gives_the_systems_reason(tmp_path):
+    require("oneapi")
+    _, devices = listing(LD_PRELOAD=mock_library(tmp_path, "libstdc++.so.6", ""), **NO_DRIVERS)
+    assert re.search(r"could not be loaded: /.*libze_loader", devices["oneapi"]["description"])
+
+
 @pytest.mark.parametrize(("version", "reason"), [(12080, "only CUDA 12"), (13000, "libnvrtc")])
 def test_auto_passes_an_unusable_cuda_on_to_webgpu(version, reason, tmp_path):
     """An NVIDIA driver that is too old, or has no NVRTC, beside a GPU that is not software."""
