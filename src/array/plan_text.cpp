@@ -15,6 +15,8 @@ std::string to_string(const Plan& plan) {
     if (step.form.empty()) continue;
     text += cat(indent, "  form: ", step.form,
                 step.reason.empty() ? "" : "; reason: " + step.reason, '\n');
+    if (step.downloads.empty() && step.uploads.empty()) continue;
+    text += cat(indent, "  bytes to the host: ", step.downloads, ", back: ", step.uploads, '\n');
   }
   for (const Plan::Value& value : plan.values) {
     text +=

@@ -293,3 +293,11 @@ def test_misuse_names_the_fault(misuse, message):
     with pytest.raises((treadle.Error, TypeError, ValueError, RecursionError), match=message):
         misuse()
     assert jnp.add(1, 2) == 3
+
+
+def test_inspect_shows_the_transfers_of_a_callback(every_device):
+    def reverse(x):
+        return treadle.pure_callback(np.flip, treadle.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    text = treadle.jit(reverse, device=every_device).inspect(X)
+    assert ("in place" in text) != ("bytes to the host: [24], back: [24]" in text)
