@@ -341,3 +341,17 @@ def test_loops_that_index_by_their_counter(lower, write, reads, axis):
     ours = treadle.jit(lambda x, y: program(treadle, x, y))
     assert "parallel in time" in ours.inspect(*arguments)
     assert_trees_close(ours(*arguments), jax.jit(lambda x, y: program(jax, x, y))(*arguments), 1e-5)
+
+
+def test_lanes_that_cancel_keep_their_total():
+    x = np.random.default_rng(6).standard_normal((PRIME, 32), np.float32)
+    x += np.repeat(np.float32([1000, -1000]), 16)
+    total = treadle.lax.scan(lambda total, row: (total + row.sum(), None), 0.0, x)[0]
+    np.testing.assert_allclose(total, np.float64(x).sum(), atol=0.01)
+
+
+def test_a_state_that_is_rounded_at_each_step_is_stepped():
+    def step(h, x):
+        return (h + x).astype(treadle.numpy.bfloat16).astype(np.float32), None
+
+    assert treadle.lax.scan(step, np.float32(0), np.ones(PRIME, np.float32))[0] == 256

@@ -28,7 +28,8 @@ std::vector<States> find_sources(const LaneLoop& loop) {
 /// Whether `node` is affine in the operands that `varies` marks.
 bool is_affine(const Graph& body, const Node& node, const std::function<bool(int)>& varies) {
   if (node.is<prim::Cast>())
-    return is_float(node.type.dtype) && is_float(body[node.operands[0]].type.dtype);
+    return is_float(node.type.dtype) && is_float(body[node.operands[0]].type.dtype) &&
+           bit_width(node.type.dtype) >= 32;
   if (!node.is<prim::Map>()) return false;
   switch (node.as<prim::Map>()->fn) {
     case Fn::add:

@@ -23,8 +23,9 @@ std::map<ValueId, ops::Array> outside(const Loop& loop);
 void hoist_work(Loop& loop, Moving moving);
 
 /// Where a carry only sums terms, moves the linear work on them behind the loop. So a sum over the
-/// lanes is taken once, and the gradient of a weight is one product over all steps.
-void sink_totals(Loop& loop, Moving moving);
+/// lanes is taken once, and the gradient of a weight is one product over all steps. Parts
+/// that are summed apart may cancel, so floats are summed in `wide` if that is wider.
+void sink_totals(Loop& loop, Moving moving, DType wide);
 /// Does behind the loop what reaches no carry, such as an output projection.
 void sink_work(Loop& loop, Moving moving);
 

@@ -21,9 +21,9 @@ namespace {
 
 using ops::Arrays;
 
-Loop moved(Loop loop, Moving moving) {
+Loop moved(Loop loop, Moving moving, DType wide = DType::f32) {
   hoist_work(loop, moving);
-  sink_totals(loop, moving);
+  sink_totals(loop, moving, wide);
   sink_work(loop, moving);
   return loop;
 }
@@ -99,9 +99,11 @@ InRegisters try_registers(Loop loop, const Target& target) {
   absorb_producers(loop);
   flatten_body(loop);
   hoist_invariants(loop);
-  InRegisters best(moved(loop, Moving::heavy), target);
+  const DType wide = wide_type(DType::f32, target);
+  InRegisters best(moved(loop, Moving::heavy, wide), target);
   if (best.scalars.loop && !best.few_lanes) return best;
-  InRegisters leaner(moved(loop, best.scalars.loop ? Moving::costly : Moving::products), target);
+  InRegisters leaner(moved(loop, best.scalars.loop ? Moving::costly : Moving::products, wide),
+                     target);
   return leaner.scalars.loop ? leaner : best;
 }
 

@@ -69,10 +69,11 @@ void compute_behind(Loop& loop, const std::vector<Loop::Output>& values,
 /// Rewrites sums over all steps. Linear work commutes with those, so it is done once, on the sum.
 class Totals {
  public:
-  Totals(Loop& loop, Moving moving)
+  Totals(Loop& loop, Moving moving, DType wide)
       : loop_(loop),
         body_(loop.body),
         moving_(moving),
+        wide_(wide),
         varies_(find_variance(loop)),
         uses_(body_.size()),
         heavy_(body_.size()),
@@ -204,7 +205,8 @@ class Totals {
     for (const ValueId link : chain) ways_[link] = Way::linear;
     ways_[carry.inner] = Way::given;
     firsts_.push_back({carry.inner, carry.first});
-    slots_[carry.next] = carry.slot;
+    give(carry.slot, [total = slot_of(carry.next), dtype = carry.first.dtype()](
+                         const Loop::Slots& slots) { return ops::cast(*slots[total], dtype); });
     return true;
   }
 
@@ -212,6 +214,9 @@ class Totals {
   void sum(ValueId value) {
     const Node& node = body_[value];
     const int slot = slots_[value];
+    const bool widens = is_float(node.type.dtype) && wide_ == DType::f64;
+    const DType dtype = widens ? wide_ : node.type.dtype;
+    give(slot, [slot, dtype](const Loop::Slots& slots) { return ops::cast(*slots[slot], dtype); });
     if (ways_[value] == Way::given || is_zero(value)) {
       const auto first = std::ranges::find(firsts_, value, &Loop::Port::inner);
       const Array known =
@@ -236,15 +241,16 @@ class Totals {
         return ops::sum(*slots[all], {0});
       });
     } else {
-      const ValueId total = loop_.body.add_input(node.type);
-      loop_.carries.push_back({total, ops::zeros(*loop_.outer, node.type),
-                               loop_.body.add(prim::Map{Fn::add}, {total, value}), slot});
+      const Array total = ops::input(loop_.body, {dtype, node.type.shape});
+      loop_.carries.push_back({total.id(), ops::zeros(*loop_.outer, total.type()),
+                               (total + ops::cast(loop_.inside(value), dtype)).id(), slot});
     }
   }
 
   Loop& loop_;
   const Graph body_;  ///< As it was. The loop's only grows until the end.
   Moving moving_;
+  DType wide_;
   std::vector<Varies> varies_;
   std::vector<int> uses_;
   std::vector<bool> heavy_;  ///< Whether a product that may move leads to the value.
@@ -256,7 +262,7 @@ class Totals {
 
 }  // namespace
 
-void sink_totals(Loop& loop, Moving moving) { Totals(loop, moving).run(); }
+void sink_totals(Loop& loop, Moving moving, DType wide) { Totals(loop, moving, wide).run(); }
 
 void sink_work(Loop& loop, Moving moving) {
   const std::vector<bool> core = find_core(loop.body, loop.carries);
