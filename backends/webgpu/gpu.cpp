@@ -14,6 +14,8 @@
 namespace treadle::webgpu {
 namespace {
 
+constexpr std::uint32_t kNvidia = 0x10DE;
+
 constexpr auto kFeatures = std::to_array<std::pair<std::string_view, unsigned>>({
     {"f16", WGPUFeatureName_ShaderF16},
     {"f64", WGPUNativeFeature_ShaderF64},
@@ -118,6 +120,8 @@ Gpu::Gpu(WGPUAdapter adapter) {
   wgpuAdapterInfoFreeMembers(info);
 
   for (const auto& [choice, feature] : kFeatures) {
+    // NVIDIA's Vulkan compiler (580) gets some 64-bit arithmetic wrong, and pairs of words right.
+    if (vendor == kNvidia && (choice == "int64" || choice == "f64")) continue;
     const auto wanted = static_cast<WGPUFeatureName>(feature);
     if (!is_declined(choice) && wgpuAdapterHasFeature(adapter, wanted) != 0)
       features_.push_back(wanted);

@@ -311,9 +311,7 @@ std::string Syntax::between_integers(const std::string& value, DType from, DType
     if (is_pair(to)) {
       return is_signed(from) ? invoke("pair_of_signed", {value}) : invoke("vec2u", {value, "0u"});
     }
-    // NVIDIA's compiler has confused 64-bit values that it knew to be neighbours.
-    const std::string hidden = infix(value, "^", bitcast(type(from), "p.zero"));
-    return bitcast(type(to), invoke(is_signed(from) ? "i64" : "u64", {hidden}));
+    return bitcast(type(to), invoke(is_signed(from) ? "i64" : "u64", {value}));
   }
   if (bit_width(from) == 64 && bit_width(to) < 64) {
     return from_words(to_words({&value, 1}, from), to, 1)[0];

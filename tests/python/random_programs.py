@@ -54,11 +54,13 @@ def leaves(lib):
         lambda x, y: x[rows] * y,
         lambda x, y: x.at[rows].add(y),
         lambda x, y: x.at[1, 1:3].set(y[0, :2]),
-        lambda x, y: x * xp.take_along_axis(y, xp.argmax(x + np.arange(4) / 97, 1)[:, None], 1),
-        lambda x, y: lax.dynamic_update_slice(
-            x, y[:2, :2], (xp.argmin(y[:, 0] + rows / 97 + np.arange(3) / 89), 1)
+        lambda x, y: (
+            x * xp.take_along_axis(y, xp.argmax(x + np.float32(np.arange(4) / 97), 1)[:, None], 1)
         ),
-        lambda x, y: xp.sort(x + np.arange(4) / 97, axis=1) * y,
+        lambda x, y: lax.dynamic_update_slice(
+            x, y[:2, :2], (xp.argmin(y[:, 0] + np.float32(rows / 97 + np.arange(3) / 89)), 1)
+        ),
+        lambda x, y: xp.sort(x + np.float32(np.arange(4) / 97), axis=1) * y,
         lambda x, y: xp.fft.irfft(xp.fft.rfft(x) * xp.fft.rfft(y), 4) / 2,
         lambda x, y: xp.abs(xp.fft.fft(x + 1j * y, axis=0) + 9) - 9,
         lambda x, y: xp.linalg.solve(x @ x.T + xp.eye(3), y),
@@ -77,7 +79,7 @@ def controls(lib, rng, f, g):
     """Steps that run the programs `f` and `g` under control flow."""
     xp, lax = lib.numpy, lib.lax
     reverse, length = rng.random() < 0.5, rng.choice([0, 1, 2, 3, 5])
-    weights = np.linspace(-1, 1, length)
+    weights = np.linspace(-1, 1, length, dtype=np.float32)
 
     def scan(x, y):
         def step(carry, row):
