@@ -35,10 +35,23 @@ Progress progress_for(const Options& options) {
   return options.quiet ? Progress() : ProgressLine();
 }
 
+/// A host operator that can be planned, but has no function to run.
+HostOperator placeholder(const std::string& type) {
+  const std::size_t dot = type.rfind('.');
+  const auto refuse = [type](HostTensors /*inputs*/, HostTensors /*outputs*/,
+                             const HostOperator::Attributes& /*attributes*/) {
+    fail(ErrorKind::unsupported, "the command line cannot run the host operator ", type);
+  };
+  return {dot == std::string::npos ? "" : type.substr(0, dot), type.substr(dot + 1), refuse};
+}
+
 Session open_session(const Options& options) {
+  std::vector<HostOperator> hosted;
+  std::ranges::transform(options.host_operators, std::back_inserter(hosted), placeholder);
   return Session(options.model, {.device = options.device,
                                  .precision = parse_precision(options.precision),
                                  .progress = progress_for(options),
+                                 .host_operators = std::move(hosted),
                                  .libraries = !options.no_libraries});
 }
 

@@ -67,6 +67,11 @@ std::vector<Command> add_commands(CLI::App& app, Options& options) {
   inspecting->add_option("--kernel", options.kernel, "Show the source of this kernel")
       ->check(CLI::Validator(CLI::NonNegativeNumber).description(""));
   inspecting->add_flag("--arena", options.arena, "Show each value's offset, size and lifetime");
+  inspecting
+      ->add_option("--host-operator", options.host_operators,
+                   "Plan as if the host computed this operator")
+      ->type_name("DOMAIN.NAME")
+      ->allow_extra_args(false);
 
   return {{running, run, run_text},
           {timing, bench, bench_text},
@@ -97,7 +102,7 @@ int report_error(const Error& error, bool json) {
 
 int execute(int argc, char** argv) {
   Options options;
-  CLI::App app("Treadle compiles ONNX models and runs them on the CPU or on CUDA.", "treadle");
+  CLI::App app("Treadle compiles ONNX models and runs them on the CPU or a GPU.", "treadle");
   app.footer(kFooter)->require_subcommand(0, 1)->fallthrough();
   app.set_version_flag("--version", "treadle " + std::string(version()));
   app.add_flag("--json", options.json, "Print the result, or the error, as JSON");

@@ -31,6 +31,7 @@ struct Options {
   bool source = false;
   int kernel = -1;
   bool arena = false;
+  std::vector<std::string> host_operators;
 };
 
 }  // namespace treadle::cli

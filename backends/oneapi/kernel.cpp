@@ -23,15 +23,18 @@ ze::Owned<ze::Module> make_module(const Queue& queue, std::uint32_t format, std:
                                    .pBuildFlags = flags.c_str()};
   ze::Module* module = nullptr;
   ze::BuildLog* log = nullptr;
-  const ze::Result result =
-      api().zeModuleCreate(queue.context(), queue.gpu().device, &description, &module, &log);
+  // A loader that wraps handles leaves out the log of a failed build, and then crashes on it.
+  const bool has_log = !api().wraps(queue.gpu().device);
+  const ze::Result result = api().zeModuleCreate(queue.context(), queue.gpu().device, &description,
+                                                 &module, has_log ? &log : nullptr);
   const ze::Owned<ze::BuildLog> owned_log(log, api().zeModuleBuildLogDestroy);
   if (result != ze::kSuccess) {
     std::vector<char> text;
     if (log != nullptr)
       text = ze::list<char, std::size_t>(kBuilding, api().zeModuleBuildLogGetString, log);
     text.push_back('\0');
-    check(result, format == ze::kSpirv ? kBuilding : kLoading, text.data());
+    check(result, format == ze::kSpirv ? kBuilding : kLoading,
+          has_log ? text.data() : "To see its log, name only this driver in ZE_ENABLE_ALT_DRIVERS");
   }
   return {module, api().zeModuleDestroy};
 }

@@ -31,6 +31,14 @@ std::string explain(Result result) {
 
 Loader::Loader() : Library("libze_loader.so.1", kRemedy) { check(zeInit(kGpusOnly), "starting"); }
 
+bool Loader::wraps(Device* device) const {
+  constexpr int kDeviceHandle = 1;
+  const auto translate =
+      reinterpret_cast<Result (*)(int, void*, void**)>(find("zelLoaderTranslateHandle"));
+  void* drivers = nullptr;
+  return translate(kDeviceHandle, device, &drivers) != kSuccess || drivers != device;
+}
+
 const Loader& api() {
   static const Loader loader;
   return loader;

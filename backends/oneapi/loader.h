@@ -16,6 +16,10 @@ struct Loader : Library {
   Result (*name)(__VA_ARGS__) = reinterpret_cast<Result (*)(__VA_ARGS__)>(find(#name));
   TREADLE_LEVEL_ZERO_FUNCTIONS(TREADLE_IMPORT_FUNCTION)
 #undef TREADLE_IMPORT_FUNCTION
+
+  /// Whether it gives out handles of its own in place of the driver's, as it may if there are
+  /// several.
+  bool wraps(Device* device) const;
 };
 
 /// The initialised loader. Throws if there is none, or if it has no driver.

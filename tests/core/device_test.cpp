@@ -104,6 +104,22 @@ class Backend : public OnDevice<> {
   }
 };
 
+TEST_P(Backend, AnInvalidKernelIsAnErrorAndNothingIsLost) {
+  Builder b(DType::i32);
+  b.workgroups(1);
+  kernel::Kernel idle = b.finish().kernel;
+  idle.standalone = true;
+  const auto run = [&](const std::string& source) {
+    const auto loaded = device_->load(device_->compile(source));
+    device_->launch({loaded.get(), {1, 1, 1}, {1, 1, 1}, 0, {}});
+    device_->synchronize();
+  };
+  const auto kept = put<int>({4, 2});
+  EXPECT_THROW(run(print(idle, device_->target()) + "\nnonsense(;\n"), Error);
+  run(print(idle, device_->target()));
+  EXPECT_EQ(get(kept, 2), (std::vector{4, 2}));
+}
+
 TEST_P(Backend, LaunchesSeeEarlierOnes) {
   const auto reversal = load_reversal();
   for (const int count : {1, 2, 3, 7, 64, 127, 1000, 70001})

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import treadle
+from onnx_text import model_of
 from samples import DIGITS, ENCODER, assert_close, encode, model, normal, request
 
 
@@ -146,3 +147,12 @@ def test_failures_have_their_exit_codes(line, code, message, folder):
     assert done.returncode == code
     assert message in done.stderr
     assert message in json.loads(done.stdout)["error"]["message"]
+
+
+def test_inspect_shows_the_round_trips_of_a_host_operator(folder, every_device):
+    text = "g (float[7] x) => (float[7] y) { a = Neg(x) b = local.Roll(a) y = Add(b, b) }"
+    (folder / "hosted.onnx").write_bytes(model_of(text).SerializeToString())
+    done = call(f"inspect hosted.onnx -d {every_device} --host-operator local.Roll")
+    assert done.returncode == 0, done.stderr
+    assert "(Roll): " in done.stdout
+    assert "in place" in done.stdout or "; downloads 28 B; uploads 28 B" in done.stdout

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,18 @@ def test_a_failed_build_gives_the_drivers_log(driver, tmp_path, monkeypatch):
     driver.refuses_builds = True
     with pytest.raises(treadle.DeviceError, match="told to refuse"):
         doubling("oneapi").run(None, {"x": X})
+
+
+def test_a_failed_build_is_an_error_beside_another_driver(driver, tmp_path, monkeypatch):
+    ours = os.environ["ZE_ENABLE_ALT_DRIVERS"].split(",")[-1]
+    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", f"libze_intel_gpu.so.1,{ours}")
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    script = f"""from test_oneapi import *
+require("oneapi")
+Controls.in_dll(ctypes.CDLL({ours!r}), "treadle_test_controls").refuses_builds = True
+with pytest.raises(treadle.DeviceError, match="could not build"):
+    doubling("oneapi").run(None, {{"x": X}})"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent).returncode == 0
 
 
 def test_a_lost_device_is_an_error(driver):
