@@ -39,12 +39,12 @@ class TREADLE_API Linker {
 };
 
 /// A kernel's code, which is unmapped on destruction.
-class LinkedKernel final : public LoadedKernel {
+class TREADLE_API LinkedKernel final : public LoadedKernel {
  public:
-  TREADLE_API LinkedKernel(std::shared_ptr<Linker> linker, std::string_view object);
+  LinkedKernel(std::shared_ptr<Linker> linker, std::string_view object);
   LinkedKernel(const LinkedKernel&) = delete;
   LinkedKernel& operator=(const LinkedKernel&) = delete;
-  TREADLE_API ~LinkedKernel() override;
+  ~LinkedKernel() override;
 
   CpuKernel entry() const { return entry_; }
 

@@ -121,7 +121,7 @@ def test_a_weight_whose_shape_does_not_fit_its_data(dims, message):
 def test_all_that_is_unsupported_is_listed_at_once():
     model = model_of("""
         g (float[2, 2] x, bool c) => (float[] y) {
-            a = Det(x)
+            a = NonZero(x)
             b = local.Wrapper(a)
             y = If(c) <
                 then_branch = t () => (z) { z = local.Mystery(b) },
@@ -129,7 +129,9 @@ def test_all_that_is_unsupported_is_listed_at_once():
         }
         <domain: "local", opset_import: ["": 21]>
         Wrapper(a) => (b) { b = Unique(a) }""")
-    with pytest.raises(treadle.UnsupportedError, match=r"Det, Unique, .*FLOAT8E5M2, local.Mystery"):
+    with pytest.raises(
+        treadle.UnsupportedError, match=r"NonZero, Unique, .*FLOAT8E5M2, local.Mystery"
+    ):
         session_of(model)
 
 
