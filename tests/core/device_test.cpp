@@ -115,7 +115,9 @@ TEST_P(Backend, AnInvalidKernelIsAnErrorAndNothingIsLost) {
     device_->synchronize();
   };
   const auto kept = put<int>({4, 2});
-  EXPECT_THROW(run(print(idle, device_->target()) + "\nnonsense(;\n"), Error);
+  std::string broken = print(idle, device_->target());
+  broken.insert(broken.find('\n'), "\nnonsense(;");
+  EXPECT_THROW(run(broken), Error);
   run(print(idle, device_->target()));
   EXPECT_EQ(get(kept, 2), (std::vector{4, 2}));
 }

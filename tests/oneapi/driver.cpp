@@ -375,7 +375,8 @@ Result create_module(Context*, Device* device, const ModuleDesc* description, Mo
                      BuildLog** log) {
   std::string_view code(static_cast<const char*>(description->pInputModule),
                         description->inputSize);
-  std::string& text = (*log = new BuildLog)->text;
+  std::string unasked;
+  std::string& text = log != nullptr ? (*log = new BuildLog)->text : unasked;
   const bool native = description->format == kNative;
   if (native && !code.starts_with(kNativeMark)) return kInvalidBinary;
   std::unique_ptr<Module> module(
