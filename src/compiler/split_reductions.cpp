@@ -2,6 +2,7 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "ops/ops.h"
 
 namespace treadle {
 namespace {
@@ -57,10 +58,44 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
   return reduce_in_steps(graph, reduce, graph.add(prim::Reshape{partials}, {value}), target);
 }
 
+/// Whether a CPU would add very many updates to a short vector, on one core.
+bool is_crowded(const Graph& graph, const Node& node, const Target& target) {
+  const auto* scatter = node.as<prim::Scatter>();
+  if (scatter == nullptr || scatter->combine != Fn::add || target.is_gpu() || target.cores == 1)
+    return false;
+  const Shape& updates = graph[node.operands[1]].type.shape;
+  if (scatter->follows != Axes{prim::kIndexed} || updates.size() != 1 ||
+      compute_type(node.type.dtype) != node.type.dtype) {
+    return false;
+  }
+  const std::int64_t bins = graph.guards().example(node.type.shape[0]);
+  return bins > 0 &&
+         graph.guards().example(updates[0]) >= std::max(kLongest, 8 * bins * target.cores);
+}
+
+/// Gives each core its own copy of the bins, and a part of the updates.
+ValueId add_in_parts(Graph& graph, const std::vector<ValueId>& operands, int parts) {
+  const ops::Array data(graph, operands[0]);
+  const auto in_parts = [&](ValueId value) {
+    const ops::Array whole(graph, value);
+    const Dim each = ceil_div(whole.size(0), parts);
+    return ops::reshape(ops::pad(whole, 0, 0, each * parts - whole.size(0)), {parts, each});
+  };
+  // The copies lie apart in memory, and the bins stay the first axis, which an error would name.
+  const ops::Array zeros =
+      ops::apply(prim::Stored{}, {ops::full(graph, {data.dtype(), {parts, data.size(0)}}, 0)});
+  const ops::Array sums =
+      ops::apply(prim::Scatter{{prim::kIndexed, 0}, Fn::add},
+                 {ops::transpose(zeros, {1, 0}), in_parts(operands[1]), in_parts(operands[2])});
+  return (data + ops::sum(sums, {1})).id();
+}
+
 }  // namespace
 
 Graph split_reductions(const Graph& graph, const PassContext& context) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
+    if (is_crowded(graph, graph[old], context.target))
+      return add_in_parts(out, operands, context.target.cores);
     const auto* reduce = graph[old].as<prim::Reduce>();
     if (reduce == nullptr) return out.add(graph[old].primitive, std::move(operands));
     // Partial results keep the compute type.

@@ -306,3 +306,15 @@ def test_wide_random_numbers_and_the_slope_of_gamma():
 def test_misuse_names_its_cause(call, message):
     with pytest.raises(treadle.Error, match=message):
         call()
+
+
+def test_many_updates_of_few_bins():
+    random = np.random.default_rng(0)
+    places = random.integers(-100, 100, 200_003, np.int32)
+    expected = np.ones(100, np.int32)
+    np.add.at(expected, places, places)
+    bins = treadle.numpy.ones(100, np.int32)
+    np.testing.assert_array_equal(bins.at[places].add(places), expected)
+    places[-1] = 100
+    with pytest.raises(treadle.ArgumentError, match="axis 0 of size 100"):
+        bins.at[places].add(places)
