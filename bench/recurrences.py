@@ -261,7 +261,7 @@ class Report:
                 str(row.treadle),
                 row.best,
                 str(row.peers[row.best]),
-                f"{row.ratio:.1f}×",
+                f"{row.ratio:.1f}x",
                 f"{row.error:.0e}",
             ]
             for row in self.rows
@@ -278,7 +278,7 @@ class Report:
                     "",
                     "",
                     "",
-                    f"{statistics.geometric_mean(others):.1f}×",
+                    f"{statistics.geometric_mean(others):.1f}x",
                     "",
                 ]
             )
