@@ -58,7 +58,7 @@ DType parse_type(std::string_view description) {
   if (description.starts_with('[')) refuse("it holds records. Save each field as a plain array");
   std::string_view code = description;
   skip(code, "<>|=");
-  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
+  for (std::size_t i = 0; i < kPlainDTypes; ++i) {
     if (code == type_code(DType(i))) return DType(i);
   }
   refuse("its elements have NumPy's type '", description.substr(0, 16),

@@ -25,7 +25,7 @@ inline DLDataType type_of(DType dtype) {
 
 /// `name` is for the error, here and below.
 inline DType dtype_of(DLDataType type, std::string_view name) {
-  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
+  for (std::size_t i = 0; i < kPlainDTypes; ++i) {
     const DLDataType known = type_of(DType(i));
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return DType(i);
   }

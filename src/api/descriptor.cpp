@@ -28,7 +28,7 @@ std::int64_t multiply(const Dims& dims, std::int64_t a, std::int64_t b, std::int
 }
 
 void check_dims(const Dims& dims, DType dtype) {
-  if (static_cast<std::size_t>(dtype) >= kDTypes.size()) {
+  if (static_cast<std::size_t>(dtype) >= kPlainDTypes) {
     fail(ErrorKind::argument, static_cast<int>(dtype), " is not an element type");
   }
   if (dims.size() > Descriptor::kMaxRank) {

@@ -160,7 +160,7 @@ std::string_view prelude() { return kPrelude; }
 std::string_view atomics_prelude() { return kAtomicsPrelude; }
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array<std::string_view, kDTypes.size()> kNames{
+  constexpr std::array<std::string_view, kPlainDTypes> kNames{
       "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "u16", "u16", "f32", "f64"};
   return kNames.at(static_cast<std::size_t>(dtype));
 }

@@ -14,6 +14,9 @@ struct Target {
   enum class Language : std::uint8_t { llvm, cuda, wgsl, spirv };
   /// The matrix instructions for f16 and bf16: none, per subgroup, or per four subgroups.
   enum class Matrix : std::uint8_t { none, subgroup, quad };
+  /// What one instruction can do of `Op::byte_dot`: nothing, pairs of 16-bit integers, unsigned by
+  /// signed bytes, or bytes of any sign.
+  enum class ByteDot : std::uint8_t { none, pairs, mixed, any };
 
   Language language = Language::llvm;
   /// All that decides the machine code besides the source, such as "sm_90a".
@@ -30,6 +33,7 @@ struct Target {
   /// What the workgroups on one core of a GPU have together, if that is more.
   std::int64_t core_bytes = 0;
   Matrix matrix = Matrix::none;
+  ByteDot byte_dot = ByteDot::none;
   /// Whether a GPU has `Op::copy`.
   bool async_copies = true;
   /// Whether the printer has the transcendental functions and the remainder of floats.

@@ -41,6 +41,10 @@ enum class Op : std::uint8_t {
             ///< type.
   any,      ///< (booleans) A scalar: whether any lane is set.
 
+  /// (left, right, sums) Adds to each i32 lane the products of the four bytes in that u32 lane of
+  /// the factors, exactly. Bits 0 and 1 of `immediate` say whether the left and right are signed.
+  byte_dot,
+
   /// (offset, mask) Reads `memory`. A scalar offset is that of consecutive elements, and a vector
   /// gives each lane its own. The mask is a scalar or a vector; where it is off, nothing is read
   /// and the result is 0. `immediate` is a power of two that divides a scalar offset.
@@ -181,6 +185,8 @@ struct Memory {
   /// In a thread kernel, the length of a workgroup's array. `kDynamic` is for one that starts at
   /// `Kernel::workgroup_bytes` and takes what the launch adds to them.
   std::int64_t count = 0;
+  /// Whether a CPU's stores of whole cache lines should bypass its caches, and so read nothing.
+  bool streamed = false;
 
   static constexpr std::int64_t kDynamic = -1;
 

@@ -12,8 +12,8 @@ class RandomLayouts {
   /// The source's type is the one that `number` counts to.
   std::pair<Descriptor, Descriptor> pair(int number) {
     const Dims sizes = dims();
-    const auto from = DType(number % kDTypes.size());
-    const DType to = below(3) == 0 ? from : DType(below(kDTypes.size()));
+    const auto from = DType(number % kPlainDTypes);
+    const DType to = below(3) == 0 ? from : DType(below(kPlainDTypes));
     return {layout(sizes, from), layout(sizes, to)};
   }
 
