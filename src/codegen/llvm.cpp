@@ -7,12 +7,14 @@
 #include "codegen/llvm_printer.h"
 #include "codegen/print.h"
 #include "device/device.h"
+#include "kernel/lines.h"
 
 namespace treadle::llvm_ir {
 namespace {
 
 using kernel::Id;
 using kernel::Instruction;
+using kernel::kLineBytes;
 using kernel::Memory;
 using kernel::Op;
 
@@ -29,6 +31,7 @@ class CpuPrinter final : Printer {
       workgroup_ = workgroup;
       print_block(kernel_.body);
     });
+    if (std::ranges::any_of(kernel_.memories, &Memory::streamed)) out_.line("fence seq_cst");
     return cat("@zero = private constant [512 x i8] zeroinitializer, align 64\n\n",
                "define internal void @workgroups(", parameters(), ") noinline nounwind ",
                definition(), entry_point(), declarations());
@@ -74,6 +77,7 @@ class CpuPrinter final : Printer {
         store(instruction, in[0], in[1], out_.cast(in[2], storage_type(in[2].type.dtype)));
         return {};
       case Op::prefetch:
+        if (kernel_.memories[instruction.memory].streamed) return {};
         out_.line("call void @llvm.prefetch.p0(", address(instruction, in[0]), ", i32 0, i32 ",
                   std::clamp<std::int64_t>(4 - instruction.immediate, 0, 3), ", i32 1)");
         return {};
@@ -142,10 +146,24 @@ class CpuPrinter final : Printer {
                 address(access, offset, true), ", ", may_be_truncated ? disguise(lanes) : lanes,
                 ')');
     } else if (is_always(mask)) {
-      out_.line("store ", value, ", ", address(access, offset), ", align ", byte_width(type.dtype));
+      store_whole(access, address(access, offset), value);
     } else {
       branch(mask, [&] { store(access, offset, constant({DType::boolean, 1}), value); });
     }
+  }
+
+  /// A part of a line is never streamed, since memory would have to merge it with the rest.
+  void store_whole(const Instruction& access, const std::string& place, const Operand& value) {
+    const int size = byte_width(value.type.dtype);
+    const auto plainly = [&] { out_.line("store ", value, ", ", place, ", align ", size); };
+    if (!kernel_.memories[access.memory].streamed || !covers_lines(access)) return plainly();
+    const Operand start = out_.emit({DType::i64}, "ptrtoint ptr %buffer",
+                                    kernel_.memories[access.memory].position, " to i64");
+    const Operand within = out_.emit({DType::i64}, "and ", start, ", ", kLineBytes - 1);
+    const auto past_the_caches = [&] {
+      out_.line("store ", value, ", ", place, ", align ", kLineBytes, ", !nontemporal !{i32 1}");
+    };
+    branch(out_.emit({}, "icmp eq ", within, ", 0"), past_the_caches, plainly);
   }
 
   Operand atomic(const Instruction& access, std::span<const Operand> in) {

@@ -7,6 +7,7 @@
 #include "compiler/index_maps.h"
 #include "compiler/loops/loop_kernel.h"
 #include "compiler/rewrite.h"
+#include "schedules/prefetch.h"
 
 namespace treadle {
 namespace {
@@ -134,8 +135,7 @@ void Assembler::add_kernels(int number) {
 
 void Assembler::add_step(const Group& group, EmittedKernel emitted) {
   emitted.launch.kernel.flushes = around_.in_scan || graph_[group.anchor].is<prim::Stepped>();
-  Program::Step step{.kernel = draft_.intern(std::move(emitted.launch.kernel)),
-                     .workgroups = emitted.launch.workgroups,
+  Program::Step step{.workgroups = emitted.launch.workgroups,
                      .scalars = std::move(emitted.launch.scalars),
                      .flops = emitted.flops,
                      .arithmetic = emitted.arithmetic};
@@ -161,8 +161,29 @@ void Assembler::add_step(const Group& group, EmittedKernel emitted) {
                     byte_width(lowered_.fusion.storage[tag].value());
     }
   }
+  if (kernel::streams(draft_.context.target, graph_.guards().example(step.bytes))) {
+    stream_results(group, emitted.launch);
+  }
+  step.kernel = draft_.intern(std::move(emitted.launch.kernel));
   describe(step, group, emitted.computed);
   program_.steps.push_back(std::move(step));
+}
+
+/// Memory gains if the kernel overwrites whole lines of it, and reads none.
+void Assembler::stream_results(const Group& group, kernel::Launch& launch) const {
+  if (graph_[group.anchor].is<prim::Dot, prim::Scatter>()) return;
+  std::vector<kernel::Memory>& memories = launch.kernel.memories;
+  for (const kernel::Instruction& access : launch.kernel.instructions) {
+    if (access.op != kernel::Op::store || !covers_lines(access)) continue;
+    kernel::Memory& memory = memories[access.memory];
+    if (memory.kind != kernel::Memory::Kind::output) continue;
+    const int tag = launch.buffers[memory.position];
+    memory.streamed =
+        std::ranges::count(group.outputs, tag) > 0 && lowered_.aliases.homes[tag] == tag;
+  }
+  for (const kernel::Instruction& access : launch.kernel.instructions) {
+    if (access.op == kernel::Op::load) memories[access.memory].streamed = false;
+  }
 }
 
 void Assembler::describe(Program::Step& step, const Group& group,

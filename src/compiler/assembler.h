@@ -58,6 +58,7 @@ class Assembler {
 
   void add_kernels(int number);
   void add_step(const Group& group, EmittedKernel emitted);
+  void stream_results(const Group& group, kernel::Launch& launch) const;
   void describe(Program::Step& step, const Group& group, const std::set<ValueId>& computed) const;
 
   // The rest is in assemble_control.cpp.

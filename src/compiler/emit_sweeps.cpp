@@ -266,7 +266,11 @@ class SweepEmitter : SweepWriter {
     if (!found.gathers.empty()) return 1;
     if (found.computed.size() >= kLong) return 2;
     const auto slow = [&](ValueId value) { return is_slow(graph_[value]); };
-    return std::ranges::any_of(found.computed, slow) ? 4 : 1;
+    if (std::ranges::any_of(found.computed, slow)) return 4;
+    // Only whole lines can be streamed. The result is typically a third of what moves.
+    const Target& target = emission.context.target;
+    const std::int64_t bytes = 3 * graph_.guards().example(product(space.shape)) * 4;
+    return kernel::streams(target, bytes) ? kernel::kLineBytes / target.vector_bytes : 1;
   }
 
   /// Where the last axes are very short, as for complex numbers or small matrices, and the work

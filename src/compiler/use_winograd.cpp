@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/composites.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 
@@ -44,23 +45,15 @@ struct Transforms {
   }
 };
 
-template <class T>
-const T& attribute(const prim::Composite& composite, std::string_view name) {
-  return std::get<T>(std::ranges::find(composite.attributes, name, &prim::Attribute::name)->value);
-}
-
 bool is_eligible(const Graph& graph, const Node& node) {
-  const auto* conv = node.as<prim::Composite>();
-  if (conv == nullptr || conv->name != "conv" || node.type.rank() != 4 ||
-      node.type.dtype != DType::f32) {
+  if (!is_composite(node, "conv") || node.type.rank() != 4 || node.type.dtype != DType::f32) {
     return false;
   }
   const Shape& filter = graph[node.operands[1]].type.shape;
-  return filter[2] == kTaps && filter[3] == kTaps &&
-         attribute<std::int64_t>(*conv, "groups") == 1 &&
-         attribute<Ints>(*conv, "strides") == Ints{1, 1} &&
-         attribute<Ints>(*conv, "dilations") == Ints{1, 1} &&
-         std::ranges::min(attribute<Ints>(*conv, "pads")) >= 0;
+  return filter[2] == kTaps && filter[3] == kTaps && attribute<std::int64_t>(node, "groups") == 1 &&
+         attribute<Ints>(node, "strides") == Ints{1, 1} &&
+         attribute<Ints>(node, "dilations") == Ints{1, 1} &&
+         std::ranges::min(attribute<Ints>(node, "pads")) >= 0;
 }
 
 /// The side of the output tile that should be fastest, or 1 for the direct method.
@@ -88,7 +81,7 @@ int choose_tile(const Ints& result, double inputs, const Target& target) {
 }
 
 ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& operands, int tile) {
-  const Ints& pads = attribute<Ints>(*conv.as<prim::Composite>(), "pads");
+  const Ints& pads = attribute<Ints>(conv, "pads");
   const Shape& result = conv.type.shape;
   const Transforms transforms(tile);
   const Shape covered{round_up(result[2], tile), round_up(result[3], tile)};

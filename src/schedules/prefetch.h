@@ -2,12 +2,17 @@
 
 #include <functional>
 
+#include "device/target.h"
 #include "kernel/builder.h"
+#include "kernel/lines.h"
 
 namespace treadle::kernel {
 
-/// A line of a CPU's cache.
-inline constexpr int kLineBytes = 64;
+/// Whether a kernel that moves so many `bytes` should store past a CPU's caches. They would not
+/// keep its results anyway, and would first read each line that it overwrites.
+inline bool streams(const Target& target, std::int64_t bytes) {
+  return !target.is_gpu() && bytes >= 24 << 20;
+}
 
 /// Runs `body`, a step of the loop that `position` counts with. Where its loads go in strides that
 /// the hardware does not follow, fetches what they will read so many `steps` later.

@@ -104,6 +104,38 @@ std::vector<bool> LaneLoop::find_stepped() const {
   return stepped;
 }
 
+std::vector<int> LaneLoop::find_contractions() const {
+  std::vector<bool> feeds(body.size());
+  std::vector<int> readers(body.size());
+  std::vector<int> depths(body.size());  // From the states, which have 1. All else has 0.
+  for (const State& state : states) {
+    mark_ancestors(body, state.next, feeds);
+    ++readers[state.next];
+    depths[state.now] = 1;
+  }
+  for (ValueId value = 0; value < body.size(); ++value) {
+    if (!feeds[value]) continue;
+    for (const ValueId operand : body[value].operands) {
+      ++readers[operand];
+      if (depths[operand] > 0) depths[value] = std::max(depths[value], depths[operand] + 1);
+    }
+  }
+  std::vector<int> products(body.size(), kNone);
+  for (ValueId value = 0; value < body.size(); ++value) {
+    const Node& node = body[value];
+    if (!is_float(node.type.dtype) || !(node.is(Fn::add) || node.is(Fn::sub))) continue;
+    for (int number = 0, latest = 0; const ValueId term : node.operands) {
+      if (body[term].is(Fn::mul) && readers[term] == 1 && depths[value] > 0 &&
+          depths[term] > latest) {
+        latest = depths[term];
+        products[value] = number;
+      }
+      ++number;
+    }
+  }
+  return products;
+}
+
 std::vector<Role> LaneLoop::keep_lanes_of(const std::vector<ValueId>& values) {
   const std::vector<bool> needed = find_needed(values);
   const auto is_needed = [&](ValueId value) { return value != kNone && needed[value]; };
@@ -175,10 +207,11 @@ Effort::Effort(const LaneLoop& loop) {
   };
   count_streams(loop.operands, bytes_read);
   count_streams(loop.results, bytes_written);
+  const std::vector<int> contractions = loop.find_contractions();
   for (ValueId value = 0; value < loop.body.size(); ++value) {
     if (!needed[value]) continue;
     const Node& node = loop.body[value];
-    const double cost = cost_of(node);
+    const double cost = contractions[value] == LaneLoop::kNone ? cost_of(node) : 0;
     for (const ValueId operand : node.operands) {
       if (depths[operand] >= 0) depths[value] = std::max(depths[value], depths[operand] + cost);
     }

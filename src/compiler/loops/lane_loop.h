@@ -64,6 +64,10 @@ struct LaneLoop : LoopKernel {
   std::vector<bool> find_needed(std::vector<ValueId> roots) const;
   /// For each value of the body, whether it changes from step to step.
   std::vector<bool> find_stepped() const;
+  /// For each value of the body that is a multiply-add, the number of the operand that is its
+  /// product, and otherwise none. They lie between a state and a next one, and no other step on
+  /// that way reads their products, so every form of a loop steps with the same roundings.
+  std::vector<int> find_contractions() const;
   /// Shrinks to 1 the lane axes along which `values` cannot differ, and gives the others.
   std::vector<Role> keep_lanes_of(const std::vector<ValueId>& values);
   /// Drops the states and operands that no result needs.

@@ -5,6 +5,7 @@
 
 #include "compiler/index_maps.h"
 #include "compiler/loops/stepper.h"
+#include "kernel/lines.h"
 #include "schedules/context.h"
 #include "tiles/vector_loads.h"
 
@@ -143,7 +144,6 @@ class VectorSchedule {
 
  private:
   static constexpr int kAhead = 32;  ///< The steps by which prefetches lead.
-  static constexpr int kLine = 64;   ///< The bytes of a cache line.
 
   struct Move {
     Strand strand;
@@ -199,7 +199,8 @@ class VectorSchedule {
     const bool light = effort.operations < 8 * effort.streams;
     const std::int64_t row = std::clamp(share, light ? kShortestRow : 1, kLongestRow);
     span_ = ceil_div(std::min(row, length), width_).value();
-    if (span_ > 1) block_ = 16;
+    // Each step of a block is a stream through memory, and the hardware follows only a few.
+    if (span_ > 1) block_ = light && span_ * width_ >= kLongestRow / 4 ? 4 : 16;
   }
 
   /// The place at `position` across, which may have a lane in it.
@@ -329,11 +330,12 @@ class VectorSchedule {
   }
 
   void prefetch_row(const Strand& strand, const Turn& turn, const Dim& step) const {
-    const int in_line = kLine / byte_width(strand.port->type.dtype);
+    const int in_line = kernel::kLineBytes / byte_width(strand.port->type.dtype);
     for (int element = 0; element < width_ * strand.count(); element += in_line) {
       const Place place = place_at(turn.start + element / strand.count());
-      stepper_.elements.prefetch(strand.tensor, stepper_.index(strand, place, step + kAhead / 2,
-                                                               element % strand.count()));
+      stepper_.elements.prefetch(
+          strand.tensor, stepper_.index(strand, place, step + (block_ == 4 ? block_ : kAhead / 2),
+                                        element % strand.count()));
     }
   }
 

@@ -55,7 +55,8 @@ Stepper::Stepper(const LaneLoop& whole, const Emission& emission, kernel::Builde
       builder(into),
       elements(emission, into, group),
       emission_(emission),
-      anchor_(emission.fusion.groups[group].anchor) {
+      anchor_(emission.fusion.groups[group].anchor),
+      contractions_(whole.find_contractions()) {
   const std::vector<ValueId>& outputs = emission.fusion.groups[group].outputs;
   loop.results.clear();
   for (const ValueId output : outputs) {
@@ -151,6 +152,8 @@ Value Stepper::evaluate(ValueId value, Values& values, Value mask) {
       pending.push_back(*missing);
     } else if (node.is<prim::Gather>()) {
       values.emplace(top, gather(node, values, mask));
+    } else if (contractions_[top] != LaneLoop::kNone) {
+      values.emplace(top, contract(node, contractions_[top], values));
     } else {
       std::vector<Value> inputs;
       inputs.reserve(operands.size());
@@ -159,6 +162,15 @@ Value Stepper::evaluate(ValueId value, Values& values, Value mask) {
     }
   }
   return values.at(value);
+}
+
+Value Stepper::contract(const Node& sum, int product, const Values& values) const {
+  const std::vector<ValueId>& factors = loop.body[sum.operands[product]].operands;
+  const auto term = [&](ValueId value, int number) {
+    return sum.is(Fn::sub) && number == 1 ? -values.at(value) : values.at(value);
+  };
+  return fma(term(factors[0], product), values.at(factors[1]),
+             term(sum.operands[1 - product], 1 - product));
 }
 
 Value Stepper::gather(const Node& node, Values& values, Value mask) {

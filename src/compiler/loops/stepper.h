@@ -78,9 +78,11 @@ class Stepper {
 
  private:
   kernel::Value gather(const Node& node, Values& values, kernel::Value mask);
+  kernel::Value contract(const Node& sum, int product, const Values& values) const;
 
   const Emission& emission_;
   ValueId anchor_;
+  std::vector<int> contractions_;
 };
 
 void step_with_vectors(Stepper& stepper);

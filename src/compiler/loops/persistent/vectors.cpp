@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "compiler/loops/persistent/plan.h"
+#include "kernel/lines.h"
 
 namespace treadle::loops::persistent {
 namespace {
@@ -18,7 +19,6 @@ using kernel::Op;
 using kernel::Value;
 using kernel::Variable;
 
-constexpr int kLine = 64;
 /// Two lines, since cores fetch them in pairs.
 constexpr std::int64_t kApart = 128;
 /// The independent sums that keep two multiply-adders busy.
@@ -298,7 +298,7 @@ class Emitter {
     for (std::size_t number = 0; number < boards_.size(); ++number) {
       const Cell::Board& board = cell_.boards[number];
       if (board.level + 1 != level) continue;
-      const int step = kLine / byte_width(board.dtype);
+      const int step = kernel::kLineBytes / byte_width(board.dtype);
       builder_.loop(plan_.tile_rows, [&](const Dim& row) {
         builder_.loop(ceil_div(plan_.depth(board), step), [&](const Dim& line) {
           const Table& table = boards_[number];
