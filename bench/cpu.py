@@ -17,7 +17,7 @@ import openvino
 from numpy.typing import NDArray
 
 import treadle
-from timing import PAUSE, Timing, checked_error, interleave, seconds, table
+from timing import PAUSE, Timing, checked_error, chosen, interleave, seconds, table
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -232,15 +232,9 @@ class Report:
 
 
 def measure(arguments: argparse.Namespace) -> Report:
-    # The requests come first, while no kernel is in any cache.
-    names = ["requests", *ROWS, "matmul"]
-    for part in arguments.rows:
-        if not any(part in name for name in names):
-            raise SystemExit(f'no row matches "{part}". The rows are: {", ".join(names)}')
     rows, requests, matmul = [], None, None
-    for name in names:
-        if not any(part in name for part in arguments.rows or [""]):
-            continue
+    # The requests come first, while no kernel is in any cache.
+    for name in chosen(["requests", *ROWS, "matmul"], arguments.rows):
         print(f"measuring {name}", file=sys.stderr)
         if name == "requests":
             requests = measure_requests(model_file("minilm", arguments))

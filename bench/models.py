@@ -81,29 +81,45 @@ def build(name: str) -> torch.nn.Module:
     return model.eval()
 
 
+def write(
+    model: torch.nn.Module,
+    example: dict[str, torch.Tensor],
+    axes: dict[str, dict[int, str]],
+    outputs: list[str],
+    exporter: str,
+    path: Path,
+) -> Path:
+    """Exports a model whose inputs have the dynamic `axes`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tensors = tuple(example.values())
+    shapes = torch.export.ShapesCollection()
+    for name, tensor in example.items():
+        shapes[tensor] = axes[name]
+    dynamo = exporter == "dynamo"
+    partial = path.with_suffix(".partial")
+    torch.onnx.export(
+        model,
+        tensors,
+        partial,
+        input_names=list(example),
+        output_names=outputs,
+        dynamo=dynamo,
+        external_data=False,
+        dynamic_shapes=shapes.dynamic_shapes(model, tensors) if dynamo else None,
+        dynamic_axes=None if dynamo else axes,
+        verbose=False,
+    )
+    return partial.rename(path)
+
+
 def export(name: str, exporter: str, folder: Path) -> Path:
     """Writes the model with a dynamic batch (and length), unless the file is there already."""
     path = folder / f"{name}.{exporter}.onnx"
     if path.exists():
         return path
-    folder.mkdir(parents=True, exist_ok=True)
     example = feeds(name, batch=2, length=24)
     axes = {0: "batch", 1: "length"} if MODELS[name].text else {0: "batch"}
-    dynamo = exporter == "dynamo"
-    partial = path.with_suffix(".partial")
-    torch.onnx.export(
-        build(name),
-        tuple(example.values()),
-        partial,
-        input_names=list(example),
-        output_names=["output"],
-        dynamo=dynamo,
-        external_data=False,
-        dynamic_shapes=[axes] * len(example) if dynamo else None,
-        dynamic_axes=None if dynamo else dict.fromkeys(example, axes),
-        verbose=False,
-    )
-    return partial.rename(path)
+    return write(build(name), example, dict.fromkeys(example, axes), ["output"], exporter, path)
 
 
 if __name__ == "__main__":

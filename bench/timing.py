@@ -59,6 +59,14 @@ def checked_error(what: str, actual: ArrayLike, expected: ArrayLike, limit: floa
     return error
 
 
+def chosen(names: Sequence[str], parts: Sequence[str]) -> list[str]:
+    """The names that contain one of `parts`, or all. It exits if a part matches none."""
+    for part in parts:
+        if not any(part in name for name in names):
+            raise SystemExit(f'no row matches "{part}". The rows are: {", ".join(names)}')
+    return [name for name in names if any(part in name for part in parts or [""])]
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A Markdown table that also lines up as plain text."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
