@@ -13,6 +13,8 @@ namespace {
 constexpr std::int64_t kWeightAlignment = 256;
 /// Large weights are copied in parts, so that their sources need not be resident all at once.
 constexpr std::size_t kCopyBytes = std::size_t{4} << 20U;
+/// The memory in which larger sources were staged is not kept for the next weight.
+constexpr std::size_t kMostKeptBytes = std::size_t{32} << 20U;
 
 WeakCache<PackedWeight>& packed_weights() {
   static auto& cache = *new WeakCache<PackedWeight>;  // Threads may use it during exit.
@@ -21,6 +23,12 @@ WeakCache<PackedWeight>& packed_weights() {
 
 HostInput input_of(const Literal& literal) {
   return {literal.bytes().data(), std::ssize(literal.bytes()), literal.dtype()};
+}
+
+std::size_t source_bytes(const Program::Weight& weight) {
+  std::size_t bytes = 0;
+  for (const Literal& source : weight.sources) bytes += source.bytes().size();
+  return bytes;
 }
 
 /// Fills weights on a device.
@@ -40,6 +48,7 @@ class Packer {
     instance.bind_output(0, static_cast<std::byte*>(to.block.get()) + to.offset);
     context_.run(instance);
     if (options_.consumed) std::ranges::for_each(weight.sources, options_.consumed);
+    if (source_bytes(weight) > kMostKeptBytes) context_ = Context(device_);
   }
 
  private:
@@ -129,12 +138,19 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   auto next = compiled.begin() + std::ssize(own_kernels);
   executable.kernels.assign(compiled.begin(), next);
 
-  Packer packer(executable.device, options);
-  int done = 0;
+  std::vector<CompiledKernels> recipes(weights.size());
   for (const int i : missing) {
     const auto first = next;
     if (weights[i].recipe) next += std::ssize(weights[i].recipe->kernels);
-    packer.pack(weights[i], {first, next}, *executable.weights[i]);
+    recipes[i] = {first, next};
+  }
+  // The largest go first, while most of the weights' pages are not yet resident.
+  std::ranges::stable_sort(missing, std::greater{},
+                           [&](int i) { return source_bytes(weights[i]); });
+  Packer packer(executable.device, options);
+  int done = 0;
+  for (const int i : missing) {
+    packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i]);
     packed_weights().insert(*executable.device, weights[i].key, executable.weights[i]);
     if (options.progress) {
       options.progress("packing weights", ++done, static_cast<int>(missing.size()));
