@@ -88,6 +88,12 @@ class Chooser {
     facts.windowed = node.is<prim::Windows>();
     if (node.is<prim::Scatter>()) facts_[reshaped(graph_, node.operands[0])].updated = true;
     if (node.is<prim::Map, prim::Cast, prim::Bitcast>()) facts.cost = 1;
+    // Most CPUs convert 64-bit integers, such as those of a mask, one at a time.
+    if (node.is<prim::Cast>() && is_float(node.type.dtype) && !context_.target.is_gpu() &&
+        graph_[node.operands[0]].type.dtype == DType::i64 &&
+        graph_[viewed(graph_, node.operands[0])].is<prim::Input>()) {
+      facts.cost = 8;
+    }
     if (node.is<prim::Concat>()) facts.cost = 4;
     if (node.is<prim::Gather>()) facts.cost = 8;  // It checks its indices.
     if (const auto* map = node.as<prim::Map>()) {

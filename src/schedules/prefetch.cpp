@@ -1,20 +1,31 @@
 #include "schedules/prefetch.h"
 
-namespace treadle::kernel {
+#include <ranges>
 
-void prefetching(Builder& builder, const Dim& position, int steps,
-                 const std::function<void()>& body) {
+namespace treadle::kernel {
+namespace {
+
+/// Runs `body`, and gives the instructions that it wrote.
+auto written_by(Builder& builder, const std::function<void()>& body) {
   // Instructions are numbered in order, so two unused ones bracket the body's.
   const auto mark = [&] { return builder.emit({Op::variable}, false).id; };
   const Id first = mark();
   body();
+  return std::views::iota(first, mark());
+}
+
+}  // namespace
+
+void prefetching(Builder& builder, const Dim& position, int steps,
+                 const std::function<void()>& body) {
+  if (steps == 0) return body();
   const auto later = [&](const Dim::Atom& symbol) -> std::optional<Dim> {
     const Dim counter = Dim::symbol(symbol.name, symbol.range);
     const auto same = [&](const Dim::Atom& other) { return other.name == symbol.name; };
     if (builder.lanes_of(counter) > 1 || !position.any_symbol(same)) return std::nullopt;
     return counter + steps;
   };
-  for (Id id = first, end = mark(); id < end && steps > 0; ++id) {
+  for (const Id id : written_by(builder, body)) {
     const Value loaded{&builder, id};
     const auto source = builder.source_of(loaded);
     if (!source) continue;
@@ -25,6 +36,18 @@ void prefetching(Builder& builder, const Dim& position, int steps,
     if ((there - here).range().max < std::int64_t{16} * kLineBytes * steps / bytes) continue;
     for (int lane = 0; lane < loaded.lanes(); lane += kLineBytes / bytes)
       builder.prefetch(source->memory, there + lane, 2);
+  }
+}
+
+void prefetching_along(Builder& builder, int distance, const std::function<void()>& body) {
+  for (const Id id : written_by(builder, body)) {
+    const Instruction access = builder[Value{&builder, id}];
+    if ((access.op != Op::load && access.op != Op::store) || access.type.lanes == 1) continue;
+    const Memory::Kind kind = builder[MemoryRef{access.memory}].kind;
+    const Value first{&builder, access.operands[0]};
+    if ((kind != Memory::Kind::input && kind != Memory::Kind::output) || first.lanes() > 1)
+      continue;
+    builder.emit({Op::prefetch, {}, {(first + first.like(distance)).id}, 2, access.memory}, false);
   }
 }
 

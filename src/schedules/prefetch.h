@@ -19,4 +19,8 @@ inline bool streams(const Target& target, std::int64_t bytes) {
 void prefetching(Builder& builder, const Dim& position, int steps,
                  const std::function<void()>& body);
 
+/// Runs `body`, which has no vector access inside a branch or loop. Where it loads or stores
+/// consecutive elements of activations, fetches those that lie `distance` further on.
+void prefetching_along(Builder& builder, int distance, const std::function<void()>& body);
+
 }  // namespace treadle::kernel

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "schedules/prefetch.h"
 #include "tiles/maths.h"
 
 namespace treadle::kernel {
@@ -48,7 +49,13 @@ void schedule(const Context& context, const Product& product) {
        extent(builder, shape.rows, row, block.rows),
        extent(builder, shape.columns, column, block.columns), shape.depth, shape.factors},
       [&](const Fragment& part, Value sum) {
-        product.write({at[0], row + part.row, column + part.column, part.mask}, sum);
+        const auto write = [&] {
+          product.write({at[0], row + part.row, column + part.column, part.mask}, sum);
+        };
+        // A CPU's panel touches a line or a few of each row, which the hardware does not follow.
+        const bool narrow = !context.target.is_gpu() && shape.columns.range().max > block.columns;
+        narrow && !block.rows_vary_first ? prefetching_along(builder, block.columns, write)
+                                         : write();
       });
 }
 
@@ -103,7 +110,8 @@ void schedule(const Context& context, const Attention& attention) {
     tiler->each_row(rows, [&](Row& row) {
       const Value before = largest->get(row.head());
       previous->set(row.head(), before);
-      largest->set(row.head(), max(before, row.reduce(Fn::max, block.columns, keys, logit)));
+      const Value own = row.reduce(Fn::max, block.columns, keys, logit);
+      largest->set(row.head(), select(before < own, own, before));
     });
     tiler->each_row(rows, [&](Row& row) {
       const Value now = largest->get(row.head());

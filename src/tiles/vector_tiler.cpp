@@ -9,6 +9,7 @@
 #include "tiles/tiler.h"
 #include "tiles/vector_loads.h"
 #include "tiles/vector_loop.h"
+#include "tiles/vector_thin.h"
 
 namespace treadle::kernel {
 namespace {
@@ -84,17 +85,27 @@ class VectorRow final : public Row {
                 [&](const Dim& column, Value mask) { visit({head_.row, column, mask}); });
   }
 
-  Value reduce(Fn fn, int width, const Dim& columns,
+  Value reduce(Fn fn, int /*width*/, const Dim& columns,
                const std::function<Value(const Fragment&)>& term) override {
     // Ignoring NaN makes a maximum one instruction.
     const auto combine = [&](Value a, Value b) {
       return fn == Fn::max ? select(a < b, b, a) : builder_.map(fn, {a, b});
     };
-    const Value identity = builder_.constant(Scalar::identity(fn, dtype_), lanes_);
-    const Variable partial = builder_.variable(identity);
-    each(width, columns, [&](const Fragment& at) {
-      const Value next = select(at.mask, term(at), identity);
-      partial.set(combine(partial.get(), next));
+    const Scalar identity = Scalar::identity(fn, dtype_);
+    // Several registers at a time overlap the long chains of an exponential.
+    const int wide = 4 * lanes_;
+    const Variable partials = builder_.variable(builder_.constant(identity, wide));
+    builder_.loop(columns / wide, [&](const Dim& step) {
+      const Fragment at{head_.row, step * wide + builder_.lane(wide), builder_.always()};
+      partials.set(combine(partials.get(), term(at)));
+    });
+    Value folded = partials.get();
+    for (int half = wide / 2; half >= lanes_; half /= 2)
+      folded = combine(slice(folded, 0, half), slice(folded, half, half));
+    const Variable partial = builder_.variable(folded);
+    vector_loop(builder_, columns % wide, lanes_, [&](const Dim& column, Value mask) {
+      const Value next = term({head_.row, columns / wide * wide + column, mask});
+      partial.set(combine(partial.get(), select(mask, next, builder_.constant(identity))));
     });
     return reduce_lanes(combine, partial.get());
   }
@@ -115,6 +126,7 @@ class ProductLoops {
     /// The rows of a last, short register block, if that is known.
     std::optional<std::int64_t> leftover_rows;
     std::int64_t cache_bytes;
+    Dim packed_count;  ///< The elements of the whole right factor, if it is packed.
   };
 
   ProductLoops(Builder& builder, Guards& guards, const TileProduct& product, const Plan& plan)
@@ -157,7 +169,9 @@ class ProductLoops {
           const Dim count = b_.min(product_.rows - row, block_.rows);
           const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.always()}
                                            : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
-          plan_prefetch(number, blocks);
+          ahead_.clear();
+          prefetch_right(number, blocks);
+          prefetch_left(row);
 
           multiply_rows(row, count, sums);
           if (sum != nullptr) return;
@@ -238,9 +252,9 @@ class ProductLoops {
   }
 
   /// Packed weights are read once, from main memory. The next slab follows this one in memory, and
-  /// each register block fetches its share of it, a line for each step of depth at most.
-  void plan_prefetch(const Dim& number, const Dim& blocks) {
-    ahead_.reset();
+  /// each register block fetches its share of it, a line for each step of depth at most. The last
+  /// slab fetches itself: each hint at an unmapped page would walk the page tables anew.
+  void prefetch_right(const Dim& number, const Dim& blocks) {
     if (!product_.right.packed) return;
     const Value first = product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
     const auto source = b_.source_of(cast(first, product_.factors));
@@ -249,7 +263,26 @@ class ProductLoops {
     const Dim line = 64 / byte_width(product_.factors);
     const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
     const Dim start = source->offset + steps * block_.width() + number * steps * share;
-    ahead_ = {source->memory, start, share};
+    ahead_.push_back({source->memory, b_.min(start, plan_.packed_count - steps * share), share});
+  }
+
+  /// Likewise the rows of the next register block, where they lie close together.
+  void prefetch_left(const Dim& row) {
+    if (product_.left.tile != nullptr || plan_.most_rows <= 2 * block_.rows) return;
+    const auto source = [&](const Dim& at) {
+      return b_.source_of(read_left(at, Index(extent_.size())));
+    };
+    const auto here = source(row);
+    const auto there = source(row + block_.rows);
+    if (!here || !there) return;
+    const auto span = (there->offset - here->offset).constant();
+    const auto steps = product(extent_).constant();
+    if (!span || !steps || *span <= 0 || *span > *steps * 64 / byte_width(dtype_)) return;
+    // After the last whole block comes the first, for the next panel.
+    const Value follows = b_.less(row + 2 * block_.rows - 1, product_.rows);
+    const Value next = select(follows, b_.value(row + block_.rows), b_.value(Dim(0)));
+    if (const auto first = source(b_.name(next, {0, plan_.most_rows})))
+      ahead_.push_back({first->memory, first->offset, *span / *steps});
   }
 
   void multiply_rows(const Dim& row, const Dim& count, const Sums& sums) {
@@ -291,7 +324,8 @@ class ProductLoops {
 
     each_depth([&](const Index& depth) {
       const Dim step = flatten(depth, extent_);
-      if (ahead_) b_.prefetch(ahead_->memory, ahead_->start + step * ahead_->stride, 2);
+      for (const Prefetch& ahead : ahead_)
+        b_.prefetch(ahead.memory, ahead.start + step * ahead.stride, 2);
       std::vector<Value> right;
       for (int vector = 0; vector < block_.vectors; ++vector) {
         const Dim columns = columns_of(vector);
@@ -345,7 +379,7 @@ class ProductLoops {
   Dim column_;
   Dim start_;
   Shape extent_;
-  std::optional<Prefetch> ahead_;
+  std::vector<Prefetch> ahead_;
 };
 
 class VectorTiler final : public Tiler {
@@ -361,12 +395,21 @@ class VectorTiler final : public Tiler {
     const std::int64_t columns = typical(shape.columns);
     const std::int64_t cache = target_.workgroup_bytes;
 
+    may_be_thin_ = !packed && shape.rows.range().max <= kMostThinRows && shape.depth.size() == 1 &&
+                   depth >= kThinWidth && columns >= kThinWidth;
+    if (may_be_thin_) {
+      rows_ = block.rows;
+      return {block.rows, static_cast<int>(round_up(kThinWidth, block.width()).value())};
+    }
+
     // A right factor that fits in cache stays there, and the rows pass it a few at a time.
-    // Otherwise each panel is fetched once, and as many rows as possible pass it.
+    // Otherwise the rows stay while the panels pass, but never so few that fetching those shows.
     const std::int64_t groups = shape.interleaved ? typical(shape.batch) : 1;
     const bool resident = packed && groups * depth * columns * bytes <= cache / 4;
+    const std::int64_t fitting = cache / (bytes * std::max<std::int64_t>(depth, 1));
     std::int64_t most =
-        resident ? cache / 32 / (bytes * groups * (shape.depth.back().range().min + columns)) : 512;
+        resident ? cache / 32 / (bytes * groups * (shape.depth.back().range().min + columns))
+                 : std::max<std::int64_t>(fitting / 2, 8 * block.width());
     const std::int64_t others = typical(shape.batch) * ceil_div(columns, block.width()).value();
     const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
     const std::int64_t rows = typical(shape.rows);
@@ -379,13 +422,15 @@ class VectorTiler final : public Tiler {
     const bool free = shape.rows.is_constant() || others < wanted;
     rows_ = round_up(free ? even : most, block.rows).value();
     // Threads take runs of workgroups. They split the weights or the activations, whichever is
-    // more.
+    // more, unless the order is what keeps a block of rows in cache.
+    const bool rows_stay = rows > most && most <= fitting;
     return {static_cast<int>(rows_), block.width(), 1,
-            !resident && depth * columns > rows * (depth + columns)};
+            !resident && !rows_stay && depth * columns > rows * (depth + columns)};
   }
 
   Blocking block_chain(const ProductShape& first, int /*second_columns*/) override {
     shape_ = first;
+    may_be_thin_ = first.rows != first.columns;  // Else few rows are little work.
     const RegisterBlock block = choose_register_block(target_, first.columns, first.factors);
     const std::int64_t rows = typical(first.rows);
     const std::int64_t blocks = std::max(ceil_div(rows, 192).value(),
@@ -400,12 +445,17 @@ class VectorTiler final : public Tiler {
   }
 
   void multiply(const TileProduct& product, const Sink& sink) override {
-    ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
+    thinly_or_else(product, sink, [&] {
+      ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
+    });
   }
 
   void accumulate(const TileProduct& product, Tile& sum) override {
-    ProductLoops(builder_, guards_, product, plan(product.columns))
-        .run(&dynamic_cast<CachedTile&>(sum), {});
+    const Sink add = [&](const Fragment& part, Value term) { sum.set(part, sum.get(part) + term); };
+    thinly_or_else(product, add, [&] {
+      ProductLoops(builder_, guards_, product, plan(product.columns))
+          .run(&dynamic_cast<CachedTile&>(sum), {});
+    });
   }
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
@@ -417,6 +467,15 @@ class VectorTiler final : public Tiler {
   }
 
  private:
+  void thinly_or_else(const TileProduct& product, const Sink& sink,
+                      const std::function<void()>& in_panels) {
+    const int lanes = plan(product.columns).block.lanes;
+    if (!may_be_thin_ || !can_multiply_thinly(builder_, product, lanes)) return in_panels();
+    builder_.branch(
+        builder_.less(shape_.rows, kMostThinRows + 1),
+        [&] { multiply_thinly(builder_, product, lanes, sink); }, in_panels);
+  }
+
   /// A symbolic size is taken to be large, whatever its first value was.
   std::int64_t typical(const Dim& size) const {
     return size.constant().value_or(std::max<std::int64_t>(guards_.example(size), 128));
@@ -426,7 +485,8 @@ class VectorTiler final : public Tiler {
     const RegisterBlock block = choose_register_block(target_, columns, shape_.factors);
     const bool aligned = rows_ % block.rows == 0 || shape_.rows.range().max <= rows_;
     const auto leftover = aligned ? (shape_.rows % block.rows).constant() : std::nullopt;
-    return {block, rows_, leftover, target_.workgroup_bytes};
+    return {block, rows_, leftover, target_.workgroup_bytes,
+            shape_.batch * round_up(columns, block.width()) * product(shape_.depth)};
   }
 
   Builder& builder_;
@@ -434,6 +494,7 @@ class VectorTiler final : public Tiler {
   Guards& guards_;
   ProductShape shape_{};
   std::int64_t rows_ = 0;
+  bool may_be_thin_ = false;
 };
 
 }  // namespace

@@ -69,6 +69,10 @@ void add_matmuls(Table& row) {
         {normal({2, kM, 48}, type), factor({48, 160}, 48, type), factor({160}, 4, type),
          factor({160, 48}, 160, type), weight(whole({48}, 1, 2, type))})
         .options.precision = mode.precision;
+    row(cat("few rows by a transposed factor ", mode.name),
+        [](In in) { return matmul(in[0], swap_axes(in[1], 0, 1)); },
+        {normal({2, 75}, type), normal({133, 75}, type)})
+        .options.precision = mode.precision;
     row(cat("transposed factors ", mode.name),
         [](In in) { return matmul(swap_axes(in[0], 1, 2), swap_axes(in[1], 1, 2)); },
         {normal({3, 40, 21}, type), normal({3, 35, 40}, type)})
@@ -261,7 +265,12 @@ void add_attention(Table& row) {
           .options.precision = mode.precision;
     }
   };
-  add(kSingle, {{1, 1, 1, 1}, {1, 700, 16, 16}, {5, 3, 7, 9}, {20, 50, 24, 200}});
+  add(kSingle, {{1, 1, 1, 1},
+                {1, 700, 16, 16},
+                {5, 3, 7, 9},
+                {20, 50, 24, 200},
+                {3, 301, 21, 100},
+                {1, kM, 64, 5}});
   for (const Mode& mode : kModes) {
     add(mode, {{128, 128, 32, 32}, {37, 301, 16, 40}, {kN, kM, 16, 64}});
     const Source projection = factor({64, 64}, 64, mode.dtype);
