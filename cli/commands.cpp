@@ -177,12 +177,14 @@ Json profile(Session& session, std::span<const Feed> feeds, int repeats, const O
           {"steps", steps}};
 }
 
-/// Sizes alone give the plan of most models. Others need feeds, for their ranks or their values.
+/// Sizes alone give the plan of most models. Others need feeds, for their ranks, their values or
+/// their later stages.
 Plan plan_of(Session& session, const Options& options, Json& report) {
   if (options.inputs.empty() && options.shapes.empty()) {
     const std::map<std::string, std::int64_t> sizes = choose_sizes(session, options);
     report["sizes"] = sizes;
-    return session.plan(sizes, options.values);
+    Plan plan = session.plan(sizes, options.values);
+    if (plan.steps.empty() || plan.steps.back().label != "later stages") return plan;
   }
   const std::vector<NamedTensor> inputs = make_inputs(session, options);
   report["feeds"] = describe(inputs);

@@ -1,8 +1,10 @@
 #include "api/programs.h"
 
 #include <algorithm>
+#include <limits>
 #include <ranges>
 
+#include "api/stages.h"
 #include "base/error.h"
 #include "compiler/compile.h"
 
@@ -20,7 +22,24 @@ bool is_constant(const Domain& domain) {
                              [](const Range& range) { return range.min == range.max; });
 }
 
+void report(const SessionOptions& options, int done) {
+  if (options.progress) options.progress("optimising the graph", done, 2);
+}
+
 }  // namespace
+
+std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
+                                        const Graph& graph) {
+  const SessionOptions& options = setup.options;
+  report(options, 1);
+  Program program = compile(graph, setup.device.device->target(),
+                            {.precision = options.precision, .libraries = options.libraries});
+  report(options, 2);
+  const auto release = [&](const Literal& source) { model.release(source); };
+  auto executable = load(setup.device.device, std::move(program), {options.progress, release});
+  ++setup.compilations;
+  return executable;
+}
 
 bool Variant::serves(const Request& request) const {
   if (ranks != request.sizes.ranks || outputs != request.outputs ||
@@ -88,6 +107,7 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
       const bool suits = found && (!is_constant(found->domain) || is_constant(domain));
       variant = used.insert(used.end(), suits ? found : specialize(request, domain));
       if (used.front()->refusal) std::rethrow_exception(used.front()->refusal);
+      if ((*variant)->stages) prepare_stages(**variant, request.sizes, box);
       if (const auto& executable = (*variant)->executable) {
         arena_bytes = std::max(arena_bytes, executable->plan(request.sizes.symbols).bytes);
       }
@@ -100,7 +120,7 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
     }
   }
   for (const auto& variant : used) {
-    if (variant->executable) add(variant, /*pinned=*/true);
+    if (!variant->refusal) add(variant, /*pinned=*/true);
   }
   prepared_.emplace_back(box, outputs);
   if (!first_sizes_) first_sizes_ = setup_.signature.largest(box);
@@ -113,6 +133,9 @@ void Programs::follow(Programs& old) {
   for (const auto& [box, outputs] : old.prepared_) prepare(box, outputs);
   const std::optional<Latest> latest = old.latest();
   if (!latest) return;
+  if (latest->variant->stages) {
+    return add(in_stages({latest->sizes, latest->variant->outputs}), /*pinned=*/false);
+  }
   const auto read = [&](int input) {
     if (latest->variant->values[input]) return *latest->variant->values[input];
     fail(ErrorKind::unsupported, "with these weights the value of input \"",
@@ -152,19 +175,12 @@ void Programs::add(std::shared_ptr<const Variant> variant, bool pinned) {
 }
 
 std::shared_ptr<const Variant> Programs::specialize(const Request& request, const Domain& domain) {
-  const SessionOptions& options = setup_.options;
-  const auto report = [&](int done) {
-    if (options.progress) options.progress("optimising the graph", done, 2);
-  };
   Variant variant{request.sizes.ranks, request.outputs, domain};
-  Program program;
   try {
-    report(0);
-    const Graph graph = import(request, variant);
-    report(1);
-    program = compile(graph, setup_.device.device->target(),
-                      {.precision = options.precision, .libraries = options.libraries});
-    report(2);
+    report(setup_.options, 0);
+    variant.executable = build(setup_, model_, import(request, variant));
+  } catch (const onnx::NeedsData&) {
+    return in_stages(request);
   } catch (const Error& error) {
     // What cannot be done for symbolic sizes can often be done for known ones.
     if (error.kind() == ErrorKind::unsupported && !is_constant(variant.domain)) {
@@ -172,16 +188,54 @@ std::shared_ptr<const Variant> Programs::specialize(const Request& request, cons
     }
     if (error.kind() != ErrorKind::argument && error.kind() != ErrorKind::model) throw;
     variant.refusal = std::current_exception();
-    return std::make_shared<const Variant>(std::move(variant));
   }
-  const auto release = [&](const Literal& source) { model_.release(source); };
-  variant.executable = load(setup_.device.device, std::move(program), {options.progress, release});
-  ++setup_.compilations;
   return std::make_shared<const Variant>(std::move(variant));
 }
 
+/// Stages see to sizes and values themselves, so this variant serves all.
+std::shared_ptr<const Variant> Programs::in_stages(const Request& request) const {
+  Variant variant{request.sizes.ranks, request.outputs,
+                  Domain::around(request.sizes.symbols, true)};
+  for (Range& range : variant.domain.box | std::views::values) {
+    range = {0, std::numeric_limits<std::int64_t>::max()};
+  }
+  variant.values.resize(request.sizes.ranks.size());
+  variant.stages = std::make_shared<Stages>(setup_, model_, request.outputs);
+  return std::make_shared<const Variant>(std::move(variant));
+}
+
+void Programs::prepare_stages(const Variant& variant, const InputSizes& sizes,
+                              const Box& box) const {
+  std::vector<Held> inputs;
+  for (int i = 0; i < std::ssize(sizes.ranks); ++i) {
+    const Shape shape = setup_.signature.shape(i, sizes.ranks[i]);
+    Held& input = inputs.emplace_back(
+        Held{setup_.signature.inputs()[i].dtype, evaluate(shape, sizes.symbols)});
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const auto range = box.find(to_string(shape[axis]));
+      if (range != box.end() && range->second.min < range->second.max) {
+        input.varying_axes |= std::uint64_t{1} << (axis % 64);
+      }
+    }
+  }
+  variant.stages->prepare(std::move(inputs));
+}
+
+Plan Programs::plan_stages(const Variant& variant, const InputSizes& sizes) const {
+  prepare_stages(variant, sizes, {});
+  return variant.stages->describe();
+}
+
+bool Programs::has_other_value(int input, const Literal& value) {
+  const std::scoped_lock lock(mutex_);
+  return value.dtype() != DType::boolean && std::ranges::any_of(entries_, [&](const Entry& entry) {
+           const std::optional<Literal>& other = entry.variant->values[input];
+           return other && !std::ranges::equal(other->bytes(), value.bytes());
+         });
+}
+
 /// Imports until the model has all the input values that it asks for.
-Graph Programs::import(const Request& request, Variant& variant) const {
+Graph Programs::import(const Request& request, Variant& variant) {
   const Signature& signature = setup_.signature;
   variant.values.resize(signature.inputs().size());
   while (true) {
@@ -192,13 +246,15 @@ Graph Programs::import(const Request& request, Variant& variant) const {
     }
     variant.domain.guards = std::make_shared<Guards>(request.sizes.symbols);
     try {
-      return model_.import(types, request.outputs, variant.domain.guards, variant.values);
+      return model_.import(types, request.outputs, variant.domain.guards, variant.values, {},
+                           /*has_stages=*/true);
     } catch (const onnx::NeedsValue& need) {
       if (!request.read) throw;
       ensure(std::ranges::any_of(need.inputs, [&](int i) { return !variant.values[i]; }),
              "the importer asks for values that it has");
       for (const int input : need.inputs) {
-        variant.values[input] = request.read(input);
+        const Literal& value = variant.values[input].emplace(request.read(input));
+        if (has_other_value(input, value)) throw onnx::NeedsData(need.what());
         for (const Dim& size : types[input].shape) {
           const std::int64_t fixed = size.evaluate(request.sizes.symbols);
           if (!size.is_constant()) variant.domain.box[to_string(size)] = {fixed, fixed};

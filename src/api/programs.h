@@ -24,6 +24,12 @@ struct Setup {
   mutable std::atomic<int> compilations = 0;
 };
 
+/// Compiles a graph of the model's, and loads the program on the device.
+std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
+                                        const Graph& graph);
+
+class Stages;
+
 /// All that decides which program runs.
 struct Request {
   InputSizes sizes;
@@ -39,8 +45,10 @@ struct Variant {
   Domain domain;
   /// For each input, its value if that decides a shape, an axis or a branch.
   std::vector<std::optional<Literal>> values;
-  /// Null if the model refuses all sizes in the domain, and then `refusal` says why.
+  /// It has one of these three: a program, stages if the data decides shapes, or the reason why the
+  /// model refuses all sizes in the domain.
   std::shared_ptr<const Executable> executable;
+  std::shared_ptr<Stages> stages;
   std::exception_ptr refusal;
 
   bool serves(const Request& request) const;
@@ -70,6 +78,8 @@ class Programs {
   };
   /// What the latest call of `get` or `prepare` was about.
   std::optional<Latest> latest();
+  /// The first stage for these sizes, and the later ones as the latest run found them.
+  Plan plan_stages(const Variant& variant, const InputSizes& sizes) const;
 
  private:
   struct Entry {
@@ -81,7 +91,12 @@ class Programs {
   std::shared_ptr<const Variant> find(const Request& request);
   void add(std::shared_ptr<const Variant> variant, bool pinned);
   std::shared_ptr<const Variant> specialize(const Request& request, const Domain& domain);
-  Graph import(const Request& request, Variant& variant) const;
+  std::shared_ptr<const Variant> in_stages(const Request& request) const;
+  /// Compiles the first stage for `sizes`, as symbols where the box lets them vary.
+  void prepare_stages(const Variant& variant, const InputSizes& sizes, const Box& box) const;
+  Graph import(const Request& request, Variant& variant);
+  /// Whether a program has been compiled for another value of an input that is not a flag.
+  bool has_other_value(int input, const Literal& value);
 
   const Setup& setup_;
   const onnx::Model model_;

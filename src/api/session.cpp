@@ -180,11 +180,14 @@ Plan Session::plan(const std::map<std::string, std::int64_t>& sizes,
     const std::shared_ptr<Programs> programs = state_->programs();
     const auto latest = sizes.empty() ? programs->latest() : std::nullopt;
     if (latest && outputs.empty()) {
+      if (latest->variant->stages) return programs->plan_stages(*latest->variant, latest->sizes);
       return describe(*latest->variant->executable, latest->sizes.symbols);
     }
     const Request request{latest ? latest->sizes : state_->setup.signature.sizes(sizes),
                           programs->outputs(outputs)};
-    return describe(*programs->get(request)->executable, request.sizes.symbols);
+    const std::shared_ptr<const Variant> variant = programs->get(request);
+    if (variant->stages) return programs->plan_stages(*variant, request.sizes);
+    return describe(*variant->executable, request.sizes.symbols);
   });
 }
 

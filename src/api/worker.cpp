@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/staged_run.h"
 #include "base/error.h"
 #include "runtime/round_trip.h"
 
@@ -45,16 +46,52 @@ Plan::Step describe_step(const Executable& executable, int number, const ArenaPl
   return described;
 }
 
+/// Gives each step the median of the times that `measure` finds for it.
+void set_medians(Plan& plan, int repeats, const std::function<std::vector<double>()>& measure) {
+  std::vector<std::vector<double>> times(plan.steps.size());
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    const std::vector<double> seconds = measure();
+    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(seconds[step]);
+  }
+  for (std::size_t step = 0; step < times.size(); ++step) {
+    std::ranges::sort(times[step]);
+    plan.steps[step].seconds = times[step][repeats / 2];
+  }
+}
+
+/// A pointer that owns nothing, to memory that is only read.
+std::shared_ptr<void> borrow(const void* data) {
+  return {std::shared_ptr<void>(), const_cast<void*>(data)};
+}
+
+/// An output of stages as the caller's own, on the device if it is to `stay` and else on the host.
+Tensor hand_over(Held output, const NamedDevice& place, bool stay) {
+  Device& device = *place.device;
+  const bool in_place = stay || (output.on_device && device.uses_host_memory());
+  const std::string name = stay ? place.name : std::string(kHost);
+  const void* data = in_place ? output.data(device) : output.host_data(device);
+  std::shared_ptr<void>& memory = in_place ? output.on_device : output.on_host;
+  if (memory.use_count() == 1) return {output.dtype, output.sizes, std::move(memory), name};
+  return Tensor::copy({output.dtype, output.sizes, data, name}, name);
+}
+
 }  // namespace
 
 std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs) {
-  Instance& instance = bind_feeds(feeds, outputs);
+  Entry& entry = match_feeds(feeds, outputs);
   Device& device = *setup_.device.device;
   const bool stay =
       std::ranges::any_of(tensors_, [](const TensorView* fed) { return fed->device != kHost; });
-  const bool staged = !stay && !device.uses_host_memory();
-
   std::vector<Tensor> results;
+  if (!entry.instance) {
+    for (Held& output : run_stages(*entry.variant->stages)) {
+      results.push_back(hand_over(std::move(output), setup_.device, stay));
+    }
+    return results;
+  }
+
+  Instance& instance = bind_feeds(entry);
+  const bool staged = !stay && !device.uses_host_memory();
   results.reserve(instance.outputs().size());
   for (const auto& [dtype, sizes, bytes, donor] : instance.outputs()) {
     const int number = static_cast<int>(results.size());
@@ -77,7 +114,16 @@ std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std
 
 void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs,
                  const std::function<void*(int, const Instance::Output&)>& destination) {
-  Instance& instance = bind_feeds(feeds, outputs);
+  Entry& entry = match_feeds(feeds, outputs);
+  if (!entry.instance) {
+    Device& device = *setup_.device.device;
+    for (int i = 0; Held& output : run_stages(*entry.variant->stages)) {
+      device.copy(destination(i++, {output.dtype, output.sizes, output.bytes()}),
+                  output.data(device), output.bytes());
+    }
+    return;
+  }
+  Instance& instance = bind_feeds(entry);
   for (int i = 0; i < std::ssize(instance.outputs()); ++i) {
     instance.bind_output(i, destination(i, instance.outputs()[i]));
   }
@@ -88,25 +134,62 @@ void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outpu
 Plan Worker::profile(std::span<const Feed> feeds, std::span<const std::string> outputs,
                      int repeats) {
   if (repeats < 1) fail(ErrorKind::argument, "a profile needs at least 1 run, not ", repeats);
-  Instance& instance = bind_feeds(feeds, outputs);
+  Entry& entry = match_feeds(feeds, outputs);
+  if (!entry.instance) return profile_stages(*entry.variant->stages, repeats);
+  Instance& instance = bind_feeds(entry);
   stage_outputs(instance);
   context_.run(instance);
 
   Plan plan = describe(instance.executable(), instance.sizes());
-  std::vector<std::vector<double>> times(plan.steps.size());
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    const std::vector<double> seconds = context_.profile(instance);
-    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(seconds[step]);
-  }
-  for (std::size_t step = 0; step < times.size(); ++step) {
-    std::ranges::sort(times[step]);
-    plan.steps[step].seconds = times[step][repeats / 2];
-  }
+  set_medians(plan, repeats, [&] { return context_.profile(instance); });
   return plan;
 }
 
+Plan Worker::profile_stages(Stages& stages, int repeats) {
+  const auto timed = [&] {
+    Plan plan;
+    run_stages(stages, &plan);
+    return plan;
+  };
+  Plan plan = timed();
+  set_medians(plan, repeats, [&] {
+    std::vector<double> seconds;
+    for (const Plan::Step& step : timed().steps) seconds.push_back(step.seconds);
+    seconds.resize(plan.steps.size());  // Random numbers may send a run another way.
+    return seconds;
+  });
+  return plan;
+}
+
+std::vector<Held> Worker::run_stages(Stages& stages, Plan* timed) {
+  Device& device = *setup_.device.device;
+  std::vector<Held> inputs;
+  for (int i = 0; i < std::ssize(tensors_); ++i) {
+    const TensorView& fed = *tensors_[i];
+    Held& input = inputs.emplace_back(Held{fed.dtype, {fed.shape.begin(), fed.shape.end()}});
+    if (fed.bytes() == 0) {
+      input = Held::allocate(device, input.dtype, input.sizes);
+      continue;
+    }
+    if (fed.device == kHost) input.on_host = borrow(fed.data);
+    if (fed.device != kHost || device.uses_host_memory()) input.on_device = borrow(stage(i));
+    input.folded = fed.device == kHost && input.count() == 1;
+    input.varying_elements = 1;
+  }
+  if (!stage_instances_) stage_instances_ = std::make_shared<StageInstances>();
+  Visits visits;
+  std::vector<Held> outputs =
+      StagedRun(stages, device, context_, *stage_instances_, timed != nullptr ? &visits : nullptr)
+          .run(std::move(inputs));
+  device.raise_faults();
+  if (timed != nullptr) *timed = stages.describe(visits);
+  return outputs;
+}
+
 void Worker::reserve(const Request& largest, std::int64_t arena_bytes) {
-  Instance instance(programs_->get(largest)->executable, largest.sizes.symbols);
+  const std::shared_ptr<const Variant> variant = programs_->get(largest);
+  if (variant->stages) return;
+  Instance instance(variant->executable, largest.sizes.symbols);
   context_.reserve(arena_bytes, instance.executable().program.checks.size());
   if (setup_.device.device->uses_host_memory()) return;
   stage_outputs(instance);
@@ -116,7 +199,8 @@ void Worker::reserve(const Request& largest, std::int64_t arena_bytes) {
   }
 }
 
-Instance& Worker::bind_feeds(std::span<const Feed> feeds, std::span<const std::string> outputs) {
+Worker::Entry& Worker::match_feeds(std::span<const Feed> feeds,
+                                   std::span<const std::string> outputs) {
   setup_.signature.match(feeds, tensors_);
   for (const Feed& feed : feeds) {
     if (feed.tensor.device != kHost && feed.tensor.device != setup_.device.name) {
@@ -124,21 +208,25 @@ Instance& Worker::bind_feeds(std::span<const Feed> feeds, std::span<const std::s
            ", but the session runs on ", setup_.device.name, ". Copy it there, or to the host");
     }
   }
-  Instance& instance = instance_for(outputs);
+  return entry_for(outputs);
+}
+
+Instance& Worker::bind_feeds(Entry& entry) {
+  Instance& instance = entry.instance.value();
   for (int input = 0; input < std::ssize(tensors_); ++input) {
     instance.bind_input(input, stage(input));
   }
   return instance;
 }
 
-Instance& Worker::instance_for(std::span<const std::string> outputs) {
+Worker::Entry& Worker::entry_for(std::span<const std::string> outputs) {
   key_.clear();
   for (const TensorView* tensor : tensors_) append_with_length(key_, tensor->shape);
   for (const std::string& name : outputs) append_with_length(key_, std::span(name));
   for (auto [known, end] = instances_.equal_range(key_); known != end; ++known) {
     if (!has_fed_values(*known->second.variant)) continue;
     known->second.last_use = ++uses_;
-    return known->second.instance;
+    return known->second;
   }
 
   const auto read = [&](int input) {
@@ -149,14 +237,15 @@ Instance& Worker::instance_for(std::span<const std::string> outputs) {
   };
   const Request request{setup_.signature.measure(tensors_), programs_->outputs(outputs), read};
   const std::shared_ptr<const Variant> variant = programs_->get(request);
-  Entry entry{variant, Instance(variant->executable, request.sizes.symbols), ++uses_};
-  const std::size_t steps = variant->executable->program.steps.size();
+  Entry entry{variant, std::nullopt, ++uses_};
+  if (variant->executable) entry.instance.emplace(variant->executable, request.sizes.symbols);
+  const std::size_t steps = entry.instance ? variant->executable->program.steps.size() : 0;
   while (!instances_.empty() &&
          (instances_.size() == kMostInstances || instances_.size() * steps > kMostSteps)) {
     const auto last_use = [](const auto& known) { return known.second.last_use; };
     instances_.erase(std::ranges::min_element(instances_, {}, last_use));
   }
-  return instances_.emplace(key_, std::move(entry))->second.instance;
+  return instances_.emplace(key_, std::move(entry))->second;
 }
 
 bool Worker::has_fed_values(const Variant& variant) {

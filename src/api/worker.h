@@ -10,6 +10,9 @@
 
 namespace treadle {
 
+struct Held;
+class StageInstances;
+
 /// Serves one request at a time. It remembers how it served each of the recent shapes, so that a
 /// steady run is a look-up and a submission.
 class Worker {
@@ -22,6 +25,7 @@ class Worker {
   void use(const std::shared_ptr<Programs>& programs) {
     if (programs == programs_) return;
     instances_.clear();
+    stage_instances_.reset();
     programs_ = programs;
   }
 
@@ -36,12 +40,16 @@ class Worker {
  private:
   struct Entry {
     std::shared_ptr<const Variant> variant;
-    Instance instance;
+    std::optional<Instance> instance;  ///< Stages have their own.
     std::uint64_t last_use;
   };
 
-  Instance& bind_feeds(std::span<const Feed> feeds, std::span<const std::string> outputs);
-  Instance& instance_for(std::span<const std::string> outputs);
+  Entry& match_feeds(std::span<const Feed> feeds, std::span<const std::string> outputs);
+  Entry& entry_for(std::span<const std::string> outputs);
+  Instance& bind_feeds(Entry& entry);
+  /// With `timed`, it leaves there the plan of this run, with its times.
+  std::vector<Held> run_stages(Stages& stages, Plan* timed = nullptr);
+  Plan profile_stages(Stages& stages, int repeats);
   bool has_fed_values(const Variant& variant);
   void read_input(int input, std::vector<std::byte>& bytes) const;
   const void* stage(int input);
@@ -53,6 +61,7 @@ class Worker {
   /// By the bytes of the inputs' shapes and the outputs' names.
   std::unordered_multimap<std::string, Entry> instances_;
   std::uint64_t uses_ = 0;
+  std::shared_ptr<StageInstances> stage_instances_;
 
   // These describe the current request, and are kept for their capacity.
   std::vector<const TensorView*> tensors_;

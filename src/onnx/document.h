@@ -58,6 +58,8 @@ struct Body {
   std::map<std::string, Literal, std::less<>> initializers;
   std::vector<Statement> statements;
   std::vector<std::string> outputs;
+  /// Those of a graph's outputs for which it states a type and a rank.
+  std::vector<Port> declared = {};
 };
 
 struct Function {

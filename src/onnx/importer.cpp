@@ -13,11 +13,14 @@ namespace {
 /// Bounds the work of unrolling loops and inlining functions.
 constexpr std::int64_t kMaxNodes = 500'000;
 
-/// A program is compiled for each value of a specialised input, so that must be a setting, such as
-/// a shape or a flag, and not the data.
-bool is_setting(const TensorType& type, const Guards& guards) {
-  return guards.example(product(type.shape)) <= (type.rank() <= 1 ? 2 * kMaxRank : 1);
+/// Whether `x` is an input of its graph, perhaps in another shape.
+bool is_input(const Array& x) {
+  ValueId value = x.id();
+  while (x.graph()[value].is<prim::Reshape>()) value = x.graph()[value].operands[0];
+  return x.graph()[value].is<prim::Input>();
 }
+
+}  // namespace
 
 std::vector<const Statement*> needed_for(const Body& body, std::span<const std::string> outputs) {
   std::unordered_set<std::string_view> needed(outputs.begin(), outputs.end());
@@ -32,21 +35,15 @@ std::vector<const Statement*> needed_for(const Body& body, std::span<const std::
   return statements;
 }
 
-}  // namespace
+void check_depth(int depth) {
+  if (depth > kMaxDepth) {
+    fail(ErrorKind::unsupported, "subgraphs and functions nest deeper than the limit of ",
+         kMaxDepth, "; a function may be calling itself");
+  }
+}
 
 Values Importer::run(Scope& scope, std::span<const std::string> outputs) {
-  for (const Statement* statement : needed_for(*scope.body, outputs)) {
-    try {
-      execute(*statement, scope);
-    } catch (const NeedsValue&) {
-      throw;
-    } catch (const Error& error) {
-      // The innermost node and the one in the main graph are enough to find the place.
-      const std::string_view message = error.what();
-      if (scope.depth > 0 && message.starts_with("in ")) throw;
-      fail(error.kind(), "in ", *statement, ": ", message);
-    }
-  }
+  for (const Statement* statement : needed_for(*scope.body, outputs)) execute(*statement, scope);
   Values results;
   for (const std::string& name : outputs) results.push_back(find(scope, name));
   return results;
@@ -55,10 +52,7 @@ Values Importer::run(Scope& scope, std::span<const std::string> outputs) {
 Values Importer::run(Scope scope, const Values& arguments) {
   spend(1);
   const Body& body = *scope.body;
-  if (scope.depth > kMaxDepth) {
-    fail(ErrorKind::unsupported, "subgraphs and functions nest deeper than the limit of ",
-         kMaxDepth, "; a function may be calling itself");
-  }
+  check_depth(scope.depth);
   if (arguments.size() > body.inputs.size()) {
     fail(ErrorKind::model, "its body takes ", body.inputs.size(), " inputs, not ",
          arguments.size());
@@ -74,21 +68,46 @@ Value Importer::find(Scope& scope, const std::string& name) {
   for (Scope* place = &scope; place != nullptr; place = place->outer) {
     if (const auto found = place->values.find(name); found != place->values.end())
       return found->second;
+    if (std::optional<Value> supplied = place->supply ? place->supply(name) : std::nullopt) {
+      return place->values[name] = std::move(*supplied);
+    }
     const auto& initializers = place->body->initializers;
     if (const auto found = initializers.find(name); found != initializers.end()) {
-      const std::string origin = graph_->origin();
-      graph_->set_origin(name);
-      const Array weight = constant(*graph_, found->second);
-      graph_->set_origin(origin);
-      return place->values[found->first] = weight;
+      return place->values[found->first] = weight(name, found->second);
     }
   }
   fail(ErrorKind::model, "the value \"", name, "\" is not defined");
 }
 
+Value Importer::weight(const std::string& name, const Literal& value) {
+  const std::string origin = graph_->origin();
+  graph_->set_origin(name);
+  const Array array = constant(*graph_, value);
+  graph_->set_origin(origin);
+  return array;
+}
+
 void Importer::execute(const Statement& statement, Scope& scope) {
+  const bool outermost = scope.depth == 0 || scope.supply;
+  const std::string origin = graph_->origin();
+  if (outermost) graph_->set_origin(statement.outputs[0]);
+  try {
+    convert(statement, scope);
+  } catch (const NeedsValue&) {
+    throw;
+  } catch (const NeedsData&) {
+    throw;
+  } catch (const Error& error) {
+    // The innermost node and the outermost are enough to find the place.
+    const std::string_view message = error.what();
+    if (!outermost && message.starts_with("in ")) throw;
+    fail(error.kind(), "in ", statement, ": ", message);
+  }
+  graph_->set_origin(origin);
+}
+
+void Importer::convert(const Statement& statement, Scope& scope) {
   spend(1);
-  if (scope.depth == 0) graph_->set_origin(statement.outputs[0]);
   Values inputs;
   for (const std::string& name : statement.inputs) inputs.push_back(find(scope, name));
   const Call call(*this, scope, statement, inputs);
@@ -137,26 +156,45 @@ bool Importer::follows_flags(const Array& x) {
          });
 }
 
+bool Importer::is_setting(int input, bool direct) const {
+  const TensorType& type = (*graph_)[graph_->inputs()[input]].type;
+  const std::int64_t count = graph_->guards().example(product(type.shape));
+  if (type.dtype == DType::boolean && count == 1) return true;
+  if (options_.is_setting) return direct || (!is_float(type.dtype) && options_.is_setting(input));
+  return count <= (type.rank() <= 1 ? 2 * kMaxRank : 1) &&
+         (direct || !is_float(type.dtype) || !has_stages());
+}
+
 Folded Importer::force(const Array& x, std::string_view role) {
-  if (folder_.is_opaque(x.id())) {
-    missed_unrolling_ = true;
-    fail(ErrorKind::unsupported, role,
-         " is computed by a loop, a branch or a custom operator, but ",
-         "data-dependent shapes are not supported");
-  }
-  const std::vector<int> numbers = folder_.inputs_of(x.id());
-  if (numbers.empty()) return folder_.force(x.id());
-  const auto message = [&](int number) {
-    return cat(role, " depends on the contents of input \"",
-               (*graph_)[graph_->inputs()[number]].origin,
-               "\", but data-dependent shapes are not supported");
-  };
-  for (const int number : numbers) {
-    if (!is_setting((*graph_)[graph_->inputs()[number]].type, graph_->guards())) {
-      fail(ErrorKind::unsupported, message(number));
+  const bool opaque = folder_.is_opaque(x.id());
+  const std::vector<int> numbers = opaque ? std::vector<int>() : folder_.inputs_of(x.id());
+  if (!opaque && numbers.empty()) {
+    try {
+      return folder_.force(x.id());
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unsupported || !has_stages()) throw;
+      throw NeedsData(error.what());
     }
   }
-  throw NeedsValue(message(numbers[0]), numbers);
+  const bool direct = is_input(x);
+  const auto data = std::ranges::find_if_not(numbers, [&](int n) { return is_setting(n, direct); });
+  const std::string message =
+      opaque ? cat(role, " is computed by a loop, a branch or a custom operator")
+             : cat(role, " depends on the contents of input \"",
+                   (*graph_)[graph_->inputs()[data != numbers.end() ? *data : numbers[0]]].origin,
+                   '"');
+  if (!opaque && data == numbers.end()) throw NeedsValue(message, numbers);
+  if (has_stages()) throw NeedsData(message, numbers);
+  missed_unrolling_ = missed_unrolling_ || opaque;
+  fail(ErrorKind::unsupported, message, ", and only a session can run data-dependent shapes");
+}
+
+Dim Importer::measure(const Array& count) {
+  constexpr std::string_view kRole = "the size of its result";
+  if (has_stages() && peek(count) == nullptr && !is_input(count)) {
+    throw NeedsData(cat(kRole, " depends on the data"));
+  }
+  return to_dim(force(count, kRole).elements[0]);
 }
 
 void Importer::spend(std::int64_t nodes) {

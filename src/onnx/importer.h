@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 
 #include "graph/fold.h"
@@ -17,16 +18,32 @@ struct Scope {
   const Call* caller = nullptr;
   int depth = 0;
   std::unordered_map<std::string_view, Value> values;
+  /// In a stage: gives the body's values that the stage does not define.
+  std::function<std::optional<Value>(const std::string& name)> supply = {};
 };
+
+/// The statements that `outputs` need, in order.
+std::vector<const Statement*> needed_for(const Body& body, std::span<const std::string> outputs);
+/// Refuses a body that lies deeper than `kMaxDepth`.
+void check_depth(int depth);
 
 /// Runs ONNX graphs on arrays, which leaves their operations in one `Graph`.
 class Importer {
  public:
-  /// With `unrolls`, loops and branches become nodes only where they cannot be taken apart.
-  Importer(const Document& document, Graph& graph, bool unrolls)
-      : document_(&document), graph_(&graph), folder_(graph), unrolls_(unrolls) {}
+  struct Options {
+    /// Whether loops and branches become nodes only where they cannot be taken apart.
+    bool unrolls = false;
+    /// Whether the caller answers `NeedsData`.
+    bool has_stages = false;
+    /// In a stage: whether an input of the graph is a setting, whose value is at hand. Otherwise
+    /// that goes by its type.
+    std::function<bool(int input)> is_setting = {};
+  };
+  Importer(Graph& graph, Options options)
+      : graph_(&graph), folder_(graph), options_(std::move(options)) {}
 
-  bool unrolls() const { return unrolls_; }
+  bool unrolls() const { return options_.unrolls; }
+  bool has_stages() const { return options_.has_stages; }
   /// Whether `force` was refused something that unrolling might have made known.
   bool missed_unrolling() const { return missed_unrolling_; }
 
@@ -36,8 +53,10 @@ class Importer {
   Values run(Scope& scope, std::span<const std::string> outputs);
   /// Runs a subgraph or function. Inputs past the `arguments` are absent.
   Values run(Scope scope, const Values& arguments);
+  void execute(const Statement& statement, Scope& scope);
 
   Value find(Scope& scope, const std::string& name);
+  Value weight(const std::string& name, const Literal& value);
 
   /// Whether nothing but sizes, constants and boolean settings decides `x`.
   bool follows_flags(const Array& x);
@@ -45,18 +64,21 @@ class Importer {
   const Folded* peek(const Array& x) { return folder_.peek(x.id()); }
   /// The elements of `x`, which must be known now. `role` says what `x` is, for the error.
   Folded force(const Array& x, std::string_view role);
+  /// The same for a count of selected elements, which is worth a stage unless it comes for free.
+  Dim measure(const Array& count);
   /// Counts `nodes` against the limit on the size of the unrolled model.
   void spend(std::int64_t nodes);
 
  private:
-  void execute(const Statement& statement, Scope& scope);
+  void convert(const Statement& statement, Scope& scope);
+  /// Whether the value of an input may decide a program. If `direct`, it is itself what is needed.
+  bool is_setting(int input, bool direct) const;
   /// Replaces arithmetic on sizes and small constants by its result.
   Array settle(const Array& x);
 
-  const Document* document_;
   Graph* graph_;
   Folder folder_;
-  bool unrolls_;
+  Options options_;
   bool missed_unrolling_ = false;
   std::int64_t spent_ = 0;
 };

@@ -56,6 +56,22 @@ void sort_topologically(std::vector<Statement>& statements, const Definitions& d
   statements = std::move(sorted);
 }
 
+/// Gives each part of an operator that has several a statement of its own.
+std::vector<Statement> split_parts(std::vector<Statement> statements) {
+  std::vector<Statement> all;
+  for (Statement& statement : statements) {
+    for (int part = 1; statement.builtin != nullptr && statement.builtin->rest; ++part) {
+      Statement& early = all.emplace_back(statement);
+      early.outputs = {cat(join(statement.outputs, ", "), " (part ", part, ')')};
+      if (part == 1) statement.inputs.emplace(statement.inputs.begin());
+      statement.inputs[0] = early.outputs[0];
+      statement.builtin = statement.builtin->rest.get();
+    }
+    all.push_back(std::move(statement));
+  }
+  return all;
+}
+
 class Linker {
  public:
   explicit Linker(Document& document) : document_(&document) {}
@@ -80,13 +96,14 @@ class Linker {
  private:
   /// Returns the names that `body` takes from around it.
   std::set<std::string> link(Body& body) {
+    for (Statement& statement : body.statements) resolve(statement);
+    body.statements = split_parts(std::move(body.statements));
     const Definitions definitions = definitions_of(body);
     std::set<std::string> captured;
     const auto use = [&](const std::string& name) {
       if (!definitions.contains(name)) captured.insert(name);
     };
     for (Statement& statement : body.statements) {
-      resolve(statement);
       statement.reads = statement.inputs;
       std::erase(statement.reads, "");
       for (auto& [name, attribute] : statement.attributes) {

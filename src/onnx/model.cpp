@@ -62,7 +62,7 @@ void Model::release(const Literal& weight) const {
 Graph Model::import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
                     const std::shared_ptr<Guards>& guards,
                     std::span<const std::optional<Literal>> values,
-                    std::span<const std::string> fed_weights) const {
+                    std::span<const std::string> fed_weights, bool has_stages) const {
   ensure(inputs.size() == document_->inputs.size() + fed_weights.size(), "each input needs a type");
   ensure(values.empty() || values.size() == inputs.size(), "each input needs a place for a value");
   check_unchanged(*document_);
@@ -73,7 +73,7 @@ Graph Model::import(std::span<const TensorType> inputs, std::span<const std::str
   // Loops stay loops, unless a shape turns out to depend on one.
   for (bool unrolls = false;; unrolls = true) {
     Graph graph(guards);
-    Importer importer(*document_, graph, unrolls);
+    Importer importer(graph, {.unrolls = unrolls, .has_stages = has_stages});
     try {
       import_with(importer, inputs, outputs, values, fed_weights);
       return graph;
@@ -104,8 +104,7 @@ void Model::import_with(Importer& importer, std::span<const TensorType> inputs,
     scope.values.emplace(name, input);
   }
   for (const auto& [name, value] : replaced_) {
-    graph.set_origin(name);
-    scope.values.emplace(name, constant(graph, value));
+    scope.values.emplace(name, importer.weight(name, value));
   }
 
   std::map<std::string_view, DType> declared;

@@ -26,6 +26,15 @@ class NeedsValue : public Error {
   std::vector<int> inputs;  ///< Positions in `Model::inputs`.
 };
 
+/// Thrown by `Model::import` when the data decides a shape, so that the model must run in stages.
+class NeedsData : public Error {
+ public:
+  explicit NeedsData(const std::string& message, std::vector<int> inputs = {})
+      : Error(ErrorKind::unsupported, message), inputs(std::move(inputs)) {}
+
+  std::vector<int> inputs;  ///< The graph's inputs whose values would do instead, if any would.
+};
+
 class Importer;
 struct Document;
 struct Operator;
@@ -60,11 +69,14 @@ class Model {
   /// of `inputs()`. The graph holds only for the sizes that `guards` accepts afterwards, and for
   /// the `values`, which is empty or has an entry for each input. An input whose value is given
   /// stays an input of the graph. Nodes that no output needs may remain. The `fed_weights` are
-  /// further inputs, after the others. Thread-safe.
+  /// further inputs, after the others. Only a caller that `has_stages` gets `NeedsData`; for
+  /// others, loops are unrolled as far as it takes. Thread-safe.
   Graph import(std::span<const TensorType> inputs, std::span<const std::string> outputs,
                const std::shared_ptr<Guards>& guards,
                std::span<const std::optional<Literal>> values = {},
-               std::span<const std::string> fed_weights = {}) const;
+               std::span<const std::string> fed_weights = {}, bool has_stages = false) const;
+
+  const Document& document() const { return *document_; }
 
  private:
   explicit Model(std::shared_ptr<const Document> document) : document_(std::move(document)) {}

@@ -11,7 +11,7 @@ const Operator* find_operator(std::string_view type) {
          {attention_operators, control_operators, sequence_operators, convolution_operators,
           elementwise_operators, indexing_operators, normalization_operators,
           quantization_operators, recurrent_operators, reduction_operators, resize_operators,
-          shape_operators, spectral_operators}) {
+          selection_operators, shape_operators, spectral_operators}) {
       for (const Operator& row : part()) rows.emplace(row.type, row);
     }
     return rows;

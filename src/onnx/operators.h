@@ -23,6 +23,9 @@ struct Outputs {
 struct Operator {
   std::string_view type;
   std::function<Outputs(const Call&)> convert;
+  /// If set, `convert` gives only a sequence, its work so far. This then takes that before the
+  /// node's inputs, in a statement of its own, so that a stage can end between the two.
+  std::shared_ptr<const Operator> rest = {};
 };
 using Operators = std::vector<Operator>;
 
@@ -41,12 +44,15 @@ Operators quantization_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resize_operators();
+Operators selection_operators();
 Operators shape_operators();
 Operators spectral_operators();
 
 // What several parts share.
 /// The parts of `x` along `axis` that have these sizes.
 Arrays split(const Array& x, int axis, const Shape& sizes);
+/// A position in a sequence, counted from the front. `spare` is 1 if it may be the end.
+std::int64_t sequence_position(std::int64_t given, std::int64_t size, int spare);
 /// The convolution that the attributes of a Conv node describe, plus any bias.
 Array convolve(const Call& call, const Array& x, const Array& weight,
                const std::optional<Array>& bias);

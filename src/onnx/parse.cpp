@@ -191,6 +191,14 @@ class Parser {
         fail(ErrorKind::model, "the model has two initializers named \"", name, '"');
       }
     }
+    for (const auto* output : items(onnx_GraphProto_output, graph)) {
+      const onnx_TypeProto* type = onnx_ValueInfoProto_type(output);
+      const auto* tensor = type != nullptr ? onnx_TypeProto_tensor_type(type) : nullptr;
+      if (tensor != nullptr && onnx_TypeProto_Tensor_has_shape(tensor) &&
+          dtype_of(onnx_TypeProto_Tensor_elem_type(tensor))) {
+        body.declared.push_back(read(output));
+      }
+    }
     std::erase_if(body.inputs,
                   [&](const std::string& name) { return body.initializers.contains(name); });
     if (!items(onnx_GraphProto_sparse_initializer, graph).empty()) {

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -19,6 +20,15 @@ def model_of(text, opset=21, **weights):
 
 def session_of(model):
     return treadle.InferenceSession(model.SerializeToString())
+
+
+def oracle(model):
+    """onnxruntime's session for a model's bytes, with none of its rewrites."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options)
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):

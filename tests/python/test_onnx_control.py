@@ -109,18 +109,6 @@ def test_a_loop_that_decides_shapes_is_unrolled(nodes):
     check_against_reference(model, {"x": normal(5)})
 
 
-def test_branches_on_data_must_agree_in_shape():
-    model = model_of("""g (float[200] x) => (float[] y) {
-        most = ReduceMax<keepdims = 0>(x)
-        positive = Cast<to = 9>(most)
-        y = If(positive) <
-            then_branch = a () => (float[] z) { z = Abs(x) },
-            else_branch = b () => (float[] z) { z = Neg(most) }>
-    }""")
-    with pytest.raises(treadle.UnsupportedError, match=r"If node.*same types and shapes"):
-        session_of(model)
-
-
 HOSTED = model_of("""g (float[n] x) => (float[] y) {
     before = Neg(x)
     rolled = local.Roll<shift = 2>(before)

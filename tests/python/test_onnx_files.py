@@ -121,16 +121,16 @@ def test_a_weight_whose_shape_does_not_fit_its_data(dims, message):
 def test_all_that_is_unsupported_is_listed_at_once():
     model = model_of("""
         g (float[2, 2] x, bool c) => (float[] y) {
-            a = NonZero(x)
+            a = RegexFullMatch(x)
             b = local.Wrapper(a)
             y = If(c) <
                 then_branch = t () => (z) { z = local.Mystery(b) },
                 else_branch = e () => (z) { z = Cast<to = 19>(b) }>
         }
         <domain: "local", opset_import: ["": 21]>
-        Wrapper(a) => (b) { b = Unique(a) }""")
+        Wrapper(a) => (b) { b = StringSplit(a) }""")
     with pytest.raises(
-        treadle.UnsupportedError, match=r"NonZero, Unique, .*FLOAT8E5M2, local.Mystery"
+        treadle.UnsupportedError, match=r"RegexFullMatch, StringSplit, .*FLOAT8E5M2, local.Mystery"
     ):
         session_of(model)
 
@@ -148,7 +148,7 @@ def test_nodes_out_of_order_and_weights_listed_as_inputs():
         ("y = local.Again(x)", "nest deeper than the limit"),
         (
             'y = Loop("", "", x) <body = b (i, go, v) => (go, v) { w = Neg(v) }>',
-            "limit.* nodes",
+            "never ends",
         ),
     ],
 )

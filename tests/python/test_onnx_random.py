@@ -3,11 +3,11 @@
 import random
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import treadle
+from onnx_text import oracle
 
 SIZES = [1, 2, 3, 5, 8, 16, 17, 24, 40]
 LAST = np.iinfo(np.int64).max
@@ -25,14 +25,6 @@ def model_bytes(nodes, inputs, outputs, constants):
     graph = helper.make_graph(nodes, "random", ports(inputs), ports(outputs), weights)
     opsets = [helper.make_opsetid("", 21)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
-
-
-def oracle(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model, options)
 
 
 class RandomModel:

@@ -1,5 +1,6 @@
 // If, Loop and Scan. Each becomes one node where it can. What sizes or constants decide, what
 // changes its shape from trip to trip and what works on sequences is chosen or unrolled at import.
+// Where that fails too, or would take many trips, `NeedsData` leaves the node to the host.
 
 #include <algorithm>
 #include <exception>
@@ -12,6 +13,9 @@
 namespace treadle::onnx {
 namespace {
 
+/// With stages, no more trips than these are unrolled.
+constexpr std::int64_t kMostUnrolled = 32;
+
 /// One way to import a node. It gives nothing if it does not apply.
 using Way = std::function<std::optional<Values>()>;
 
@@ -23,11 +27,21 @@ Values either(const Way& first, const Way& second) {
       if (std::optional<Values> results = (*way)()) return std::move(*results);
     } catch (const NeedsValue&) {
       throw;
+    } catch (const NeedsData&) {
+      if (way == &second) throw;
+      failure = std::current_exception();
     } catch (const Error& error) {
       if (!failure || error.kind() != ErrorKind::unsupported) failure = std::current_exception();
     }
   }
   std::rethrow_exception(failure);
+}
+
+/// Checks that a loop of `trips` is better unrolled than run by the host.
+void check_unrolling(const Call& call, const Dim& trips) {
+  if (call.importer().has_stages() && trips.range().max > kMostUnrolled) {
+    throw NeedsData("its trips differ, and are too many to unroll");
+  }
 }
 
 Values keep_or_unroll(const Call& call, const Way& keep, const Way& unroll) {
@@ -144,12 +158,23 @@ Values unrolled_loop(const Call& call) {
     arguments.insert(arguments.begin(), constant(call.graph(), Scalar::of(DType::i64, trip)));
     return call.run("body", arguments);
   };
+  if (limit && !limit->is_constant()) check_unrolling(call, *limit);
   const std::int64_t most =
       limit ? call.guards().pin(*limit) : std::numeric_limits<std::int64_t>::max();
   std::int64_t trip = 0;
-  while (trip < most && holds(call, tensor_of(trips.state()[0], "its condition")))
+  while (trip < most && holds(call, tensor_of(trips.state()[0], "its condition"))) {
+    check_unrolling(call, trip + 1);
     trips.record(run(trip++));
-  if (trip == 0 && call.output_count() >= std::ssize(initial)) trips.record_types(run(0));
+  }
+  if (trip == 0 && call.output_count() >= std::ssize(initial)) {
+    try {
+      trips.record_types(run(0));
+    } catch (const Error& error) {
+      // The trip that is not taken may well be impossible, as is one over an empty tensor.
+      if (error.kind() != ErrorKind::argument || !call.importer().has_stages()) throw;
+      throw NeedsData(error.what());
+    }
+  }
 
   Values outputs = trips.outputs();
   outputs.erase(outputs.begin());
@@ -171,7 +196,7 @@ Arrays while_loop(const Call& call, const Closure& closure, const Arrays& state,
   return apply_all(graph, node, closure.operands(first));
 }
 
-std::optional<Values> kept_loop(const Call& call) {
+std::optional<Values> kept_loop(const Call& call, bool& endless) {
   Graph& graph = call.graph();
   const auto given =
       std::span(call.values()).subspan(std::min<std::size_t>(call.values().size(), 2));
@@ -197,8 +222,10 @@ std::optional<Values> kept_loop(const Call& call) {
   const auto carries = static_cast<int>(state->size());
   bool stacks = false;
   for (int i = carries; i < std::ssize(*next); ++i) stacks = stacks || call.wants(i - 1);
-  const bool counted = is_always_true(call, next->front());
-  if (counted && !call.has(0)) return std::nullopt;
+  const bool goes_on = is_always_true(call, next->front());
+  const bool counted = goes_on && call.has(0);
+  endless = goes_on && !counted && is_always_true(call, state->front());
+  if (endless) return std::nullopt;
   Arrays results;
   if (counted && (stacks || (call.peek(0) && is_always_true(call, state->front())))) {
     const Dim length = holds(call, state->front()) ? call.guards().max(call.dim(0), 0) : 0;
@@ -216,12 +243,18 @@ std::optional<Values> kept_loop(const Call& call) {
 }
 
 Values loop(const Call& call) {
-  return keep_or_unroll(call, [&] { return kept_loop(call); }, [&] { return unrolled_loop(call); });
+  bool endless = false;
+  const Way unroll = [&] {
+    if (endless) fail(ErrorKind::unsupported, "it never ends: it has no limit and no condition");
+    return unrolled_loop(call);
+  };
+  return keep_or_unroll(call, [&] { return kept_loop(call, endless); }, unroll);
 }
 
 /// The `sources` have time as their first axis.
 Values unrolled_scan(const Call& call, const Arrays& state, const Arrays& sources) {
   Trips trips(Values(state.begin(), state.end()));
+  check_unrolling(call, sources[0].size(0));
   const std::int64_t length = call.guards().pin(sources[0].size(0));
   const auto run = [&](std::int64_t trip) {
     Values arguments = trips.state();

@@ -11,9 +11,7 @@ std::int64_t position(const Call& call, int input, int spare) {
   const std::int64_t size = call.sequence(0).size();
   const std::int64_t given =
       call.has(input) ? call.guards().pin(call.dim(input)) : size + spare - 1;
-  require(given >= -size && given < size + spare, "position ", given,
-          " is out of range for a sequence of ", size, " tensors");
-  return given < 0 ? given + size : given;
+  return sequence_position(given, size, spare);
 }
 
 Values insert(const Call& call) {
@@ -79,6 +77,12 @@ Values pass_on(const Call& call) {
 }
 
 }  // namespace
+
+std::int64_t sequence_position(std::int64_t given, std::int64_t size, int spare) {
+  require(given >= -size && given < size + spare, "position ", given,
+          " is out of range for a sequence of ", size, " tensors");
+  return given < 0 ? given + size : given;
+}
 
 Operators sequence_operators() {
   return {
