@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -51,21 +53,48 @@ const Dnn& dnn() {
   return library;
 }
 
-/// A handle is costly to make, so the calls in a context take turns with one.
-struct SharedHandle {
-  static std::shared_ptr<SharedHandle> of_current_context() {
+constexpr std::string_view kCapturing = "recording a convolution";
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), kCapturing);
+  return context;
+}
+
+/// Turns calls into graphs, since each takes cuDNN longer on the host than on the GPU. A handle is
+/// costly to make, so the calls in a context take turns with one.
+class Recorder {
+ public:
+  static std::shared_ptr<Recorder> shared() {
     static std::mutex mutex;
-    static std::map<CUcontext, std::weak_ptr<SharedHandle>> known;
-    CUcontext context = nullptr;
-    check(driver().cuCtxGetCurrent(&context), "preparing a convolution");
+    static std::map<CUcontext, std::weak_ptr<Recorder>> known;
     const std::scoped_lock lock(mutex);
-    std::shared_ptr<SharedHandle> shared = known[context].lock();
-    if (!shared) known[context] = shared = std::make_shared<SharedHandle>();
-    return shared;
+    std::weak_ptr<Recorder>& entry = known[current_context()];
+    std::shared_ptr<Recorder> recorder = entry.lock();
+    if (!recorder) entry = recorder = std::make_shared<Recorder>();
+    return recorder;
   }
 
-  Object handle = dnn().create(dnn().cudnnCreate, dnn().cudnnDestroy);
-  std::mutex turn;
+  Recorder() { dnn().check(dnn().cudnnSetStream(handle_.get(), stream_.get())); }
+
+  Owned<CUgraphExec> record(const std::function<Status(Handle)>& call) {
+    const std::scoped_lock lock(turn_);
+    check(driver().cuStreamBeginCapture(stream_.get(), CU_STREAM_CAPTURE_MODE_RELAXED), kCapturing);
+    const Status status = call(handle_.get());
+    const auto end =
+        +[](CUgraph* graph, CUstream stream) { return driver().cuStreamEndCapture(stream, graph); };
+    const auto graph = make(context_, kCapturing, driver().cuGraphDestroy, end, stream_.get());
+    dnn().check(status);
+    return make(context_, kCapturing, driver().cuGraphExecDestroy,
+                driver().cuGraphInstantiateWithFlags, graph.get(), 0ULL);
+  }
+
+ private:
+  CUcontext context_ = current_context();
+  Owned<CUstream> stream_ = make(context_, kCapturing, driver().cuStreamDestroy,
+                                 driver().cuStreamCreate, unsigned{CU_STREAM_NON_BLOCKING});
+  Object handle_ = dnn().create(dnn().cudnnCreate, dnn().cudnnDestroy);
+  std::mutex turn_;
 };
 
 class Convolution final : public PreparedCall {
@@ -83,19 +112,26 @@ class Convolution final : public PreparedCall {
     api_.check(api_.cudnnSetActivationDescriptor(relu_.get(), kRelu, kDropNan, 0));
   }
 
+  /// Its buffers lie in the arena or among the weights, and so seldom move.
   void launch(std::span<const std::int64_t> addresses, CUstream stream) override {
-    static constexpr float kOne = 1;
-    static constexpr float kZero = 0;
-    const auto buffer = [&](int index) { return std::bit_cast<void*>(addresses[index]); };
-    const std::scoped_lock lock(shared_->turn);
-    api_.check(api_.cudnnSetStream(shared_->handle.get(), stream));
-    api_.check(api_.cudnnConvolutionBiasActivationForward(
-        shared_->handle.get(), &kOne, images_.get(), buffer(0), filters_.get(), buffer(1),
-        sliding_.get(), kImplicitProduct, workspace_at(addresses[4]), kUsableBytes, &kZero,
-        result_.get(), buffer(3), bias_.get(), buffer(2), relu_.get(), result_.get(), buffer(3)));
+    if (!std::ranges::equal(addresses, recorded_for_)) {
+      graph_ = recorder_->record([&](Handle handle) { return call(handle, addresses); });
+      recorded_for_.assign(addresses.begin(), addresses.end());
+    }
+    check(driver().cuGraphLaunch(graph_.get(), stream), "launching a convolution");
   }
 
  private:
+  Status call(Handle handle, std::span<const std::int64_t> addresses) const {
+    static constexpr float kOne = 1;
+    static constexpr float kZero = 0;
+    const auto buffer = [&](int index) { return std::bit_cast<void*>(addresses[index]); };
+    return api_.cudnnConvolutionBiasActivationForward(
+        handle, &kOne, images_.get(), buffer(0), filters_.get(), buffer(1), sliding_.get(),
+        kImplicitProduct, workspace_at(addresses[4]), kUsableBytes, &kZero, result_.get(),
+        buffer(3), bias_.get(), buffer(2), relu_.get(), result_.get(), buffer(3));
+  }
+
   Object tensor(std::span<const std::int64_t, 4> shape) const {
     Object object =
         api_.create(api_.cudnnCreateTensorDescriptor, api_.cudnnDestroyTensorDescriptor);
@@ -105,7 +141,9 @@ class Convolution final : public PreparedCall {
   }
 
   const Dnn& api_ = dnn();
-  std::shared_ptr<SharedHandle> shared_ = SharedHandle::of_current_context();
+  std::shared_ptr<Recorder> recorder_ = Recorder::shared();
+  Owned<CUgraphExec> graph_;
+  std::vector<std::int64_t> recorded_for_;
   Object images_;
   Object bias_;
   Object result_;
