@@ -131,6 +131,16 @@ bool lacks_f64(const Target& target, const Error& error) {
          std::string_view(error.what()).find("has no float64") != std::string_view::npos;
 }
 
+/// With TREADLE_TEST_WIDE, a CPU gets the kernels of AVX-512, whose vectors LLVM cuts to fit.
+Target target_of(const Device& device) {
+  Target target = device.target();
+  if (std::getenv("TREADLE_TEST_WIDE") != nullptr && !target.is_gpu()) {
+    target.vector_bytes = 64;
+    target.vector_registers = 32;
+  }
+  return target;
+}
+
 bool is_symbolic(const Graph& graph) {
   for (ValueId id = 0; id < graph.size(); ++id) {
     if (!std::ranges::all_of(graph[id].type.shape, &Dim::is_constant)) return true;
@@ -217,7 +227,7 @@ void check(const Case& test, const std::shared_ptr<Device>& device) {
     if (!trace || !trace->graph.guards().hold(sizes)) {
       trace = test.trace(sizes);
       try {
-        executable = load(device, compile(trace->graph, device->target(), test.options));
+        executable = load(device, compile(trace->graph, target_of(*device), test.options));
       } catch (const Error& error) {
         if (!lacks_f64(device->target(), error)) throw;
         GTEST_SKIP() << error.what();

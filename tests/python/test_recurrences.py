@@ -111,6 +111,14 @@ def first_order(a, x, start=0):
     return treadle.lax.scan(step, treadle.numpy.zeros_like(x[0]) + start, (a, x))[1]
 
 
+@pytest.mark.parametrize("lanes", [1024, 48, 1000, 37])
+def test_results_too_large_for_the_caches(lanes):
+    a, x = np.random.default_rng(0).integers(-3, 4, (2, 3_000_017 // lanes, lanes), np.int32)
+    h = np.asarray(compiled(first_order, "cpu")(a, x))
+    np.testing.assert_array_equal(h, a * np.concatenate([0 * x[:1], h[:-1]]) + x)
+    np.testing.assert_array_equal(compiled(lambda a, x: a * x[0] + x, "cpu")(a, x), a * x[0] + x)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_ten_million_steps_of_integers_are_exact(device, reverse):
     x = np.random.default_rng(0).integers(0, 1 << 32, 10**7, np.uint32)

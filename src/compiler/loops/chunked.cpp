@@ -164,9 +164,13 @@ class Chunker {
     first = transform(stage, loop.read(transitions.matrix, transitions.roles), first, zeros);
     Arrays sums;
     for (auto weight = weights.begin(); const Array& start : first) {
+      const ValueId state = loop_.states[stage.states[sums.size()]].now;
+      const std::vector<bool> reaches = loop_.find_needed({state});
       Array next = sums.emplace_back(ops::input(loop.body, {dtype}));
       for (const ValueId input : stage.inputs) {
-        next = multiply_add(*weight++, ops::cast(loop.scalar(input), dtype), next);
+        if (reaches[input])
+          next = multiply_add(*weight, ops::cast(loop.scalar(input), dtype), next);
+        ++weight;
       }
       loop.states.push_back(
           {sums.back().id(), ops::where(loop.scalar(is_first_), start, 0).id(), next.id()});

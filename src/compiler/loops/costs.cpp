@@ -38,7 +38,7 @@ std::int64_t chunk_for(double elements, const Target& target) {
   }
   // An odd number of cache lines, so that the chunks of a vector fall in different sets.
   return 16 * (std::clamp<std::int64_t>(std::llround(std::ceil(elements / target.cores / 128 / 16)),
-                                        2, 32) |
+                                        2, 16) |
                1);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <utility>
 
 #include "compiler/index_maps.h"
 #include "compiler/loops/stepper.h"
@@ -77,6 +79,18 @@ Across choose_across(const Stepper& stepper, int native) {
   return candidates.empty() ? Across() : std::ranges::min(candidates, {}, cost_of);
 }
 
+/// Whether no state reads another and no step stores, so that states can be stepped one by one.
+bool is_separable(const Stepper& stepper) {
+  const LaneLoop& loop = stepper.loop;
+  const auto stands_alone = [&](const LaneLoop::State& state) {
+    const std::vector<bool> needed = loop.find_needed({state.now});
+    return std::ranges::count_if(loop.states, [&](const auto& any) { return needed[any.now]; }) ==
+           1;
+  };
+  return std::ranges::none_of(stepper.streams, &Stepper::Tensor::is_result) &&
+         std::ranges::all_of(loop.states, stands_alone);
+}
+
 /// Each step of a span reads and writes whole rows, so time goes in blocks, and the vectors of the
 /// span take turns within one. Between blocks their state waits in the cache.
 class VectorSchedule {
@@ -94,7 +108,8 @@ class VectorSchedule {
     for (const Stepper::Tensor& tensor : stepper.streams) {
       const Way way = width_ == 1 ? Way::direct : across_.way_of(tensor);
       for (Strand& strand : tensor.strands(way != Way::direct)) {
-        Move move{std::move(strand), way, across_.varies(tensor) && across_.ends(tensor)};
+        const bool varies = across_.varies(tensor);
+        Move move{std::move(strand), way, varies, varies && across_.ends(tensor)};
         if (way == Way::transposed) {
           block_ = side_;
           move.tile = builder_.workgroup_memory(compute_type(tensor.port->type.dtype),
@@ -120,7 +135,7 @@ class VectorSchedule {
         Dim start = (first + number) * width_;
         if (!masked_ && length_ % width_ != 0) start = builder_.min(start, length_ - width_);
         const Place place = place_at(start + builder_.lane(width_));
-        Turn turn{start, number * width_ + builder_.lane(width_), place,
+        Turn turn{start, (first + number) * width_, number * width_ + builder_.lane(width_), place,
                   stepper_.load_constants(place)};
         builder_.branch(stepper_.is_wanted(place, turn.constants), [&] { visit(turn); });
       });
@@ -148,12 +163,14 @@ class VectorSchedule {
   struct Move {
     Strand strand;
     Way way;
+    bool varies;   ///< Whether the lanes of a vector differ in it.
     bool in_rows;  ///< Whether the lanes of a vector are neighbours in memory.
     kernel::MemoryRef tile;
   };
   /// One vector of the span.
   struct Turn {
     Dim start;    ///< The position of its first lane.
+    Dim fresh;    ///< That of the first which the vector before it does not have.
     Dim waiting;  ///< Where its state waits.
     Place place;
     Stepper::Values constants;
@@ -183,6 +200,12 @@ class VectorSchedule {
     masked_ = !length_.is_constant() && !fills(native_);
     if (masked_) width_ = native_;
     side_ = width_;
+    const double room = stepper_.target.vector_registers * 0.75;
+    group_ = loop_.states.size();
+    if (registers > room && is_separable(stepper_)) {
+      const double groups = std::ceil(registers / room);
+      group_ = static_cast<std::size_t>(std::ceil(static_cast<double>(group_) / groups));
+    }
     // Several registers side by side hide the latency from one step to the next.
     for (int together = 2; together <= 4 && !masked_; together *= 2) {
       const bool busy = effort.operations * together > 16 * effort.chain + 8;
@@ -259,14 +282,20 @@ class VectorSchedule {
     }
     rows = transposed(std::move(rows));
     for (int row = 0; row < side_; ++row) {
-      if (strand.is_result) {
-        stepper_.store(strand, row_at(row), step, element % strand.count(), rows[row]);
-      } else {
-        builder_.store(move.tile, in_tile(row), builder_.always(), rows[row]);
-      }
-      if (masked) continue;
-      const Index coming = stepper_.index(strand, row_at(row), from + kAhead, square[1] * side_);
-      stepper_.elements.prefetch(strand.tensor, coming);
+      // Two cores that both stored the lanes which they share would fight over every line.
+      const Value is_own = strand.is_result && !masked_ && length_ % width_ != 0
+                               ? builder_.less(turn.fresh - 1, turn.start + square[0] * side_ + row)
+                               : builder_.always();
+      builder_.branch(is_own, [&] {
+        if (strand.is_result) {
+          stepper_.store(strand, row_at(row), step, element % strand.count(), rows[row]);
+        } else {
+          builder_.store(move.tile, in_tile(row), builder_.always(), rows[row]);
+        }
+        if (masked) return;
+        const Index coming = stepper_.index(strand, row_at(row), from + kAhead, square[1] * side_);
+        stepper_.elements.prefetch(strand.tensor, coming);
+      });
     }
   }
 
@@ -356,13 +385,29 @@ class VectorSchedule {
 
   void run_block(const Turn& turn, const Dim& from, const Dim& count) const {
     transpose_blocks(false, turn, from);
+    std::size_t first = 0;
+    do {
+      const std::size_t end = std::min(first + group_, waiting_.size());
+      run_steps(turn, from, count, std::exchange(first, end), end);
+    } while (first < waiting_.size());
+    transpose_blocks(true, turn, from);
+  }
+
+  /// Steps the states from `first` up to `end`. The code for any others is unused.
+  void run_steps(const Turn& turn, const Dim& from, const Dim& count, std::size_t first,
+                 std::size_t end) const {
+    const std::vector<Value> before = restore(turn.waiting);
     std::vector<Variable> variables;
-    for (const Value value : restore(turn.waiting)) variables.push_back(builder_.variable(value));
+    for (std::size_t i = first; i < end; ++i) variables.push_back(builder_.variable(before[i]));
     const auto current = [&] {
-      std::vector<Value> state;
-      state.reserve(variables.size());
-      for (const Variable& variable : variables) state.push_back(variable.get());
+      std::vector<Value> state = before;
+      for (std::size_t i = first; i < end; ++i) state[i] = variables[i - first].get();
       return state;
+    };
+    const auto save_at = [&](const Dim& position) {
+      for (std::size_t i = first; i < end; ++i) {
+        builder_.store(waiting_[i], position, builder_.always(), variables[i - first].get());
+      }
     };
     const Value steps = cast(builder_.value(stepper_.steps_of(turn.place)), DType::i32);
     builder_.loop(count, [&](const Dim& offset) {
@@ -372,20 +417,20 @@ class VectorSchedule {
       const Place place{turn.place.lanes, turn.place.chunk, turn.place.mask & runs};
       Stepper::Values values = turn.constants;
       for (const Move& move : moves_) {
-        if (!move.strand.is_result) move_step(move, turn, place, step, offset, values);
+        if (move.strand.is_result) continue;
+        move_step(move, turn, move.varies ? place : turn.place, step, offset, values);
       }
       const std::vector<Value> next = stepper_.step(current(), values, place.mask);
-      for (std::size_t i = 0; i < next.size(); ++i) variables[i].set(next[i]);
+      for (std::size_t i = first; i < end; ++i) variables[i - first].set(next[i]);
       for (const Move& move : moves_) {
         if (move.strand.is_result) move_step(move, turn, place, step, offset, values);
       }
       if (!is_ragged()) return;
       const Value last = builder_.value((loop_.length - 1) % loop_.chunk);
       builder_.branch(builder_.map(Fn::equal, {builder_.value(step), last}),
-                      [&] { save(turn.waiting + span_ * width_, current()); });
+                      [&] { save_at(turn.waiting + span_ * width_); });
     });
-    save(turn.waiting, current());
-    transpose_blocks(true, turn, from);
+    save_at(turn.waiting);
   }
 
   Stepper& stepper_;
@@ -399,7 +444,8 @@ class VectorSchedule {
   bool masked_ = false;
   int side_ = 1;  ///< Of a square.
   std::int64_t span_ = 1;
-  int block_ = 0;  ///< Steps, or 0 for all of them.
+  std::size_t group_ = 0;  ///< The states that go through a block together.
+  int block_ = 0;          ///< Steps, or 0 for all of them.
   std::vector<Move> moves_;
   std::vector<kernel::MemoryRef> waiting_;
   Index at_;  ///< The workgroup's position in `rest_`, and then its span.
