@@ -128,6 +128,7 @@ Target host_target(const Processor& processor) {
   if (const std::vector<Isa> levels = levels_of(processor); !levels.empty()) {
     target.vector_bytes = levels.front().vector_bytes;
     target.vector_registers = levels.front().vector_registers;
+    target.byte_dot = Target::ByteDot::pairs;
   }
   return target;
 }

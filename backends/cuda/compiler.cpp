@@ -70,7 +70,8 @@ Target describe(int capability, int multiprocessors, std::int64_t shared_bytes) 
           .vector_bytes = 16,
           .vector_registers = 64,
           .workgroup_bytes = shared_bytes,
-          .matrix = hopper ? Target::Matrix::quad : Target::Matrix::subgroup};
+          .matrix = hopper ? Target::Matrix::quad : Target::Matrix::subgroup,
+          .byte_dot = Target::ByteDot::any};
 }
 
 std::string compiler_identity() { return cat("NVRTC ", nvrtc().version, " ", join(kOptions, " ")); }

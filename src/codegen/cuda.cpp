@@ -180,6 +180,11 @@ class Printer {
       case Op::splat: return Expressions(in.type.lanes, operand(in, 0));
       case Op::permute: return permute(in);
       case Op::any: return {declare(dtype, join(values_[in.operands[0]], " | "))};
+      case Op::byte_dot:
+        return each_lane(in, [&](int i) {
+          return cat(in.immediate % 2 == 1 ? "dot_i8(" : "dot_u8(", operand(in, 0, i), ", ",
+                     operand(in, 1, i), ", ", operand(in, 2, i), ")");
+        });
       case Op::load: return load(in);
       case Op::variable: return undefined(in);
       case Op::read: return each_lane(in, [&](int i) { return operand(in, 0, i); });
@@ -449,18 +454,24 @@ class Printer {
     return lanes;
   }
 
+  std::string_view constraint_of_sums(const Instruction& in) const {
+    return kernel_[in.operands.back()].type.dtype == DType::i32 ? "+r" : "+f";
+  }
+
   /// Naming the sums keeps the compiler from moving their uses across the instruction.
   std::string holding_sums(const Instruction& in, std::string_view text) const {
     Operands operands;
-    operands.add("+f", sums(in));
+    operands.add(constraint_of_sums(in), sums(in));
     return operands.statement(text);
   }
 
   std::string product(const Instruction& in) const {
-    const std::string_view type = static_cast<DType>(in.immediate) == DType::f16 ? "f16" : "bf16";
+    const auto factors = static_cast<DType>(in.immediate);
+    const bool bytes = is_integer(factors);
+    const std::string_view type = factors == DType::f16 ? "f16" : "bf16";
     const Expressions lanes = sums(in);
     Operands operands;
-    const std::string sum = operands.add("+f", lanes);
+    const std::string sum = operands.add(constraint_of_sums(in), lanes);
     const auto factor = [&](int number) {
       const Expressions& value = values_[in.operands[number]];
       const DType dtype = type_of(in, number).dtype;
@@ -468,15 +479,19 @@ class Printer {
                                  : operands.add("r", to_words(value, dtype));
     };
     const std::string left = factor(0);
-    const std::string common = cat(".f32.", type, ".", type);
+    const std::string_view depth = bytes ? "k32" : "k16";
+    const std::string common = bytes ? cat(".s32.", is_signed(factors) ? 's' : 'u', "8.s8")
+                                     : cat(".f32.", type, ".", type);
     const std::string registers = cat(" ", sum, ", ", left, ", ", factor(1), ", ");
     if (in.op == Op::subgroup_product) {
-      return operands.statement(
-          cat("mma.sync.aligned.m16n8k16.row.col", common, ".f32", registers, sum, ";"), false);
+      return operands.statement(cat("mma.sync.aligned.m16n8", depth, ".row.col", common,
+                                    bytes ? ".s32" : ".f32", registers, sum, ";"),
+                                false);
     }
     const auto transposed = std::span(in.picks).last(type_of(in, 0).dtype == DType::u64 ? 2 : 1);
-    return operands.statement(cat("wgmma.mma_async.sync.aligned.m64n", 2 * lanes.size(), "k16",
-                                  common, registers, "1, 1, 1, ", join(transposed, ", "), ";"));
+    return operands.statement(cat("wgmma.mma_async.sync.aligned.m64n", 2 * lanes.size(), depth,
+                                  common, registers,
+                                  bytes ? "1" : "1, 1, 1, " + join(transposed, ", "), ";"));
   }
 
   const Kernel& kernel_;

@@ -31,6 +31,8 @@ FN f64 min_nan(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }
 FN f64 max_nan(f64 a, f64 b) { return a != a || b != b ? a + b : fmax(a, b); }
 FN u32 negate(u32 x) { asm("sub.u32 %0, 0, %0;" : "+r"(x)); return x; }
 FN u64 negate(u64 x) { asm("sub.u64 %0, 0, %0;" : "+l"(x)); return x; }
+FN i32 dot_u8(u32 a, u32 b, i32 c) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; }
+FN i32 dot_i8(u32 a, u32 b, i32 c) { asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; }
 FN f32 estimate_exp2(f32 x) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN f32 estimate_reciprocal(f32 x) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 )";

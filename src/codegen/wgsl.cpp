@@ -188,6 +188,7 @@ class Printer : Writer {
         return lanes;
       }
       case Op::any: return {let(join(values_[in.operands[0]], " | "))};
+      case Op::byte_dot: return each_lane(in, [&](int i) { return byte_dot(in, i); });
       case Op::load: return load(in);
       case Op::atomic: return {atomic(in)};
       case Op::read: return each_lane(in, [&](int i) { return operand(in, 0, i); });
@@ -222,6 +223,19 @@ class Printer : Writer {
                                 : operand(in, i, lane));
     }
     return syntax_.call(in.fn(), dtype, operands);
+  }
+
+  /// WGSL has no mixed signs. An unsigned byte is 128 more than the signed one whose top bit
+  /// differs.
+  std::string byte_dot(const Instruction& in, int lane) const {
+    const auto dot = [&](const std::string& left) {
+      return cat("dot4I8Packed(", left, ", ", operand(in, 1, lane), ")");
+    };
+    const std::string& left = operand(in, 0, lane);
+    return cat(operand(in, 2, lane), " + ",
+               in.immediate % 2 == 1
+                   ? dot(left)
+                   : cat(dot(left + " ^ 0x80808080u"), " - ", dot("0x80808080u")));
   }
 
   std::string partner(const Instruction& in) const {

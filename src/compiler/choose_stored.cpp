@@ -71,7 +71,7 @@ class Chooser {
  private:
   struct Facts {
     bool output = false;
-    bool packed = false;      ///< A view of a packed factor.
+    bool packed = false;      ///< A view or the decoding of a packed factor.
     bool activation = false;  ///< It follows from a product.
     bool windowed = false;    ///< It follows from Windows with no reduction in between.
     bool updated = false;     ///< A Scatter would like to write over it.
@@ -135,6 +135,7 @@ class Chooser {
     } else if (demanded) {
       Demand passed = demand;
       ++passed.depth;
+      passed.factor = demand.factor && !facts_[value].packed;
       passed.quotients += quotients_in(node);
       if (node.is<prim::Broadcast, prim::Windows, prim::Gather>()) {
         passed.reader = Demand::kMany;

@@ -4,6 +4,7 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
+#include "compiler/quantized/quantized.h"
 #include "compiler/shape_products.h"
 #include "compiler/weights.h"
 
@@ -16,6 +17,7 @@ constexpr std::array kPasses{use_library_convolutions,
                              prune_control,
                              plan_loops,
                              carry_predicates,
+                             quantize_products,
                              shape_products,
                              sink_scales,
                              merge_projections,

@@ -2,7 +2,10 @@
 
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
-#include "schedules/product.h"
+#include "compiler/quantized/word_reader.h"
+#include "compiler/rewrite.h"
+#include "schedules/decoding.h"
+#include "tiles/words.h"
 
 namespace treadle {
 namespace {
@@ -10,11 +13,22 @@ namespace {
 using kernel::Cell;
 using kernel::Value;
 
+/// Whether a factor is decoded from packed values as it is read.
+bool is_coded(const Emission& emission, ValueId factor) {
+  const Graph& graph = emission.graph;
+  while (is_view(graph[factor]) || graph[factor].is<prim::Cast>())
+    factor = graph[factor].operands[0];
+  return emission.packed[factor] && !graph[factor].is<prim::Input>();
+}
+
 /// A Dot seen as a batch of matrix products: its batch, row and column axes are each flattened.
 class Matrices {
  public:
-  Matrices(const Emission& emission, Elements& elements, ValueId value)
-      : elements_(elements), node_(emission.graph[value]) {
+  Matrices(const Emission& emission, kernel::Builder& builder, Elements& elements, ValueId value)
+      : elements_(elements),
+        words_(emission, builder, elements),
+        node_(emission.graph[value]),
+        factors_(node_.operands) {
     const prim::Dot& dot = *node_.as<prim::Dot>();
     const Shape& left = emission.graph[node_.operands[0]].type.shape;
     const Shape& right = emission.graph[node_.operands[1]].type.shape;
@@ -22,8 +36,15 @@ class Matrices {
     rows_ = {left.begin() + dot.batch, left.end() - dot.depth};
     depth_ = {left.end() - dot.depth, left.end()};
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
+    const auto terms = WordReader::terms_of(emission, node_);
+    if (terms) depth_.back() = depth_.back() / kernel::terms_in_word(*terms);
     shape_ = {product(batch_), product(rows_), product(columns_), depth_,
               emission.context.factor_type(dot, emission.graph[node_.operands[1]].type)};
+    shape_.terms = terms;
+    // Decoded weights are rounded only where a tiler keeps them in a narrow type.
+    const Graph& graph = emission.graph;
+    if (graph[factors_[1]].is<prim::Cast>() && is_coded(emission, factors_[1]))
+      factors_[1] = graph[factors_[1]].operands[0];
     const Axes& order = emission.layouts.order(node_.operands[0]);
     shape_.interleaved =
         dot.batch > 0 && std::ranges::find(order, dot.batch - 1) >
@@ -33,7 +54,10 @@ class Matrices {
   }
 
   const kernel::ProductShape& shape() const { return shape_; }
-  Dim flops() const { return shape_.batch * shape_.rows * shape_.columns * product(depth_) * 2; }
+  Dim flops() const {
+    const int terms = shape_.terms ? kernel::terms_in_word(*shape_.terms) : 1;
+    return shape_.batch * shape_.rows * shape_.columns * product(depth_) * terms * 2;
+  }
 
   Index result_index(const Cell& cell) const {
     return joined(unflatten(cell.batch, batch_), unflatten(cell.row, rows_),
@@ -44,7 +68,7 @@ class Matrices {
     return [this](const Dim& batch, const Dim& row, const Index& depth, Value mask) {
       const Index index =
           joined(unflatten(batch, batch_), unflatten(row, rows_), depth_index(depth));
-      return elements_.get(node_.operands[0], index, mask);
+      return read(0, index, index.size() - 1, mask);
     };
   }
 
@@ -52,11 +76,17 @@ class Matrices {
     return [this](const Dim& batch, const Dim& column, const Index& depth, Value mask) {
       const Index index =
           joined(unflatten(batch, batch_), depth_index(depth), unflatten(column, columns_));
-      return elements_.get(node_.operands[1], index, mask);
+      return read(1, index, batch_.size() + depth_.size() - 1, mask);
     };
   }
 
  private:
+  Value read(int side, const Index& index, std::size_t last_depth, Value mask) const {
+    if (!shape_.terms) return elements_.get(factors_[side], index, mask);
+    return words_.read(factors_[side], index, static_cast<int>(last_depth),
+                       kernel::terms_in_word(*shape_.terms), mask);
+  }
+
   /// Puts back the axes of size 1.
   Index depth_index(const Index& depth) const {
     Index index;
@@ -66,7 +96,9 @@ class Matrices {
   }
 
   Elements& elements_;
+  WordReader words_;
   const Node& node_;
+  std::vector<ValueId> factors_;
   Shape batch_;
   Shape rows_;
   Shape depth_;
@@ -83,14 +115,14 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   const kernel::Context context{builder, emission.context.target, graph.guards()};
   Elements elements(emission, builder, number);
 
-  const Matrices last(emission, elements, group.anchor);
+  const Matrices last(emission, builder, elements, group.anchor);
   const kernel::WriteResult write = [&](const Cell& cell, Value sum) {
     elements.write(group.outputs, last.result_index(cell), cell.mask, cell.mask,
                    {{group.anchor, sum}});
   };
   Dim flops = last.flops();
   if (const auto& match = group.attention) {
-    const Matrices first(emission, elements, match->scores);
+    const Matrices first(emission, builder, elements, match->scores);
     const auto logits = [&](const Cell& cell, Value score) {
       const Index index = reshape_index(first.result_index(cell), graph[match->scores].type.shape,
                                         graph[match->logits].type.shape);
@@ -103,15 +135,19 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
                                match->nan_is_zero, write});
     flops += first.flops();
   } else {
-    const bool packed = emission.packed[graph[group.anchor].operands[1]];
+    const ValueId right = graph[group.anchor].operands[1];
+    const bool coded = is_coded(emission, right);
     kernel::ProductShape shape = last.shape();
     for (const ValueId member : group.members) {
       const auto* map = graph[member].as<prim::Map>();
       if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
     }
-    schedule(context, kernel::Product{shape, last.left(), last.right(), packed, write});
+    const kernel::Product product{shape, last.left(), last.right(),
+                                  emission.packed[right] && !coded, write};
+    if (!coded || !schedule_if_thin(context, product)) schedule(context, product);
   }
-  return {builder.finish(), elements.checks(), elements.computed(), flops, last.shape().factors};
+  const DType arithmetic = last.shape().terms ? DType::i8 : last.shape().factors;
+  return {builder.finish(), elements.checks(), elements.computed(), flops, arithmetic};
 }
 
 }  // namespace treadle

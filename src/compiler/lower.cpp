@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/control.h"
+#include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 
@@ -42,8 +43,8 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
     if (const auto* input = node.as<prim::Input>()) {
       weights[value] = roles[input->number].weight;
       packed[value] = roles[input->number].packed;
-    } else if (is_view(node) || is_widening(graph, node)) {
-      packed[value] = packed[node.operands[0]];
+    } else {
+      packed[value] = reads_packed(node, packed);
     }
   }
   fusion = form_groups(graph, context);

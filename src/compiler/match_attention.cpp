@@ -116,7 +116,8 @@ std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& 
   if (logits.group == Membership::kNone || softmax_group == Membership::kNone) return std::nullopt;
   const Group& scoring = fusion.groups[logits.group];
   match->scores = scoring.anchor;
-  if (scoring.attention || !is_matrix_product(graph, graph[scoring.anchor]) ||
+  if (scoring.attention || !is_float(graph[scoring.anchor].type.dtype) ||
+      !is_matrix_product(graph, graph[scoring.anchor]) ||
       !lines_up(logits.position, graph[match->logits].type.shape,
                 graph[scoring.anchor].type.shape) ||
       !std::ranges::is_permutation(fusion.groups[softmax_group].members, match->softmax)) {

@@ -77,8 +77,10 @@ bool is_packing(const Node& node) {
 }
 
 bool is_widening(const Graph& graph, const Node& node) {
-  return node.is<prim::Cast>() &&
-         node.type.dtype == compute_type(graph[node.operands[0]].type.dtype);
+  if (!node.is<prim::Cast>()) return false;
+  const DType from = graph[node.operands[0]].type.dtype;
+  return node.type.dtype ==
+         (is_integer(from) && bit_width(from) < 32 ? DType::i32 : compute_type(from));
 }
 
 ValueId viewed(const Graph& graph, ValueId value) {

@@ -3,6 +3,7 @@
 
 #include "compiler/composites.h"
 #include "compiler/passes.h"
+#include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 
 namespace treadle {
@@ -112,9 +113,12 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
 Graph use_winograd(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph);
   const bool suits = context.options.precision == DType::f32;
+  const auto integers = [&](const Node& conv) {
+    return is_quantized(graph, conv.operands[0]) && is_quantized(graph, conv.operands[1]);
+  };
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
-    if (suits && is_eligible(graph, node) && fixed[node.operands[1]]) {
+    if (suits && is_eligible(graph, node) && fixed[node.operands[1]] && !integers(node)) {
       const auto inputs = static_cast<double>(graph[node.operands[1]].type.shape[1].value());
       const int tile = choose_tile(graph.guards().example(node.type.shape), inputs, context.target);
       if (tile > 1) return convolve(out, node, operands, tile);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "compiler/control.h"
+#include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 
@@ -20,11 +21,17 @@ bool is_tensor_constant(const Node& node) {
 /// less to compute than to load, or would only grow by being stored.
 std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>& fixed) {
   std::vector<bool> worth(graph.size());
-  std::vector<bool> free(graph.size());  // Immediates, iotas, inputs and views of stored values.
+  std::vector<bool> free(graph.size());    // Immediates, iotas, inputs and views of stored values.
+  std::vector<bool> packed(graph.size());  // Packed factors, and the steps that decode them.
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     if (!fixed[value]) continue;
-    if (node.operands.empty()) {
+    packed[value] = is_packing(node) || reads_packed(node, packed);
+    if (packed[value]) {
+      free[value] = !is_packing(node);
+    } else if (node.is<prim::Cast>() && graph[viewed(graph, node.operands[0])].is<prim::Iota>()) {
+      free[value] = true;
+    } else if (node.operands.empty()) {
       free[value] = !is_tensor_constant(node) && !has_results(node.primitive);
     } else if (is_view(node) || is_widening(graph, node)) {
       free[value] = free[node.operands[0]] || graph[node.operands[0]].is<prim::Stored>();

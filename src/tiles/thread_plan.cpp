@@ -109,7 +109,8 @@ ProductSizes example_sizes(const ProductShape& shape, const Guards& guards) {
           guards.example(shape.columns),
           guards.example(product(shape.depth)),
           shape.factors,
-          shape.epilogue};
+          shape.epilogue,
+          shape.terms};
 }
 
 ProductSizes typical_sizes(const ProductShape& shape, Guards& guards) {
@@ -187,9 +188,17 @@ double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Tar
 }
 
 ThreadPlan plan_product(const ProductSizes& sizes, const Target& target) {
-  return std::ranges::min(product_plans(sizes, target), {}, [&](const ThreadPlan& plan) {
-    return microseconds(plan, sizes, target);
+  // Matrix instructions take a word as they take two 16-bit floats, and in the same time.
+  const int halves = sizes.terms && target.matrix != none ? 2 : 1;
+  ProductSizes alike = sizes;
+  alike.depth *= halves;
+  if (halves == 2) alike.factors = DType::f16;
+  ThreadPlan best = std::ranges::min(product_plans(alike, target), {}, [&](const ThreadPlan& plan) {
+    return microseconds(plan, alike, target);
   });
+  best.depth /= halves;
+  best.terms = sizes.terms;
+  return best;
 }
 
 ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target) {

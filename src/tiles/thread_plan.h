@@ -25,6 +25,7 @@ struct ThreadPlan {
   bool rows_vary_first = false;  ///< See `Blocking`.
   /// Whether factors may go straight to the workgroup's memory, or must pass through registers.
   bool copies = true;
+  std::optional<DType> terms;  ///< See `ProductShape`.
 
   int threads() const { return 32 * row_groups * column_groups * depth_groups; }
   /// Whether several threads have a share of each sum.
@@ -39,6 +40,7 @@ struct ProductSizes {
   std::int64_t depth;
   DType factors;
   int epilogue = 0;
+  std::optional<DType> terms;
 };
 
 ProductSizes example_sizes(const ProductShape& shape, const Guards& guards);

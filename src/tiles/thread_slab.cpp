@@ -101,7 +101,9 @@ Feed::Route Feed::choose_route(const Slabs::Shape& shape, bool may_copy) const {
     const Value value = probe(shape, along_depth, 2);
     return value.lanes() == 2 && builder_.scattered_accesses() == before;
   };
-  const bool along_depth = is_consecutive(true) || !is_consecutive(false);
+  // Matrix instructions cannot transpose words.
+  const bool along_depth =
+      shape.dtype == DType::i32 || is_consecutive(true) || !is_consecutive(false);
   for (int lanes = chunk; may_copy && lanes * byte_width(shape.dtype) >= 4; lanes /= 2) {
     if (const auto source = copyable(probe(shape, along_depth, lanes), lanes)) {
       return {along_depth, lanes, true, builder_[source->memory].kind == Memory::Kind::weight};

@@ -4,22 +4,26 @@
 #include <array>
 #include <numeric>
 
+#include "tiles/words.h"
+
 namespace treadle::kernel {
 namespace {
 
-/// The depth of one matrix instruction.
-constexpr int kMatrixDepth = 16;
 /// How many multiply-adds the body of a loop may have.
 constexpr int kMostUnrolled = 2048;
 
-/// Reads 16 x 16 elements as four blocks, of which this thread's address is in the one that is
-/// `across` blocks along the outer axis and `down` blocks along the depth.
+/// The depth of one matrix instruction.
+int matrix_depth(const Slabs& slabs) { return 32 / byte_width(slabs.shape().dtype); }
+
+/// Reads 16 lines of that depth as four blocks, of which this thread's address is in the one that
+/// is `across` blocks along the outer axis and `down` blocks along the depth.
 Value load_blocks(const Seat& seat, const Slabs& slabs, const Dim& stage, const Dim& outer,
                   const Dim& depth, const Dim& across, const Dim& down) {
   const bool along_depth = slabs.shape().along_depth;
   const Dim line = seat.member % 8;
-  const Dim offset = slabs.offset(stage, outer + 8 * across + (along_depth ? line : 0),
-                                  depth + 8 * down + (along_depth ? 0 : line));
+  const Dim offset =
+      slabs.offset(stage, outer + 8 * across + (along_depth ? line : 0),
+                   depth + matrix_depth(slabs) / 2 * down + (along_depth ? 0 : line));
   return load_matrices(address(seat.builder, slabs.memory(), offset), !along_depth);
 }
 
@@ -88,8 +92,8 @@ void RegisterTile::add_product(const Slabs& left, const Slabs& right, const Dim&
     };
     return add_by_quads(rows, right, stage);
   }
-  for (int first = 0; first < left.shape().depth; first += kMatrixDepth * plan.depth_groups) {
-    const Dim depth = seat_.depth_group * kMatrixDepth + first;
+  for (int first = 0; first < left.shape().depth; first += matrix_depth(left) * plan.depth_groups) {
+    const Dim depth = seat_.depth_group * matrix_depth(left) + first;
     std::vector<Value> blocks;
     blocks.reserve(seat_.bands());
     for (int band = 0; band < seat_.bands(); ++band) {
@@ -131,11 +135,12 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
   }
   if (seat_.plan.matrix == Target::Matrix::subgroup) {
     for (int i = 0; i < std::ssize(steps); ++i)
-      add_by_subgroups(steps[i], right, 0, i * kMatrixDepth);
+      add_by_subgroups(steps[i], right, 0, i * matrix_depth(right));
     return;
   }
-  add_by_quads([&](int band, int first) { return QuadFactor{steps[first / kMatrixDepth][band]}; },
-               right, 0);
+  add_by_quads(
+      [&](int band, int first) { return QuadFactor{steps[first / matrix_depth(right)][band]}; },
+      right, 0);
   order(builder, Op::await_products, 0, slots_);
 }
 
@@ -165,9 +170,7 @@ void RegisterTile::add_by_threads(const Slabs& left, const Slabs& right, const D
       for (int i = 0; i < seat_.row_slots(); ++i) {
         for (int along = 0; along < column_slots_; ++along) {
           const int j = i % 2 == 0 ? along : column_slots_ - 1 - along;
-          const Value sum = slot(i, j).get();
-          slot(i, j).set(is_float(sum.dtype()) ? fma(rows[i][k], pairs[j][k], sum)
-                                               : sum + rows[i][k] * pairs[j][k]);
+          slot(i, j).set(multiply_add(rows[i][k], pairs[j][k], slot(i, j).get(), seat_.plan.terms));
         }
       }
     }
@@ -185,7 +188,8 @@ void RegisterTile::add_by_subgroups(std::span<const Value> lefts, const Slabs& r
                                      seat_.member / 16, seat_.member / 8 % 2);
     for (int i = 0; i < seat_.bands(); ++i) {
       for (const int half : {0, 1}) {
-        subgroup_product(right.shape().dtype, lefts[i], slice(blocks, 2 * half, 2),
+        subgroup_product(seat_.plan.terms.value_or(right.shape().dtype), lefts[i],
+                         slice(blocks, 2 * half, 2),
                          band(i).subspan(std::size_t{2} * (j + half), 2));
       }
     }
@@ -195,11 +199,11 @@ void RegisterTile::add_by_subgroups(std::span<const Value> lefts, const Slabs& r
 void RegisterTile::add_by_quads(const QuadRows& left, const Slabs& right, const Dim& stage) {
   Builder& builder = seat_.builder;
   order(builder, Op::begin_products, 0, slots_);
-  for (int depth = 0; depth < right.shape().depth; depth += kMatrixDepth) {
+  for (int depth = 0; depth < right.shape().depth; depth += matrix_depth(right)) {
     for (int i = 0; i < seat_.bands(); ++i) {
       const QuadFactor rows = left(i, depth);
-      quad_product(right.shape().dtype, rows, right.describe(stage, first_column(), depth),
-                   band(i));
+      quad_product(seat_.plan.terms.value_or(right.shape().dtype), rows,
+                   right.describe(stage, first_column(), depth), band(i));
     }
   }
   order(builder, Op::commit_products);

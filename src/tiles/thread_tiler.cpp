@@ -285,8 +285,9 @@ class ThreadTiler final : public Tiler {
       for (int group = 0; group < plan_.depth_groups; ++group) {
         const Dim first = offset + group * stride;
         const Value share =
-            plan_.parts > 1 ? load_part(address(builder_, shares, first), part)
-                            : builder_.load(shares, first + builder_.lane(4), builder_.always());
+            plan_.parts > 1
+                ? bitcast(load_part(address(builder_, shares, first), part), builder_[shares].dtype)
+                : builder_.load(shares, first + builder_.lane(4), builder_.always());
         total = total ? *total + share : share;
       }
     }

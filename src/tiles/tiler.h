@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "base/guards.h"
 #include "device/target.h"
@@ -56,6 +57,8 @@ struct ProductShape {
   /// Whether a row of every left factor in the batch lies side by side, as the groups of a
   /// convolution do.
   bool interleaved = false;
+  /// If set, the depth counts words (see tiles/words.h), and these are the left factor's integers.
+  std::optional<DType> terms;
 };
 
 /// One workgroup's product. The extents are those in use, at most the block's.

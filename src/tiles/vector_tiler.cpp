@@ -10,6 +10,7 @@
 #include "tiles/vector_loads.h"
 #include "tiles/vector_loop.h"
 #include "tiles/vector_thin.h"
+#include "tiles/words.h"
 
 namespace treadle::kernel {
 namespace {
@@ -127,6 +128,7 @@ class ProductLoops {
     std::optional<std::int64_t> leftover_rows;
     std::int64_t cache_bytes;
     Dim packed_count;  ///< The elements of the whole right factor, if it is packed.
+    std::optional<DType> terms;
   };
 
   ProductLoops(Builder& builder, Guards& guards, const TileProduct& product, const Plan& plan)
@@ -145,7 +147,8 @@ class ProductLoops {
     if (outer.is_constant()) slab_ = ceil_div(outer, ceil_div(outer, slab_)).value();
     slabs_ = outer.range().max <= slab_ ? 1 : ceil_div(outer, slab_);
     if (!product.right.packed) {
-      staged_ = b_.workgroup_memory(dtype_, (slab_ * inner_depth_ + block_.lanes) * block_.width());
+      staged_ = b_.workgroup_memory(plan.terms ? right_word(*plan.terms) : dtype_,
+                                    (slab_ * inner_depth_ + block_.lanes) * block_.width());
     }
   }
 
@@ -257,10 +260,11 @@ class ProductLoops {
   void prefetch_right(const Dim& number, const Dim& blocks) {
     if (!product_.right.packed) return;
     const Value first = product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
-    const auto source = b_.source_of(cast(first, product_.factors));
+    const DType stored = plan_.terms ? first.dtype() : product_.factors;
+    const auto source = b_.source_of(cast(first, stored));
     if (!source) return;
     const Dim steps = product(extent_);
-    const Dim line = 64 / byte_width(product_.factors);
+    const Dim line = 64 / byte_width(stored);
     const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
     const Dim start = source->offset + steps * block_.width() + number * steps * share;
     ahead_.push_back({source->memory, b_.min(start, plan_.packed_count - steps * share), share});
@@ -336,8 +340,7 @@ class ProductLoops {
         const Value left = read_left(row + i, depth);
         for (int vector = 0; vector < block_.vectors; ++vector) {
           const Variable total = totals[i * block_.vectors + vector];
-          total.set(is_float(dtype_) ? fma(left, right[vector], total.get())
-                                     : left * right[vector] + total.get());
+          total.set(multiply_add(left, right[vector], total.get(), plan_.terms));
         }
       }
     });
@@ -485,8 +488,12 @@ class VectorTiler final : public Tiler {
     const RegisterBlock block = choose_register_block(target_, columns, shape_.factors);
     const bool aligned = rows_ % block.rows == 0 || shape_.rows.range().max <= rows_;
     const auto leftover = aligned ? (shape_.rows % block.rows).constant() : std::nullopt;
-    return {block, rows_, leftover, target_.workgroup_bytes,
-            shape_.batch * round_up(columns, block.width()) * product(shape_.depth)};
+    return {block,
+            rows_,
+            leftover,
+            target_.workgroup_bytes,
+            shape_.batch * round_up(columns, block.width()) * product(shape_.depth),
+            shape_.terms};
   }
 
   Builder& builder_;

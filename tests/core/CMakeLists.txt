@@ -2,6 +2,7 @@ find_package(GTest REQUIRED CONFIG)
 
 add_executable(core_tests control_test.cpp device_test.cpp gpu_plans_test.cpp harness.cpp nvrtc_test.cpp
   operations_test.cpp properties_test.cpp random_graph.cpp scaling_test.cpp table.cpp table_control.cpp table_loops.cpp table_numerics.cpp table_products.cpp)
+target_sources(core_tests PRIVATE table_quantized.cpp)
 target_sources(core_tests PRIVATE derivatives_test.cpp functions.cpp persistent_test.cpp transforms_test.cpp)
 target_link_libraries(core_tests PRIVATE
   treadle_compiler treadle_nvrtc treadle_ops treadle_reference treadle_runtime GTest::gtest_main)
@@ -10,7 +11,7 @@ if(NOT TREADLE_SANITIZE)
   add_dependencies(core_tests treadle_oneapi)
 endif()
 # The rows only build graphs, and optimising them would take longer than running them.
-set_source_files_properties(random_graph.cpp table.cpp table_control.cpp table_loops.cpp table_numerics.cpp table_products.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(random_graph.cpp table.cpp table_control.cpp table_loops.cpp table_numerics.cpp table_products.cpp table_quantized.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TREADLE_SANITIZE)
   set(sanitized TREADLE_RANDOM_GRAPHS=40)

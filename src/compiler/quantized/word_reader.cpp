@@ -1,0 +1,75 @@
+#include "compiler/quantized/word_reader.h"
+
+#include "compiler/index_maps.h"
+#include "compiler/rewrite.h"
+#include "tiles/words.h"
+
+namespace treadle {
+
+using kernel::Value;
+
+std::optional<DType> WordReader::terms_of(const Emission& emission, const Node& product) {
+  const Graph& graph = emission.graph;
+  const Node& left = graph[product.operands[0]];
+  const Node& right = graph[product.operands[1]];
+  if (product.type.dtype != DType::i32 || product.as<prim::Dot>()->depth == 0 ||
+      !is_widening(graph, left) || !is_widening(graph, right) ||
+      graph[right.operands[0]].type.dtype != DType::i8) {
+    return std::nullopt;
+  }
+  const DType terms = graph[left.operands[0]].type.dtype;
+  const bool known =
+      byte_width(terms) == 1 || (terms == DType::i16 && !emission.context.target.is_gpu());
+  const bool whole = left.type.shape.back() % kernel::terms_in_word(terms) == 0;
+  return known && whole ? std::optional(terms) : std::nullopt;
+}
+
+Value WordReader::read(ValueId factor, Index index, int axis, int count, Value mask) const {
+  const ValueId codes = emission_.graph[factor].operands[0];
+  const int bits = bit_width(emission_.graph[codes].type.dtype);
+  const DType word = find_dtype('i', std::size_t{1} * count * bits).value();
+  const Dim first = index[axis] * count;
+  const Dim term = generic_index({count})[0];
+  index[axis] = first + term;
+  if (const auto whole = load(codes, index, term, word, mask)) return *whole;
+
+  Value joined = builder_.constant(word, 0);
+  for (int i = 0; i < count; ++i) {
+    index[axis] = first + i;
+    const Value code = cast(elements_.get(codes, index, mask), word) & joined.like((1 << bits) - 1);
+    joined = joined | builder_.map(Fn::shift_left, {code, joined.like(i * bits)});
+  }
+  return joined;
+}
+
+std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& term, DType word,
+                                      Value mask) const {
+  const Graph& graph = emission_.graph;
+  Value inside = builder_.always();
+  for (; !emission_.fusion.storage[value]; value = graph[value].operands[0]) {
+    const Node& node = graph[value];
+    if (is_view(node)) {
+      index = index_in_operand(graph, node, index);
+      continue;
+    }
+    const auto* pad = node.as<prim::Pad>();
+    if (pad == nullptr || mentions(index[pad->axis], term) ||
+        uniform_value(graph, node.operands[1]) != Scalar{node.type.dtype, 0}) {
+      return std::nullopt;
+    }
+    Dim& position = index[pad->axis];
+    position += -pad->before;
+    inside = inside & builder_.less(-1, position) &
+             builder_.less(position, graph[node.operands[0]].type.shape[pad->axis]);
+  }
+  const std::int64_t count = term.range().max + 1;
+  const Dim first = elements_.offset(value, index) - term;
+  if (mentions(first, term) || first.divisor() % count != 0) return std::nullopt;
+  using Kind = kernel::Memory::Kind;
+  const auto memory =
+      builder_.buffer(value, emission_.weights[value] ? Kind::weight : Kind::input, word);
+  const Value loaded = builder_.load(memory, first / count, mask & inside);
+  return select(inside, loaded, loaded.like(0));
+}
+
+}  // namespace treadle

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/elements.h"
+
+namespace treadle {
+
+/// Reads a factor of small integers a word at a time, as tiles/words.h describes.
+class WordReader {
+ public:
+  WordReader(const Emission& emission, kernel::Builder& builder, Elements& elements)
+      : emission_(emission), builder_(builder), elements_(elements) {}
+
+  /// The type of the left factor's integers, if `product` can be done on words.
+  static std::optional<DType> terms_of(const Emission& emission, const Node& product);
+
+  /// The word that is number `index[axis]` along `axis` of a factor, and holds `count` terms.
+  kernel::Value read(ValueId factor, Index index, int axis, int count, kernel::Value mask) const;
+
+ private:
+  /// One load, if the terms are neighbours in memory. `index` has `term` in it, which counts them.
+  std::optional<kernel::Value> load(ValueId value, Index index, const Dim& term, DType word,
+                                    kernel::Value mask) const;
+
+  const Emission& emission_;
+  kernel::Builder& builder_;
+  Elements& elements_;
+};
+
+}  // namespace treadle
