@@ -146,10 +146,14 @@ class CpuPrinter final : Printer {
     const Type type{storage_type(access.type.dtype), access.type.lanes};
     const bool gathers = offset.type.lanes > 1;
     if (gathers || (mask.type.lanes > 1 && !is_always(mask))) {
+      constexpr int kAvx2Bytes = 32;
+      const Operand lanes = out_.splat(mask, type.lanes);
+      const bool may_be_cut = !gathers && target_.vector_bytes == kAvx2Bytes &&
+                              type.lanes * byte_width(type.dtype) > kAvx2Bytes;
       return out_.emit(type, "call ", spell(type), " @llvm.masked.", gathers ? "gather." : "load.",
                        mangle(type), gathers ? cat(".v", type.lanes, "p0(") : ".p0(",
-                       address(access, offset, true), ", ", out_.splat(mask, type.lanes), ", ",
-                       constant({type.dtype}, type.lanes), ')');
+                       address(access, offset, true), ", ", may_be_cut ? disguise(lanes) : lanes,
+                       ", ", constant({type.dtype}, type.lanes), ')');
     }
     // A masked load is very slow where the memory that it skips is not mapped, as padding may be.
     std::string from = address(access, offset);
@@ -159,10 +163,11 @@ class CpuPrinter final : Printer {
   }
 
   /// `mask`, in a form that LLVM cannot fold. When LLVM 22 knows that a masked store of truncated
-  /// integers has only one lane on, it writes that lane at its old width, over its neighbours.
+  /// integers has only one lane on, it writes that lane at its old width, over its neighbours. When
+  /// it cuts a load for AVX2 and finds all lanes of one register off, it reads them all.
   Operand disguise(const Operand& mask) {
-    const Operand always = out_.emit({}, "icmp sge i64 %first, 0");
-    return out_.binary("and", mask, out_.splat(always, mask.type.lanes));
+    const Operand never = out_.emit({}, "icmp slt i64 %first, 0");
+    return out_.binary("xor", mask, out_.splat(never, mask.type.lanes));
   }
 
   void store(const Instruction& access, const Operand& offset, const Operand& mask,
