@@ -1,4 +1,4 @@
-"""Products, convolutions and layers on a GPU: generated kernels beside cuBLAS and cuDNN.
+"""Single products and convolutions on a GPU: generated kernels beside cuBLAS and cuDNN.
 
 The compiler's choice of a library rests on these figures. Run it as `./dev exec python
 bench/libraries.py`, with a build of PyTorch that has CUDA.
@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import onnx
@@ -53,35 +52,6 @@ CONVOLUTIONS = [
     (1, 256, 128, 128, 3, 1),
 ]
 """Batch, side, input channels, output channels, filter side and stride."""
-LAYERS = [
-    (64, 56, 64, 1),
-    (64, 28, 128, 1),
-    (64, 14, 256, 1),
-    (64, 7, 512, 1),
-    (64, 56, 128, 2),
-    (64, 14, 512, 2),
-    (16, 56, 64, 1),
-    (16, 14, 256, 1),
-    (32, 28, 128, 1),
-    (64, 112, 32, 1),
-    (1, 256, 128, 1),
-    (3, 150, 96, 1),
-]
-"""Batch, side, channels and stride."""
-BRANCHES = 4
-
-
-def serialized(
-    nodes: list[onnx.NodeProto],
-    element: int,
-    feeds: dict[str, torch.Tensor],
-    weights: list[onnx.TensorProto],
-) -> bytes:
-    inputs = [helper.make_tensor_value_info(k, element, v.shape) for k, v in feeds.items()]
-    outputs = [helper.make_tensor_value_info("y", element, None)]
-    graph = helper.make_graph(nodes, "work", inputs, outputs, weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    return bytes(model.SerializeToString())
 
 
 @dataclass(frozen=True)
@@ -97,11 +67,15 @@ class Work:
 
     def open(self, libraries: bool) -> treadle.InferenceSession:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(f"float{self.dtype[1:]}"))
-        weights = [
-            onnx.numpy_helper.from_array(v.cpu().numpy(), k) for k, v in self.weights.items()
-        ]
-        model = serialized(self.nodes, element, self.feeds, weights)
-        session = treadle.InferenceSession(model, "cuda", libraries=libraries)
+        graph = helper.make_graph(
+            self.nodes,
+            "work",
+            [helper.make_tensor_value_info(k, element, v.shape) for k, v in self.feeds.items()],
+            [helper.make_tensor_value_info("y", element, None)],
+            [onnx.numpy_helper.from_array(v.cpu().numpy(), k) for k, v in self.weights.items()],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+        session = treadle.InferenceSession(model.SerializeToString(), "cuda", libraries=libraries)
         session.prepare({})
         return session
 
@@ -159,43 +133,6 @@ def measure(work: Work, sessions: list[treadle.InferenceSession]) -> list[str]:
     return [work.dtype, work.name, *rates, f"{figures[2] / figures[1]:.2f}x"]
 
 
-def layer_sessions(batch: int, side: int, channels: int, stride: int) -> list[Callable[[], Any]]:
-    """3x3 convolutions with bias and ReLU between 1x1 ones, as a model has them, in f16."""
-    random = np.random.default_rng(0)
-    nodes, weights = [], []
-
-    def layer(x: str, y: str, taps: int, stride: int) -> str:
-        for name, shape in (f"{y}w", (channels, channels, taps, taps)), (f"{y}b", (channels,)):
-            values = random.standard_normal(shape, np.float32) / (taps * channels**0.5)
-            weights.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
-        geometry = {"strides": [stride] * 2, "pads": [taps // 2] * 4}
-        nodes.append(helper.make_node("Conv", [x, f"{y}w", f"{y}b"], [f"{y}c"], **geometry))
-        nodes.append(helper.make_node("Relu", [f"{y}c"], [y]))
-        return y
-
-    nodes.append(helper.make_node("Transpose", ["x"], ["image"], perm=[0, 3, 1, 2]))
-    ends = [
-        layer(layer(layer("image", f"a{i}", 1, 1), f"b{i}", 3, stride), f"c{i}", 1, 1)
-        for i in range(BRANCHES)
-    ]
-    nodes.append(helper.make_node("Sum", ends, ["sum"]))
-    nodes.append(helper.make_node("Transpose", ["sum"], ["y"], perm=[0, 2, 3, 1]))
-    x = torch.randn(batch, side, side, channels, device="cuda")
-    model = serialized(nodes, onnx.TensorProto.FLOAT, {"x": x}, weights)
-    sessions = [
-        treadle.InferenceSession(model, "cuda", "f16", libraries=on) for on in (False, True)
-    ]
-    return [partial(session.run, None, {"x": x}) for session in sessions]
-
-
-def measure_layer(sizes: tuple[int, ...], calls: list[Callable[[], Any]]) -> list[str]:
-    name = "3x3/{3} of {0}x{1}x{1}, {2} channels".format(*sizes)
-    generated, default = (torch.from_dlpack(call()[0])[-1].cpu() for call in calls)
-    checked_error(name, default, generated, TOLERANCES["f16"])
-    times = interleave(dict(zip("ab", calls, strict=True)), 2, turn=0.01, pause=0)
-    return [name, *(f"{time.median_ms * 1e3 / BRANCHES:.0f}" for time in times.values())]
-
-
 def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
@@ -204,8 +141,6 @@ def main() -> None:
         sessions = pool.map(lambda each: [each.open(False), each.open(True)], work)
     rows = list(map(measure, work, sessions))
     print(table(["Type", "Work", "Generated, µs (TFLOP/s)", "Default", "Library", "Ratio"], rows))
-    rows = [measure_layer(sizes, layer_sessions(*sizes)) for sizes in LAYERS]
-    print(table(["Layer, with two of 1x1", "Generated, µs", "Default"], rows))
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cuda/blas.h"
 #include "cuda/compiler.h"
-#include "cuda/libraries.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "device/pool.h"

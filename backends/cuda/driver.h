@@ -39,8 +39,6 @@ struct Driver : Library {
   TREADLE_IMPORT(cuStreamCreate);
   TREADLE_IMPORT(cuStreamDestroy);
   TREADLE_IMPORT(cuStreamSynchronize);
-  TREADLE_IMPORT(cuStreamBeginCapture);
-  TREADLE_IMPORT(cuStreamEndCapture);
   TREADLE_IMPORT(cuEventCreate);
   TREADLE_IMPORT(cuEventRecord);
   TREADLE_IMPORT(cuEventDestroy);

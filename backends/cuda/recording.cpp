@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "cuda/libraries.h"
+#include "cuda/blas.h"
 
 namespace treadle::cuda {
 namespace {
@@ -22,12 +22,12 @@ class Launch {
     }
     arguments_.insert(arguments_.end(), command_.scalars.begin(), command_.scalars.end());
     pointers_.resize(arguments_.size());
-    if (command_.library) library_ = prepare(*command_.library, command_.scalars);
+    if (command_.library) product_ = prepare(*command_.library, command_.scalars);
   }
 
   bool is_cooperative() const { return command_.cooperative; }
-  bool is_library_call() const { return library_ != nullptr; }
-  void call_library(CUstream stream) { library_->launch(arguments_, stream); }
+  bool is_library_call() const { return product_ != nullptr; }
+  void call_library(CUstream stream) { product_->launch(arguments_, stream); }
 
   std::size_t number() const { return number_; }
 
@@ -61,7 +61,7 @@ class Launch {
   std::size_t number_;
   std::vector<std::int64_t> arguments_;
   std::vector<void*> pointers_;
-  std::unique_ptr<PreparedCall> library_;
+  std::unique_ptr<LibraryProduct> product_;
 };
 
 /// A graph whose nodes run one after another.

@@ -214,13 +214,18 @@ class Printer : Writer {
       const bool computed =
           source.op == Op::map &&
           (source.fn() == Fn::fma || (source.fn() >= Fn::add && source.fn() <= Fn::mul));
-      const bool cancels =
-          in.fn() == Fn::sub && (source.op == Op::read || in.operands[0] == in.operands[1]);
+
       const bool regroups = in.fn() == Fn::mul && source.op == Op::map && source.fn() == Fn::mul;
-      const bool hidden =
-          (sums && (computed || (cancels && i == 0))) || (is_float(dtype) && regroups);
+      const bool hidden = (sums && computed) || (is_float(dtype) && regroups);
       operands.push_back(hidden ? Syntax::opaque(operand(in, i, lane), dtype)
                                 : operand(in, i, lane));
+    }
+    // Equal terms would cancel even if they are not finite.
+    const auto negates = [&](Id id) {
+      return kernel_[id].op == Op::map && kernel_[id].fn() == Fn::neg;
+    };
+    if (sums && (in.fn() == Fn::sub || std::ranges::any_of(in.operands, negates))) {
+      operands[0] = cat("distinct", bit_width(dtype), "(", operand(in, 0, lane), ")");
     }
     return syntax_.call(in.fn(), dtype, operands);
   }

@@ -12,9 +12,10 @@ namespace {
 
 /// Drivers may assume that floats are finite, so NaN is found and signs are changed through bits.
 /// Division and square roots are only promised to a few ulp, and get a correcting step. Mesa
-/// rounds some halves of f64 down.
+/// rounds some halves of f64 down. A `distinct` value is opaque, and unlike its `opaque` twin.
 constexpr std::string_view kFloatHelpers = R"(
 fn opaque32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ p.zero); }
+fn distinct32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | p.zero); }
 fn is_nan32(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
 fn neg32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u); }
 fn abs32(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0x7fffffffu); }
@@ -24,7 +25,7 @@ fn corrected(rough: f32, fine: f32) -> f32 {
 }
 fn div32(top: f32, bottom: f32) -> f32 {
   let scale = select(1f, 0x1p-32f, abs32(bottom) > 0x1p100f);
-  let a = opaque32(top * scale);
+  let a = distinct32(top * scale);
   let b = opaque32(bottom * scale);
   let q = opaque32(a / b);
   return corrected(q, fma(fma(-q, b, a), 1f / b, q));
@@ -34,6 +35,7 @@ fn sqrt32(x: f32) -> f32 {
   return corrected(s, fma(fma(-s, s, x), 0.5f / s, s));
 }
 fn opaque64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ u64(p.zero)); }
+fn distinct64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) | u64(p.zero)); }
 fn is_nan64(x: f64) -> bool { return (bitcast<u64>(x) << 1u) > 0xffe0000000000000lu; }
 fn neg64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ 0x8000000000000000lu); }
 fn abs64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) & 0x7ffffffffffffffflu); }
@@ -53,9 +55,10 @@ fn to_bfloat16(x: f32) -> u32 {
 }
 )";
 
+/// NVIDIA would take a round trip through f16 for no change.
 constexpr std::string_view kNativeHalfHelpers = R"(
 fn from_float16(x: u32) -> f32 { return unpack2x16float(x).x; }
-fn to_float16(x: f32) -> u32 { return pack2x16float(vec2f(f32(f16(x)), 0f)); }
+fn to_float16(x: f32) -> u32 { return pack2x16float(vec2f(f32(f16(x)), 0f)) ^ p.zero; }
 )";
 
 constexpr std::string_view kHalfHelpers = R"(

@@ -2,7 +2,7 @@
 
 #include "compiler/compile.h"
 
-/// The passes from graph to graph. Most have a file of their own. compile.cpp lists them in order.
+/// The passes from graph to graph. Each has a file of its own, and compile.cpp lists them in order.
 namespace treadle {
 
 struct PassContext {
@@ -89,9 +89,8 @@ Graph split_fouriers(const Graph& graph, const PassContext& context);
 /// could not otherwise be copied whole. That is typically the three colours of a model's input.
 Graph align_channels(const Graph& graph, const PassContext& context);
 
-/// These hand to the device's vendor libraries the work at which those are faster.
-Graph use_library_products(const Graph& graph, const PassContext& context);
-Graph use_library_convolutions(const Graph& graph, const PassContext& context);
+/// Hands the products at which the device's vendor library is faster to that library.
+Graph use_libraries(const Graph& graph, const PassContext& context);
 
 /// Stores each constant right factor in the order in which the target's products read it.
 Graph pack_factors(const Graph& graph, const PassContext& context);

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "compiler/composites.h"
 #include "compiler/index_maps.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
@@ -9,7 +8,6 @@
 namespace treadle {
 namespace {
 
-using Ints = std::vector<std::int64_t>;
 using Pool = Program::Pool;
 
 struct Sizes {
@@ -77,80 +75,29 @@ Matrices find_matrices(const Graph& graph, ValueId factor, int batch, int split)
   return {factor};
 }
 
-/// Calls a library on `operands`, and gives its result, of `type`.
-ValueId add_call(Graph& graph, const LibraryCall& call, const std::vector<ValueId>& operands,
-                 const TensorType& type, Shape scalars, const Dim& terms) {
+std::shared_ptr<Program> program_of(const LibraryCall& call, const Sizes& sizes) {
+  const auto& [batch, rows, columns, depth] = sizes;
   auto program = std::make_shared<Program>();
-  for (int number = 0; const ValueId operand : operands) {
-    program->buffers.push_back({Pool::input, number++, call.dtype, graph[operand].type.shape});
-  }
-  program->buffers.push_back({Pool::output, 0, call.dtype, type.shape});
+  program->buffers = {{Pool::input, 0, call.dtype, {batch, rows, depth}},
+                      {Pool::input, 1, call.dtype, {batch, depth, columns}},
+                      {Pool::output, 0, call.dtype, {batch, rows, columns}},
+                      {Pool::scratch, 0, DType::u8, {LibraryCall::kWorkspaceBytes}}};
   Program::Step step{.kernel = -1,
                      .workgroups = 1,
-                     .buffers = axis_range(0, static_cast<int>(operands.size()) + 2),
-                     .scalars = std::move(scalars),
-                     .label = call.convolution ? "conv+relu (library)" : "dot (library)",
-                     .flops = terms * 2,
+                     .buffers = {0, 1, 2, 3},
+                     .scalars = {batch, rows, columns, depth},
+                     .label = "dot (library)",
+                     .flops = batch * rows * columns * depth * 2,
                      .arithmetic = call.dtype,
                      .library = std::make_shared<LibraryCall>(call)};
-  for (const Program::Buffer& buffer : program->buffers) step.bytes += buffer.bytes();
-  program->buffers.push_back({Pool::scratch, 0, DType::u8, {LibraryCall::kWorkspaceBytes}});
+  for (const int buffer : {0, 1, 2}) step.bytes += program->buffers[buffer].bytes();
   program->steps.push_back(std::move(step));
-  return graph.add_results(prim::Custom{std::move(program), {type}}, operands)[0];
+  return program;
 }
-
-/// A convolution whose only users add a bias and apply a ReLU, which a library does in one kernel.
-struct Layer {
-  static std::optional<Layer> ending_at(const Graph& graph, ValueId relu,
-                                        const std::vector<std::vector<ValueId>>& users) {
-    if (!is_composite(graph[relu], "relu")) return std::nullopt;
-    const ValueId sum = graph[relu].operands[0];
-    if (!graph[sum].is(Fn::add) || users[sum].size() > 1) return std::nullopt;
-    const ValueId conv = graph[sum].operands[0];
-    const Node& repeated = graph[graph[sum].operands[1]];
-    if (!is_composite(graph[conv], "conv") || users[conv].size() > 1 ||
-        !repeated.is<prim::Broadcast>()) {
-      return std::nullopt;
-    }
-    const Shape by_channel{1, graph[conv].type.shape[1], 1, 1};
-    if (graph[repeated.operands[0]].type.shape != by_channel) return std::nullopt;
-    return Layer{graph[conv]};
-  }
-
-  Dim terms(const Graph& graph) const {
-    return product(conv.type.shape) *
-           product(std::span(graph[conv.operands[1]].type.shape).last(3));
-  }
-
-  /// None unless the library is faster. bench/libraries.py has the measurements.
-  std::optional<LibraryCall::Convolution> describe(const Graph& graph) const {
-    const Shape& filters = graph[conv.operands[1]].type.shape;
-    const auto& strides = attribute<Ints>(conv, "strides");
-    const auto& pads = attribute<Ints>(conv, "pads");
-    const bool is_plain = attribute<std::int64_t>(conv, "groups") == 1 &&
-                          attribute<Ints>(conv, "dilations") == Ints{1, 1} && pads[0] == pads[2] &&
-                          pads[1] == pads[3] && std::ranges::min(pads) >= 0;
-    constexpr std::int64_t kChannels = 32;
-    if (!is_plain || filters[2] != 3 || filters[3] != 3 || filters[0] % kChannels != 0 ||
-        filters[1] % kChannels != 0) {
-      return std::nullopt;
-    }
-    constexpr std::int64_t kMostElements = std::int64_t{1} << 30;
-    Guards& guards = graph.guards();
-    if (guards.less(terms(graph), std::int64_t{1} << 30) ||
-        !guards.less(product(conv.type.shape), kMostElements) ||
-        !guards.less(product(graph[conv.operands[0]].type.shape), kMostElements)) {
-      return std::nullopt;
-    }
-    return {{{strides[0], strides[1]}, {pads[0], pads[1]}}};
-  }
-
-  const Node& conv;
-};
 
 }  // namespace
 
-Graph use_library_products(const Graph& graph, const PassContext& context) {
+Graph use_libraries(const Graph& graph, const PassContext& context) {
   const auto has_library = context.target.has_library;
   if (has_library == nullptr || !context.options.libraries) return graph;
   const std::vector<bool> fixed = find_fixed(graph);
@@ -167,38 +114,8 @@ Graph use_library_products(const Graph& graph, const PassContext& context) {
     const Matrices left = find_matrices(out, operands[0], dot->batch, rank - dot->depth);
     const Matrices right = find_matrices(out, operands[1], dot->batch, dot->batch + dot->depth);
     const LibraryCall call{dtype, left.transposed, right.transposed};
-    const auto [batch, rows, columns, depth] = sizes_of(graph, node);
-    return add_call(out, call, {left.value, right.value}, node.type, {batch, rows, columns, depth},
-                    batch * rows * columns * depth);
-  });
-}
-
-// Only with a lower precision, since the library's ReLU loses NaN.
-Graph use_library_convolutions(const Graph& graph, const PassContext& context) {
-  const auto has_library = context.target.has_library;
-  const DType dtype = context.options.precision;
-  if (has_library == nullptr || !context.options.libraries || dtype == DType::f32) return graph;
-  const std::vector<std::vector<ValueId>> users = users_of(graph);
-  return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
-    const Node& node = graph[old];
-    const auto layer = Layer::ending_at(graph, old, users);
-    const LibraryCall call{.dtype = dtype,
-                           .convolution = layer ? layer->describe(graph) : std::nullopt};
-    if (!call.convolution || context.factor_type(node.type.dtype) != dtype || !has_library(call)) {
-      return out.add(node.primitive, std::move(operands));
-    }
-    const Axes channels_last{0, 2, 3, 1};
-    const std::vector<ValueId> terms = out[operands[0]].operands;
-    operands = out[terms[0]].operands;
-    operands.push_back(out[terms[1]].operands[0]);
-    for (ValueId& operand : operands) {
-      operand = out.add(prim::Transpose{channels_last}, {out.add(prim::Cast{dtype}, {operand})});
-    }
-    const TensorType type{dtype, pick(node.type.shape, channels_last)};
-    const Shape sizes =
-        joined(out[operands[0]].type.shape, out[operands[1]].type.shape, type.shape);
-    const ValueId result = add_call(out, call, operands, type, sizes, layer->terms(graph));
-    return out.add(prim::Cast{node.type.dtype}, {out.add(prim::Transpose{{0, 3, 1, 2}}, {result})});
+    const prim::Custom custom{program_of(call, sizes_of(graph, node)), {node.type}};
+    return out.add_results(custom, {left.value, right.value})[0];
   });
 }
 

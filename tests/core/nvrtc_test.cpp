@@ -54,32 +54,5 @@ TEST(Libraries, TakeLargeProductsWhereTheyLieIfThereAreAny) {
   EXPECT_FALSE(calls(target, 2048, {.precision = DType::f16}));
 }
 
-TEST(Libraries, TakeLargeLayersWithoutCopiesAroundThem) {
-  const auto labels = [](Dim batch, DType precision) {
-    Graph graph;
-    Array x = ops::input(graph, {DType::f32, {batch, 56, 56, 128}});
-    x = ops::move_axis(x, -1, 1);
-    for (const int taps : {1, 3, 1}) {
-      const auto weight = [&](const Shape& shape) {
-        return ops::constant(graph, normal(shape).sample({}, taps));
-      };
-      const Shape pads(2, taps / 2);
-      x = ops::conv(x, weight({128, 128, taps, taps}), {{}, {}, pads, pads});
-      x = ops::relu(x + weight({1, 128, 1, 1}));
-    }
-    graph.add_output(x.id());
-    Target target = cuda::h100();
-    target.has_library = [](const LibraryCall&) { return true; };
-    std::string found;
-    for (const Program::Step& step : compile(graph, target, {precision}).steps) {
-      found += step.library ? 'L' : 'k';
-    }
-    return found;
-  };
-  EXPECT_EQ(labels(64, DType::f16), "kLk");
-  EXPECT_EQ(labels(1, DType::f16), "kkk");
-  EXPECT_EQ(labels(64, DType::f32).find('L'), std::string::npos);
-}
-
 }  // namespace
 }  // namespace treadle::test

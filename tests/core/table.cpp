@@ -32,6 +32,18 @@ void add_elementwise(Table& row) {
         {whole({50}, -9, 9, type)});
   }
   constexpr int kCount = kAwkwardCount;
+  row("small round trips through narrow floats",
+      [](In in) {
+        return Outputs{cast(cast(in[0], f16), f32), cast(cast(in[0], DType::bf16), f32)};
+      },
+      {normal({50})})
+      .slack = 0;
+  row("small differences of equal terms that are not finite",
+      [](In in) {
+        const Array term = in[0] * in[1];
+        return Outputs{term - term, term + -term, term / term};
+      },
+      {awkward({kCount}, f32), cycle({kCount}, {1})});
   for (const DType type : kAllTypes) {
     row(cat("every function of ", type), every_function,
         {awkward({kCount, 1}, type), awkward({kCount}, type),

@@ -1,4 +1,4 @@
-"""Work that a GPU hands to cuBLASLt and cuDNN."""
+"""Products that a GPU hands to cuBLASLt."""
 
 import numpy as np
 import pytest
@@ -30,25 +30,6 @@ def test_a_library_agrees_with_numpy_and_with_itself(dtype, left, right, gpu):
         sizes = dict(zip("pq", feeds["a"].shape, strict=True))
         assert uses_library(session.plan(sizes)) == (rows > 3)
         assert not uses_library(generated.plan(sizes))
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-def test_a_library_convolution_agrees_with_numpy(stride, gpu):
-    w, b = normal(192, 160, 3, 3) / 38, normal(192, seed=1)
-    text = f"""(float[n, 160, 57, 46] x) => (float[?, ?, ?, ?] y) {{
-        z = Conv<strides = [{stride}, 1], pads = [1, 0, 1, 0]>(x, w, b)  y = Relu(z) }}"""
-    session = InferenceSession(model(text, w=w, b=b), gpu, "f16")
-    for batch in (33, 1, 32):
-        x = normal(batch, 160, 57, 46)
-        image = np.pad(x[-1], [(0, 0), (1, 1), (0, 0)])
-        windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2))[:, ::stride]
-        expected = np.maximum(
-            np.tensordot(w, windows, ([1, 2, 3], [0, 3, 4])) + b[:, None, None], 0
-        )
-        (y,) = session.run(None, {"x": x})
-        np.testing.assert_allclose(y[-1], expected, atol=1e-2)
-        np.testing.assert_array_equal(session.run(None, {"x": x})[0], y)
-        assert uses_library(session.plan({"n": batch})) == (batch > 1)
 
 
 def test_the_environment_turns_libraries_off(gpu, monkeypatch):
