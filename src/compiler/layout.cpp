@@ -11,11 +11,15 @@ int position_of(int axis, const Axes& axes) {
   return static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
 }
 
-/// Row-major strides for typical values of the symbols.
-std::vector<double> typical_strides(const Shape& shape) {
+/// Row-major strides for sizes above the example's, at which no symbolic axis is too short to
+/// count.
+std::vector<double> typical_strides(const Shape& shape, const Guards& guards) {
+  const auto larger = [&](const Dim::Atom& symbol) {
+    return Dim(2 * guards.example(Dim::symbol(symbol.name)) + 64);
+  };
   std::vector<double> strides(shape.size(), 1);
   for (std::size_t axis = shape.size(); axis-- > 1;) {
-    const Dim size = shape[axis].substitute([](const Dim::Atom&) { return Dim(64); });
+    const Dim size = shape[axis].substitute(larger);
     strides[axis - 1] = strides[axis] * static_cast<double>(size.value());
   }
   return strides;
@@ -63,8 +67,8 @@ Axes Layouts::choose(const Node& node) const {
 Axes Layouts::through_reshape(const Node& node) const {
   // Each axis goes where the operand's axis that holds its unit step is.
   const ValueId operand = node.operands[0];
-  const std::vector<double> from = typical_strides(graph_[operand].type.shape);
-  const std::vector<double> to = typical_strides(node.type.shape);
+  const std::vector<double> from = typical_strides(graph_[operand].type.shape, graph_.guards());
+  const std::vector<double> to = typical_strides(node.type.shape, graph_.guards());
   Axes order = axis_range(0, node.type.rank());
   std::ranges::stable_sort(order, {}, [&](int axis) {
     const auto holder = std::ranges::find_if(from, [&](double step) { return step <= to[axis]; });

@@ -20,7 +20,7 @@ class Merger {
   explicit Merger(const Graph& graph)
       : graph_(graph), users_(users_of(graph)), fixed_(find_fixed(graph)) {}
 
-  Graph run() {
+  Graph run(const Target& target) {
     std::map<std::pair<ValueId, bool>, std::vector<Projection>> by_input;
     for (ValueId value = 0; value < graph_.size(); ++value) {
       if (const auto found = match(value)) {
@@ -29,7 +29,9 @@ class Merger {
     }
     std::unordered_map<ValueId, const std::vector<Projection>*> families;
     for (const auto& [input, family] : by_input) {
-      if (family.size() < 2) continue;
+      // More than three serve several layers. A CPU saves no launches worth having, and would keep
+      // all their results alive and compile each layer's reader apart.
+      if (family.size() < 2 || (family.size() > 3 && !target.is_gpu())) continue;
       for (const Projection& member : family) families[member.result] = &family;
     }
     return rewrite(graph_, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
@@ -110,8 +112,8 @@ class Merger {
 
 }  // namespace
 
-Graph merge_projections(const Graph& graph, const PassContext& /*context*/) {
-  return Merger(graph).run();
+Graph merge_projections(const Graph& graph, const PassContext& context) {
+  return Merger(graph).run(context.target);
 }
 
 }  // namespace treadle

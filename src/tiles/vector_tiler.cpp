@@ -350,13 +350,15 @@ class ProductLoops {
 
   /// The epilogue goes row by row, so that its code exists once however the rows were multiplied.
   void finish_rows(const Dim& row, const Dim& count, const Sums& sums, const Tiler::Sink& sink) {
+    // Two registers as one value take turns in the long chains of an activation.
+    const int lanes = block_.lanes * (block_.vectors % 2 == 0 ? 2 : 1);
     b_.loop(count, [&](const Dim& i) {
-      for (int vector = 0; vector < block_.vectors; ++vector) {
-        const Dim column = column_ + columns_of(vector);
+      for (int first = 0; first < block_.width(); first += lanes) {
+        const Dim within = b_.lane(lanes) + first;
+        const Dim column = column_ + within;
         const Value mask = b_.less(column, product_.columns);
         if (mask.is_false()) continue;
-        sink({row + i, column, mask},
-             sums.tile->load(row + i - sums.first_row, columns_of(vector)));
+        sink({row + i, column, mask}, sums.tile->load(row + i - sums.first_row, within));
       }
     });
   }

@@ -157,6 +157,37 @@ def test_the_plan_keeps_live_values_apart(device):
     assert sum(step.flops for step in plan.steps) >= 2 * 400 * (16 * 24 + 24 * 8)
 
 
+def test_keys_are_read_in_place_when_their_length_is_a_quotient():
+    session = InferenceSession(
+        model("""(float[b, n, 16] x) => (float[b, 2, l, l] y) {
+            starts = Constant<value_ints = [400]>()
+            ends = Constant<value_ints = [9223372036854775807]>()
+            axes = Constant<value_ints = [1]>()
+            steps = Constant<value_ints = [32]>()
+            heads = Constant<value_ints = [0, 0, 2, 8]>()
+            frames = Slice(x, starts, ends, axes, steps)
+            active = Tanh(frames)
+            split = Reshape(active, heads)
+            q = Transpose<perm = [0, 2, 1, 3]>(split)
+            any = Constant<value_ints = [-1]>()
+            outer = Shape<end = 2>(q)
+            inner = Shape<start = 2>(q)
+            stack = Concat<axis = 0>(any, inner)
+            stacked = Reshape(q, stack)
+            turned = Transpose<perm = [0, 2, 1]>(stacked)
+            tail = Shape<start = 1>(turned)
+            shape = Concat<axis = 0>(outer, tail)
+            k = Reshape(turned, shape)
+            y = MatMul(q, k)
+        }""")
+    )
+    for batch, length in ((1, 900), (2, 1000)):
+        x = normal(batch, length, 16)
+        q = np.tanh(x[:, 400::32]).reshape(batch, -1, 2, 8).swapaxes(1, 2)
+        assert_close(session.run(None, {"x": x})[0], q @ q.swapaxes(2, 3))
+    assert [step.label for step in session.plan().steps] == ["tanh", "dot"]
+
+
 def test_a_profile_times_each_step(device):
     session = InferenceSession(ENCODER, device)
     steps = session.profile(request(2, 9), repeats=3).steps
