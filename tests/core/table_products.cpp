@@ -230,6 +230,9 @@ void add_convolutions(Table& row) {
   row("conv of joined channels",
       [](In in) { return conv(concatenate({conv(in[0], in[1]), in[0]}, 1), in[2], same(1)); },
       {normal({1, 12, 6, 7}), factor({20, 12, 1, 1}, 12), factor({8, 32, 3, 3}, 288)});
+  row("conv in f64 by channel, whose padding fills a register",
+      [](In in) { return conv(in[0], in[1], {{}, {}, {1, 0}, {1, 1}}, 4); },
+      {normal({2, 4, 7, 5}, DType::f64), normal({4, 1, 3, 2}, DType::f64)});
   row("conv transpose", [](In in) { return conv_transpose(in[0], in[1], same(1, 2)); },
       {normal({1, 6, 5, 7}), factor({6, 9, 4, 4}, 24)});
   row("pools",

@@ -4,15 +4,14 @@ import os
 import re
 import zlib
 
+import jax
+import jax.scipy.signal
 import numpy as np
 import pytest
 
 import treadle
 from numpy_table import ROWS, assert_same, assert_smooth, expect, observed
 from sampling import EVERYTHING
-
-jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
-pytest.importorskip("jax.scipy.signal")
 
 
 def sampled(rows, count):
@@ -63,7 +62,7 @@ def x64():
 
 
 # Finite differences say nothing of rows that lose digits, sit on a corner or hide a dependence.
-ROUGH = r"float(16|32)|complex64|\b(z|bf|u32)\b|std.*where|stop_gradient|1e-9|\* 100"
+ROUGH = r"float(16|32)|complex64|\b(z|bf|u32)\b|std.*(where|\(\)\))|stop_gradient|1e-9|\* 100"
 
 
 @sampled([row for row in ROWS if row.variables and not re.search(ROUGH, row.text)], 24)

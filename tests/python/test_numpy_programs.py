@@ -3,13 +3,12 @@
 import functools
 import math
 
+import jax
+import jax.scipy.special
 import numpy as np
 import pytest
 
 import treadle
-
-jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
-pytest.importorskip("jax.scipy.special")
 
 
 def data(*shape, scale=1.0):

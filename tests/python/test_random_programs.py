@@ -2,14 +2,13 @@
 
 import contextlib
 
+import jax
 import numpy as np
 import pytest
 
 import treadle
 from random_programs import SHAPE, transformed_program
 from sampling import DEVICES, EVERYTHING, require, sample
-
-jax = pytest.importorskip("jax", reason="JAX is the oracle, and is not installed")
 
 
 @contextlib.contextmanager

@@ -7,13 +7,12 @@ import re
 import sys
 import types
 
+import jax
 import numpy as np
 import pytest
 
 import treadle
 from sampling import DEVICES, require, sample
-
-jax = pytest.importorskip("jax", reason="JAX is the oracle of these tests")
 
 EXAMPLES = pathlib.Path(__file__).parents[2] / "examples" / "arrays"
 RANDOM = np.random.default_rng(0)
