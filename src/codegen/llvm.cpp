@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "codegen/llvm_abi.h"
+#include "codegen/llvm_byte_dot.h"
 #include "codegen/llvm_printer.h"
 #include "codegen/print.h"
 #include "device/device.h"
@@ -73,7 +74,8 @@ class CpuPrinter final : Printer {
       case Op::thread: return constant({type.dtype});
       case Op::any: return any(in[0]);
       case Op::byte_dot:
-        return has_instruction(instruction) ? byte_dot(in) : Printer::print(id, instruction, in);
+        if (const auto sum = x86_byte_dot(out_, in, instruction.immediate, target_)) return *sum;
+        return Printer::print(id, instruction, in);
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);
       case Op::atomic: return atomic(instruction, in);
       case Op::store:
@@ -99,34 +101,6 @@ class CpuPrinter final : Printer {
   Operand any(const Operand& mask) {
     if (mask.type.lanes == 1) return mask;
     return out_.emit({}, "call i1 @llvm.vector.reduce.or.", mangle(mask.type), '(', mask, ')');
-  }
-
-  bool has_instruction(const Instruction& dot) const {
-    if (4 * dot.type.lanes != target_.vector_bytes) return false;
-    return kernel_[dot.operands[1]].type.dtype == DType::u16
-               ? target_.byte_dot == Target::ByteDot::pairs
-               : target_.byte_dot == Target::ByteDot::mixed && dot.immediate == 2;
-  }
-
-  /// x86's instructions that cannot saturate: vpdpbusd for bytes, and pmaddwd for pairs.
-  Operand byte_dot(std::span<const Operand> in) {
-    const Operand& sum = in[2];
-    const int count = byte_width(in[1].type.dtype);
-    const auto terms = [&](const Operand& words, DType dtype) {
-      const Type type{dtype, count * sum.type.lanes};
-      return out_.emit(type, "bitcast ", words, " to ", spell(type));
-    };
-    const Operand left = terms(in[0], count == 4 ? DType::u8 : DType::i16);
-    const Operand right = terms(in[1], DType::i8);
-    const int bits = 32 * sum.type.lanes;
-    const std::string call = cat("call ", spell(sum.type), " @llvm.x86.");
-    if (count == 4)
-      return out_.emit(sum.type, call, "avx512.vpdpbusd.", bits, '(', sum, ", ", left, ", ", right,
-                       ')');
-    constexpr std::array kNames{"sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"};
-    const Operand products = out_.emit(sum.type, call, kNames.at(bits / 256), '(', left, ", ",
-                                       out_.cast(right, DType::i16), ')');
-    return out_.binary("add", sum, products);
   }
 
   /// A pointer or a vector of them, with its type. It need not lie in the memory.

@@ -4,35 +4,11 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "codegen/llvm_byte_dot.h"
 
 namespace treadle::llvm_ir {
 
 using kernel::Op;
-
-namespace {
-
-/// Term by term, for a processor with no instruction of its own.
-Operand byte_dot(Writer& out, std::span<const Operand> in, std::int64_t signs) {
-  const int lanes = in[2].type.lanes;
-  const int count = byte_width(in[1].type.dtype);
-  const auto term = [&](int side, int number) {
-    const int bits = bit_width(in[side].type.dtype) / count;
-    const auto shift = [&](int distance) {
-      return constant(Scalar::of(DType::i32, distance), lanes);
-    };
-    const Operand top =
-        out.binary("shl", out.cast(in[side], DType::i32), shift(32 - bits * (number + 1)));
-    return out.binary((signs >> side) % 2 == 1 ? "ashr" : "lshr", top, shift(32 - bits));
-  };
-  Operand sum = in[2];
-  for (int number = 0; number < count; ++number) {
-    const Operand left = term(0, number);
-    sum = out.binary("add", sum, out.binary("mul", left, term(1, number)));
-  }
-  return sum;
-}
-
-}  // namespace
 
 bool is_always(const Operand& mask) {
   return mask.name == constant({DType::boolean, 1}, mask.type.lanes).name;
@@ -73,7 +49,7 @@ Operand Printer::print(kernel::Id id, const kernel::Instruction& instruction,
     case Op::bitcast: return out_.convert("bitcast", in[0], type.dtype);
     case Op::splat: return out_.splat(in[0], type.lanes);
     case Op::permute: return out_.permute({in.begin(), in.end()}, instruction.picks);
-    case Op::byte_dot: return byte_dot(out_, in, instruction.immediate);
+    case Op::byte_dot: return plain_byte_dot(out_, in, instruction.immediate);
     case Op::variable: return variable(type);
     case Op::read: return read(in[0]);
     case Op::write: write(in[0], in[1]); return {};

@@ -271,6 +271,14 @@ Operand Writer::narrow(const Operand& single, DType to) {
 Operand Writer::saturate(const Operand& value, DType to) {
   const Operand highest = constant(Scalar::identity(Fn::min, to), value.type.lanes);
   const double limit = std::ldexp(1.0, bit_width(to) - (is_signed(to) ? 1 : 0));
+  if (bit_width(to) < 32) {  // Its limits are floats, and x86 converts only to i32.
+    const Operand low = like(value, is_signed(to) ? -limit : 0.0);
+    const Operand number =
+        is_signed(to) ? select(compare("fcmp uno", value, value), like(value, 0), value) : value;
+    const Operand raised = select(compare("fcmp ogt", number, low), number, low);
+    const Operand clamped = extremum(Fn::min, like(value, limit - 1), raised);
+    return convert("trunc", convert("fptosi", clamped, DType::i32), to);
+  }
   const Operand raised = extremum(Fn::max, like(value, is_signed(to) ? -limit : 0.0), value);
   const Operand whole = convert(is_signed(to) ? "fptosi" : "fptoui", raised, to);
   const Operand capped = select(compare("fcmp oge", value, like(value, limit)), highest, whole);

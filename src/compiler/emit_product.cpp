@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
+#include "compiler/quantized/seen.h"
 #include "compiler/quantized/word_reader.h"
 #include "compiler/rewrite.h"
 #include "schedules/decoding.h"
@@ -24,7 +26,8 @@ bool is_coded(const Emission& emission, ValueId factor) {
 /// A Dot seen as a batch of matrix products: its batch, row and column axes are each flattened.
 class Matrices {
  public:
-  Matrices(const Emission& emission, kernel::Builder& builder, Elements& elements, ValueId value)
+  Matrices(const Emission& emission, kernel::Builder& builder, Elements& elements, ValueId value,
+           bool blocked = false)
       : elements_(elements),
         words_(emission, builder, elements),
         node_(emission.graph[value]),
@@ -36,14 +39,14 @@ class Matrices {
     rows_ = {left.begin() + dot.batch, left.end() - dot.depth};
     depth_ = {left.end() - dot.depth, left.end()};
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
-    const auto terms = WordReader::terms_of(emission, node_);
+    const auto terms = blocked ? DType::i8 : WordReader::terms_of(emission, node_);
     if (terms) depth_.back() = depth_.back() / kernel::terms_in_word(*terms);
     shape_ = {product(batch_), product(rows_), product(columns_), depth_,
               emission.context.factor_type(dot, emission.graph[node_.operands[1]].type)};
     shape_.terms = terms;
     // Decoded weights are rounded only where a tiler keeps them in a narrow type.
     const Graph& graph = emission.graph;
-    if (graph[factors_[1]].is<prim::Cast>() && is_coded(emission, factors_[1]))
+    if (!terms && graph[factors_[1]].is<prim::Cast>() && is_coded(emission, factors_[1]))
       factors_[1] = graph[factors_[1]].operands[0];
     const Axes& order = emission.layouts.order(node_.operands[0]);
     shape_.interleaved =
@@ -106,6 +109,32 @@ class Matrices {
   kernel::ProductShape shape_{};
 };
 
+/// The kernel of a batch of products, in which `total` sums a function of them.
+EmittedKernel emit_block_sum(const Emission& emission, int number, ValueId total,
+                             kernel::Builder& builder, Elements& elements) {
+  const Graph& graph = emission.graph;
+  const Group& group = emission.fusion.groups[number];
+  const Matrices blocks(emission, builder, elements, group.anchor, /*blocked=*/true);
+  std::array<std::vector<ValueId>, 2> outputs;  // Before the sum, and after it.
+  for (const ValueId output : group.outputs)
+    outputs.at(emission.fusion.membership[output].reduced ? 1 : 0).push_back(output);
+  const auto term = [&](const Cell& cell, Value product) {
+    const Index index = blocks.result_index(cell);
+    const Elements::Known known{{group.anchor, product}};
+    elements.write(outputs[0], index, cell.mask, cell.mask, known);
+    return elements.get(graph[total].operands[0], index, cell.mask, known);
+  };
+  const auto write = [&](const Cell& cell, Value sum) {
+    elements.write(outputs[1], blocks.result_index(cell), cell.mask, cell.mask, {{total, sum}});
+  };
+  const Range codes = whole_range(graph, graph[group.anchor].operands[1]).value();
+  schedule({builder, emission.context.target, graph.guards()},
+           kernel::BlockSum{{blocks.shape(), blocks.left(), blocks.right(), false, write},
+                            static_cast<int>(codes.max),
+                            term});
+  return {builder.finish(), elements.checks(), elements.computed(), blocks.flops(), DType::i8};
+}
+
 }  // namespace
 
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type) {
@@ -114,6 +143,11 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   kernel::Builder builder(index_type);
   const kernel::Context context{builder, emission.context.target, graph.guards()};
   Elements elements(emission, builder, number);
+
+  const auto total = std::ranges::find_if(
+      group.members, [&](ValueId member) { return graph[member].is<prim::Reduce>(); });
+  if (total != group.members.end() && !group.attention)
+    return emit_block_sum(emission, number, *total, builder, elements);
 
   const Matrices last(emission, builder, elements, group.anchor);
   const kernel::WriteResult write = [&](const Cell& cell, Value sum) {

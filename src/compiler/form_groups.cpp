@@ -3,6 +3,7 @@
 
 #include "compiler/fusion.h"
 #include "compiler/index_maps.h"
+#include "compiler/quantized/word_reader.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 
@@ -68,6 +69,16 @@ class Grouper {
 
   Group& group_of(ValueId value) { return fusion_.groups[fusion_.membership[value].group]; }
 
+  /// Whether `node` is the first sum over a batch of products of blocks, given its operand's place.
+  bool sums_blocks(const Group& group, const Node& node, const Membership& terms) const {
+    const Node& anchor = graph_[group.anchor];
+    const auto is_sum = [&](ValueId member) { return graph_[member].is<prim::Reduce>(); };
+    return node.is<prim::Reduce>() && *node.as<prim::Reduce>() == prim::Reduce{Fn::add, {0}} &&
+           node.type.dtype == DType::f32 && WordReader::is_blocked(graph_, anchor) &&
+           terms.position == generic_index(anchor.type.shape) &&
+           std::ranges::none_of(group.members, is_sum);
+  }
+
   /// Where `node` is computed in `group`, if each of its elements can be, exactly once.
   std::optional<Membership> place_in(int group, const Node& node) const {
     if (group == Membership::kNone) return std::nullopt;
@@ -93,6 +104,8 @@ class Grouper {
       place->position = reshape_index(place->position, from, node.type.shape);
       return quotient_depth(place->position) <= kDeepestQuotient ? place : std::nullopt;
     }
+    if (sums_blocks(fusion_.groups[group], node, *place))
+      return Membership{group, generic_index(node.type.shape), true};
     if (!anchor.is<prim::Reduce>()) return std::nullopt;
 
     // A result goes back to the terms that it came from, and those are reduced again.

@@ -1,6 +1,7 @@
 #include "ops/quantized.h"
 
 #include "ops/elementwise.h"
+#include "ops/reductions.h"
 #include "ops/views.h"
 
 namespace treadle::ops {
@@ -13,6 +14,15 @@ Array dequantize_blocks(const Array& codes, const Array& scales, const Array& ze
     return cast(merge_axes(weights, codes.rank() - 2, codes.rank()), scales.dtype());
   };
   return composite("dequantize_blocks", {codes, scales, zeros}, {}, body);
+}
+
+Array round_blocks(const Array& x, std::int64_t block) {
+  return composite("round_blocks", {x}, {{"block", block}}, [=](const Array& x) {
+    const Array blocks = split_axis(widen(x), -1, {x.size(-1) / block, block});
+    const Array greatest = max(abs(blocks), {-1}, kKeepDims);
+    const Array codes = cast(round(blocks * (127 / greatest)), DType::i8);
+    return cast(reshape(cast(codes, blocks.dtype()) * (greatest / 127), x.shape()), x.dtype());
+  });
 }
 
 }  // namespace treadle::ops

@@ -2,138 +2,188 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "schedules/sweep.h"
+#include "tiles/small_words.h"
 
 namespace treadle::kernel {
 namespace {
 
-/// With more rows, tiles decode a slab once for all of them.
-constexpr int kMostRows = 4;
+/// The rows of a CPU's workgroup. They stay in its cache while the panels pass.
+constexpr int kBandRows = 32;
 
-/// A weight as `code * scale`, if its last step is a multiplication.
+/// A value as `rest * scale`, if its last step is a multiplication.
 struct Scaled {
-  Value code;
+  Value rest;
   std::optional<Value> scale;
+
+  Value added_to(Value sum) const { return scale ? fma(rest, *scale, sum) : rest + sum; }
 };
 
-Scaled factorized(Value weight) {
-  const Instruction& last = (*weight.builder)[weight];
-  if (last.op != Op::map || last.fn() != Fn::mul) return {weight};
-  return {{weight.builder, last.operands[0]}, Value{weight.builder, last.operands[1]}};
+Scaled factorized(Value value) {
+  const Instruction& last = (*value.builder)[value];
+  if (last.op != Op::map || last.fn() != Fn::mul) return {value};
+  return {{value.builder, last.operands[0]}, Value{value.builder, last.operands[1]}};
 }
 
-/// What one thread does: it has all the rows of a few vectors of columns, and takes the depth in
-/// unrolled runs. Within a run, shifts are constants and weights share their words and scales.
-class ThinSums {
+/// One thread's sums, for a few rows of one panel. It takes the depth in unrolled runs, within
+/// which shifts are constants and weights share their words and scales.
+class PanelSums {
  public:
-  struct Plan {
-    int rows;
-    int lanes;
-    int vectors;
-    int run;
-    int chains;       ///< How many partial sums take turns, to hide the latency of each.
-    bool reads_runs;  ///< Whether a run of the left factor is loaded as one vector.
-  };
-
-  ThinSums(Builder& builder, const Product& product, const Plan& plan, const Dim& block)
-      : b_(builder),
+  PanelSums(const Context& context, const Product& product, Dim first_row, int rows,
+            const Dim& panel)
+      : b_(context.builder),
+        target_(context.target),
         product_(product),
-        plan_(plan),
-        first_(block * (plan.lanes * plan.vectors)),
-        zero_(builder.constant(Scalar{compute_type(product.shape.factors), 0}, plan.lanes)) {
-    for (int i = 0; i < plan.rows * plan.vectors; ++i) totals_.push_back(b_.variable(zero_));
-  }
+        first_row_(std::move(first_row)),
+        first_column_(panel * coded_panel_width(target_)),
+        rows_(rows),
+        vectors_(target_.is_gpu() ? 1 : 2),
+        lanes_(coded_panel_width(target_) / vectors_),
+        totals_(zeros(DType::f32)) {}
 
-  void add_run(const Dim& number, Value wanted) {
-    const Dim start = b_.min(number, product_.shape.depth[0] / plan_.run - 1) * plan_.run;
+  /// Adds the products of `run` floats from `start` on.
+  void add_floats(const Dim& start, int run, Value wanted) {
+    // Partial sums take turns, to hide the latency of each.
+    const int chains = rows_ == 1 && !target_.is_gpu() ? 2 : 1;
     std::vector<std::vector<Value>> partials(totals_.size());
-    std::vector<std::optional<Value>> scales(plan_.vectors);
+    std::vector<std::optional<Value>> scales(vectors_);
     // A scale that consecutive weights share multiplies their sum instead.
     const auto settle = [&](int vector) {
-      for (int i = vector; i < std::ssize(totals_); i += plan_.vectors) {
-        if (partials[i].empty()) continue;
-        const Value sum =
-            std::accumulate(partials[i].begin() + 1, partials[i].end(), partials[i][0]);
-        const Value before = totals_[i].get();
-        const Value after = scales[vector] ? fma(sum, *scales[vector], before) : sum + before;
-        totals_[i].set(select(wanted, after, before));
-        partials[i].clear();
+      for (int i = vector; i < std::ssize(totals_); i += vectors_) {
+        const std::vector<Value> parts = std::exchange(partials[i], {});
+        if (parts.empty()) continue;
+        add(i, {std::accumulate(parts.begin() + 1, parts.end(), parts[0]), scales[vector]}, wanted);
       }
     };
-    for (int step = 0; step < plan_.run; ++step) {
-      for (int vector = 0; vector < plan_.vectors; ++vector) {
+    for (int step = 0; step < run; ++step) {
+      for (int vector = 0; vector < vectors_; ++vector) {
         const auto [code, scale] =
             factorized(product_.right(0, column(vector), {start + step}, b_.always()));
-        if (scale.value_or(zero_).id != scales[vector].value_or(zero_).id) settle(vector);
+        if (scale.value_or(wanted).id != scales[vector].value_or(wanted).id) settle(vector);
         scales[vector] = scale;
-        for (int row = 0; row < plan_.rows; ++row) {
-          std::vector<Value>& chains = partials[row * plan_.vectors + vector];
-          const Value term = left(row, start, step);
-          if (std::ssize(chains) < plan_.chains) {
-            chains.push_back(term * code);
+        for (int i = vector; i < std::ssize(totals_); i += vectors_) {
+          const Value term = left(0, i, start, run, step);
+          if (std::ssize(partials[i]) < chains) {
+            partials[i].push_back(term * code);
           } else {
-            Value& chain = chains[step % plan_.chains];
+            Value& chain = partials[i][step % chains];
             chain = fma(term, code, chain);
           }
         }
       }
     }
-    for (int vector = 0; vector < plan_.vectors; ++vector) settle(vector);
+    for (int vector = 0; vector < vectors_; ++vector) settle(vector);
   }
 
-  /// `combine` adds up what the threads that share the columns have.
+  void add_block(const BlockSum& sum, const Dim& block, Value wanted) {
+    const Dim& words = product_.shape.depth[0];
+    const auto run = static_cast<int>(std::gcd(words.divisor(), 8));
+    const std::vector<Variable> products = zeros(DType::i32);
+    b_.loop(words / run, [&](const Dim& number) {
+      std::vector<SmallWordSum> sums;
+      for (const Variable& product : products)
+        sums.emplace_back(product.get(), sum.greatest, target_);
+      for (int step = 0; step < run; ++step) {
+        for (int i = 0; i < std::ssize(sums); ++i) {
+          const Value codes = product_.right(block, column(i), {number * run + step}, exists(i));
+          sums[i].add(codes, left(block, i, number * run, run, step));
+        }
+      }
+      for (int i = 0; i < std::ssize(sums); ++i) products[i].set(sums[i].total());
+    });
+    for (int i = 0; i < std::ssize(totals_); ++i)
+      add(i, factorized(sum.term({block, row(i), column(i), exists(i)}, products[i].get())),
+          wanted);
+  }
+
+  /// `combine` adds up what the threads that share the panel have.
   void write(const std::function<Value(Value)>& combine, Value wanted) const {
     for (int i = 0; i < std::ssize(totals_); ++i) {
-      const int row = i / plan_.vectors;
-      const Dim columns = column(i % plan_.vectors);
-      const Value exists =
-          b_.less(row, product_.shape.rows) & b_.less(columns, product_.shape.columns);
-      product_.write({0, row, columns, wanted & exists}, combine(totals_[i].get()));
+      const Value mask = wanted & b_.less(first_row_ + i / vectors_, product_.shape.rows);
+      product_.write({0, row(i), column(i), mask & exists(i)}, combine(totals_[i].get()));
     }
   }
 
  private:
-  Dim column(int vector) const { return first_ + vector * plan_.lanes + b_.lane(plan_.lanes); }
+  std::vector<Variable> zeros(DType dtype) const {
+    std::vector<Variable> variables;
+    while (std::ssize(variables) < rows_ * vectors_)
+      variables.push_back(b_.variable(b_.constant(Scalar{dtype, 0}, lanes_)));
+    return variables;
+  }
 
-  Value left(int row, const Dim& start, int step) const {
-    const Dim used = b_.min(row, product_.shape.rows - 1);
-    if (!plan_.reads_runs) return product_.left(0, used, {start + step}, b_.always());
-    return slice(product_.left(0, used, {start + b_.lane(plan_.run)}, b_.always()), step, 1);
+  // Sums are numbered by rows, and then by vectors. A GPU's rows past the end repeat the last.
+  Dim row(int sum) const {
+    const Dim number = first_row_ + sum / vectors_;
+    return target_.is_gpu() ? b_.min(number, product_.shape.rows - 1) : number;
+  }
+  Dim column(int sum) const { return first_column_ + sum % vectors_ * lanes_ + b_.lane(lanes_); }
+  Value exists(int sum) const { return b_.less(column(sum), product_.shape.columns); }
+
+  /// A CPU broadcasts each element as it loads it, and a GPU loads the whole run.
+  Value left(const Dim& batch, int sum, const Dim& start, int run, int step) const {
+    if (!target_.is_gpu()) return product_.left(batch, row(sum), {start + step}, b_.always());
+    return slice(product_.left(batch, row(sum), {start + b_.lane(run)}, b_.always()), step, 1);
+  }
+
+  void add(int sum, const Scaled& term, Value wanted) {
+    const Value before = totals_[sum].get();
+    totals_[sum].set(select(wanted, term.added_to(before), before));
   }
 
   Builder& b_;
+  const Target& target_;
   const Product& product_;
-  Plan plan_;
-  Dim first_;
-  Value zero_;
+  Dim first_row_;
+  Dim first_column_;
+  int rows_;
+  int vectors_;
+  int lanes_;
   std::vector<Variable> totals_;
 };
 
-void with_vectors(const Context& context, const Product& product, int rows) {
+/// Adds step `number` of the depth, unless it is not `wanted`.
+using Step = std::function<void(PanelSums&, const Dim& number, Value wanted)>;
+
+void with_vectors(const Context& context, const Product& product, const Dim& steps,
+                  const Step& step) {
   Builder& builder = context.builder;
-  const Dim& depth = product.shape.depth[0];
-  const int width = coded_panel_width(context.target);
-  const auto run = static_cast<int>(std::gcd(depth.divisor(), 32));
-  ThinSums sums(builder, product, {rows, width / 2, 2, run, rows == 1 ? 2 : 1, false},
-                builder.workgroups(ceil_div(product.shape.columns, width)));
-  builder.loop(depth / run, [&](const Dim& number) { sums.add_run(number, builder.always()); });
-  sums.write(std::identity(), builder.always());
+  const Dim& rows = product.shape.rows;
+  const Shape grid{ceil_div(rows, kBandRows),
+                   ceil_div(product.shape.columns, coded_panel_width(context.target))};
+  const Index at = coordinates(builder, builder.workgroups(treadle::product(grid)), grid);
+  const Dim first = at[0] * kBandRows;
+  const Dim count = builder.min(rows - first, kBandRows);
+  const auto take = [&](const Dim& row, int together) {
+    PanelSums sums(context, product, first + row, together, at[1]);
+    builder.loop(steps, [&](const Dim& number) { step(sums, number, builder.always()); });
+    sums.write(std::identity(), builder.always());
+  };
+  const auto most = static_cast<int>(std::min<std::int64_t>(rows.range().max, kMostDecodingRows));
+  builder.loop(count / most, [&](const Dim& number) { take(number * most, most); });
+  builder.loop(count % most, [&](const Dim& number) { take(count / most * most + number, 1); });
 }
 
 /// A team shares the depth of one panel, so that its threads read consecutive words.
-void with_threads(const Context& context, const Product& product, int rows) {
-  const Dim& depth = product.shape.depth[0];
+void with_threads(const Context& context, const Product& product, const Dim& steps,
+                  const Step& step) {
+  const Dim& rows = product.shape.rows;
   const int lanes = coded_panel_width(context.target);
-  const auto run = static_cast<int>(std::gcd(depth.divisor(), 8));
-  const Sweep sweep{.outer = {ceil_div(product.shape.columns, lanes)},
-                    .inner = {depth / run},
+  const auto together = static_cast<int>(
+      context.guards.less(1, rows) ? std::min<std::int64_t>(rows.range().max, kMostDecodingRows)
+                                   : 1);
+  const Sweep sweep{.outer = {ceil_div(product.shape.columns, lanes), ceil_div(rows, together)},
+                    .inner = {steps},
                     .lanes_inner = true,
                     .scalar = true};
   schedule(context, sweep, [&](const Team& team) {
-    ThinSums sums(context.builder, product, {rows, lanes, 1, run, 1, true},
-                  team.points[0].index[0]);
-    team.each([&](const Point& inner) { sums.add_run(inner.index[0], inner.mask); });
+    const Index& at = team.points[0].index;
+    PanelSums sums(context, product, at[1] * together, together, at[0]);
+    team.each([&](const Point& inner) {
+      step(sums, context.builder.min(inner.index[0], steps - 1), inner.mask);
+    });
     const auto combine = [&](Value partial) {
       std::vector<Value> columns(lanes);
       std::vector<int> picks(lanes);
@@ -145,15 +195,26 @@ void with_threads(const Context& context, const Product& product, int rows) {
   });
 }
 
+void share(const Context& context, const Product& product, const Dim& steps, const Step& step) {
+  (context.target.is_gpu() ? with_threads : with_vectors)(context, product, steps, step);
+}
+
 }  // namespace
 
 bool schedule_if_thin(const Context& context, const Product& product) {
-  const Dim& rows = product.shape.rows;
-  if (context.guards.less(kMostRows, rows)) return false;
-  const auto block = rows.constant().value_or(context.guards.less(1, rows) ? kMostRows : 1);
-  (context.target.is_gpu() ? with_threads : with_vectors)(context, product,
-                                                          static_cast<int>(block));
+  if (context.guards.less(kMostDecodingRows, product.shape.rows)) return false;
+  const Dim& depth = product.shape.depth[0];
+  const auto run = static_cast<int>(std::gcd(depth.divisor(), context.target.is_gpu() ? 8 : 32));
+  share(context, product, depth / run, [&](PanelSums& sums, const Dim& number, Value wanted) {
+    sums.add_floats(number * run, run, wanted);
+  });
   return true;
+}
+
+void schedule(const Context& context, const BlockSum& sum) {
+  share(
+      context, sum.blocks, sum.blocks.shape.batch,
+      [&](PanelSums& sums, const Dim& block, Value wanted) { sums.add_block(sum, block, wanted); });
 }
 
 }  // namespace treadle::kernel

@@ -114,10 +114,32 @@ void add_coded_products(Table& row) {
         {normal({rows, 512}), weight(bytes({20, 2, 8, 16}, u8)), weight(bytes({20, 2, 8, 1}, u8)),
          scales({20, 2, 1, 1}, f16), weight(normal({20, 2, 8, 1}))});
   }
+  for (const auto& [bits, block, rows] : {std::tuple{4, 32, Dim(1)},
+                                          {4, 128, kM},
+                                          {6, 16, Dim(3)},
+                                          {8, 32, Dim(2)},
+                                          {2, 32, Dim(70)}}) {
+    const Shape blocks{37, 256 / block};
+    row(cat("quantized weights of ", bits, " bits by rounded blocks of ", block),
+        [=](In in) {
+          const Array weights = dequantize_blocks(in[1] & ((1 << bits) - 1), in[2], in[3]);
+          return matmul(round_blocks(in[0], block), swap_axes(weights, 0, 1)) + in[4];
+        },
+        {cycle({rows, 256}, {-127, -127, 127, 90, -127, 3, -127}),
+         weight(bytes({37, blocks[1], block}, u8)), scales(blocks), weight(whole(blocks, 0, 3, u8)),
+         normal({37})});
+  }
+  row("quantized weights by blocks at the extremes",
+      [](In in) {
+        const Array weights = dequantize_blocks(in[2] & 15, in[3], in[4]);
+        return matmul(merge_axes(cast(in[0], f32) * in[1], 1, 3), swap_axes(weights, 0, 1));
+      },
+      {cycle({2, 4, 64}, {-128}, i8), normal({2, 4, 1}), weight(cycle({16, 4, 64}, {15}, u8)),
+       scales({16, 4}), weight(whole({16, 4}, 0, 3, u8))});
   row("quantized weights in a scan",
       [](In in) {
         return scan(in, 2, 1, 3,
-                    [](In step) { return tanh(matmul(step[2], cast(step[0], f32) * step[1])); });
+                    [](In step) { return softmax(matmul(step[2], cast(step[0], f32) * step[1])); });
       },
       {weight(bytes({64, 64}, i8)), scales({64}), normal({2, 64}, f32, 0.1)});
 }

@@ -20,47 +20,6 @@ using namespace ops;  // NOLINT(*-using-namespace): the rewrite is written in th
 /// No sum of so many products of two differences of bytes overflows an i32.
 constexpr std::int64_t kDeepestExact = 1 << 15;
 
-/// `(codes - zero) * scale`.
-struct Quantized {
-  Seen codes;
-  Range range;
-  std::optional<Seen> zero;
-  std::optional<Seen> scale;
-};
-
-bool is_byte(const Range& range) {
-  return range.min >= 0 ? range.max <= 255 : range.min >= -128 && range.max <= 127;
-}
-
-std::optional<Quantized> match_centred(const Graph& graph, const Seen& seen) {
-  const DType dtype = seen.node().type.dtype;
-  const bool subtracts =
-      seen.node().is(Fn::sub) && (is_float(dtype) || (is_signed(dtype) && bit_width(dtype) > 8));
-  const Seen codes = subtracts ? seen.operand(0) : seen;
-  if (!is_integer(codes.node().type.dtype)) return std::nullopt;
-  const Range range = whole_range(graph, codes.source()).value();
-  if (!is_byte(range)) return std::nullopt;
-  if (!subtracts) return Quantized{codes, range};
-  // Padding has the zero point as its code, so that must be the same kind of byte.
-  const auto zero = whole_range(graph, seen.operand(1).source());
-  if (!zero) return std::nullopt;
-  const Range both{std::min(range.min, zero->min), std::max(range.max, zero->max)};
-  return is_byte(both) ? std::optional(Quantized{codes, both, seen.operand(1)}) : std::nullopt;
-}
-
-std::optional<Quantized> match(const Graph& graph, ValueId factor) {
-  const Seen seen(graph, factor);
-  if (!seen.node().is(Fn::mul) || !is_float(seen.node().type.dtype))
-    return match_centred(graph, seen);
-  for (const int side : {0, 1}) {
-    if (auto found = match_centred(graph, seen.operand(side))) {
-      found->scale = seen.operand(1 - side);
-      return found;
-    }
-  }
-  return std::nullopt;
-}
-
 /// The element of a constant that has only one, however often.
 std::optional<Scalar> only_element(const Node& node) {
   const auto* constant = node.as<prim::Constant>();
@@ -193,14 +152,16 @@ Array stored_right(const prim::Dot& dot, const Array& codes, int terms, const Ta
 
 }  // namespace
 
-bool is_quantized(const Graph& graph, ValueId value) { return match(graph, value).has_value(); }
+bool is_quantized(const Graph& graph, ValueId value) {
+  return match_quantized(graph, value).has_value();
+}
 
 std::optional<Array> integer_product(const prim::Dot& dot, const Array& left, const Array& right,
                                      const Target& target) {
   const DType dtype = left.dtype();
   if (dot.depth == 0 || !(is_float(dtype) || dtype == DType::i32)) return std::nullopt;
-  const auto right_parts = match(left.graph(), right.id());
-  const auto left_parts = right_parts ? match(left.graph(), left.id()) : std::nullopt;
+  const auto right_parts = match_quantized(left.graph(), right.id());
+  const auto left_parts = right_parts ? match_quantized(left.graph(), left.id()) : std::nullopt;
   if (!left_parts) return std::nullopt;
   const Axes left_depth = axis_range(left.rank() - dot.depth, left.rank());
   const Axes right_depth = axis_range(dot.batch, dot.batch + dot.depth);

@@ -78,7 +78,40 @@ Range integer_range(const Graph& graph, ValueId value, int depth) {
   return range && fits(*range, node.type.dtype) ? *range : limits_of(node.type.dtype);
 }
 
+bool is_byte(const Range& range) {
+  return range.min >= 0 ? range.max <= 255 : range.min >= -128 && range.max <= 127;
+}
+
+std::optional<Quantized> match_centred(const Graph& graph, const Seen& seen) {
+  const DType dtype = seen.node().type.dtype;
+  const bool subtracts =
+      seen.node().is(Fn::sub) && (is_float(dtype) || (is_signed(dtype) && bit_width(dtype) > 8));
+  const Seen codes = subtracts ? seen.operand(0) : seen;
+  if (!is_integer(codes.node().type.dtype)) return std::nullopt;
+  const Range range = whole_range(graph, codes.source()).value();
+  if (!is_byte(range)) return std::nullopt;
+  if (!subtracts) return Quantized{codes, range};
+  // Padding has the zero point as its code, so that must be the same kind of byte.
+  const auto zero = whole_range(graph, seen.operand(1).source());
+  if (!zero) return std::nullopt;
+  const Range both{std::min(range.min, zero->min), std::max(range.max, zero->max)};
+  return is_byte(both) ? std::optional(Quantized{codes, both, seen.operand(1)}) : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<Quantized> match_quantized(const Graph& graph, ValueId factor) {
+  const Seen seen(graph, factor);
+  if (!seen.node().is(Fn::mul) || !is_float(seen.node().type.dtype))
+    return match_centred(graph, seen);
+  for (const int side : {0, 1}) {
+    if (auto found = match_centred(graph, seen.operand(side))) {
+      found->scale = seen.operand(1 - side);
+      return found;
+    }
+  }
+  return std::nullopt;
+}
 
 std::optional<Range> whole_range(const Graph& graph, ValueId value) {
   if (is_integer(graph[value].type.dtype)) return integer_range(graph, value, 0);
@@ -137,6 +170,24 @@ bool Seen::varies(const Index& index, const Dim& symbol) const {
   if (symbol.is_constant() || product(node().type.shape) == 1) return false;
   const auto place = locate(index);
   return !place || std::ranges::any_of(*place, [&](const Dim& at) { return mentions(at, symbol); });
+}
+
+std::int64_t Seen::block_along(const Shape& shape, int axis) const {
+  const std::int64_t size = graph_->guards().pin(shape[axis]);
+  const Index whole = generic_index(shape);
+  if (!varies(whole, whole[axis])) return size;
+  auto block = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(size - 1));
+  for (; block > 1; block /= 2) {
+    Shape parts = shape;
+    parts[axis] = ceil_div(size, block);
+    parts.emplace_back(block);
+    Index index = generic_index(parts);
+    const Dim within = index.back();
+    index.pop_back();
+    index[axis] = index[axis] * block + within;
+    if (!varies(index, within)) break;
+  }
+  return block;
 }
 
 ops::Array Seen::whole(Graph& graph) const {

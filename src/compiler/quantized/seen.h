@@ -28,6 +28,8 @@ class Seen {
   std::optional<Index> locate(Index index) const;
   /// Whether the source's element depends on `symbol`, which is a part of `index`.
   bool varies(const Index& index, const Dim& symbol) const;
+  /// How many consecutive elements along `axis` of the factor are the same: all, or a power of two.
+  std::int64_t block_along(const Shape& shape, int axis) const;
 
   /// The source in the factor's shape, and in its own type. There must be no padding.
   ops::Array whole(Graph& graph) const;
@@ -40,5 +42,15 @@ class Seen {
   ValueId source_;
   std::vector<ValueId> views_;
 };
+
+/// `(codes - zero) * scale`, where the codes and the zero points are bytes within `range`.
+struct Quantized {
+  Seen codes;
+  Range range;
+  std::optional<Seen> zero;
+  std::optional<Seen> scale;
+};
+
+std::optional<Quantized> match_quantized(const Graph& graph, ValueId factor);
 
 }  // namespace treadle

@@ -1,5 +1,7 @@
 #include "compiler/quantized/word_reader.h"
 
+#include <algorithm>
+
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 #include "tiles/words.h"
@@ -22,6 +24,16 @@ std::optional<DType> WordReader::terms_of(const Emission& emission, const Node& 
       byte_width(terms) == 1 || (terms == DType::i16 && !emission.context.target.is_gpu());
   const bool whole = left.type.shape.back() % kernel::terms_in_word(terms) == 0;
   return known && whole ? std::optional(terms) : std::nullopt;
+}
+
+bool WordReader::is_blocked(const Graph& graph, const Node& product) {
+  const auto widens = [&](int side, DType from) {
+    const Node& factor = graph[product.operands[side]];
+    return is_widening(graph, factor) && graph[factor.operands[0]].type.dtype == from;
+  };
+  return product.is<prim::Dot>() && *product.as<prim::Dot>() == prim::Dot{1, 1} &&
+         widens(0, DType::i8) && widens(1, DType::u8) &&
+         graph[product.operands[0]].type.shape.back() % 4 == 0;
 }
 
 Value WordReader::read(ValueId factor, Index index, int axis, int count, Value mask) const {
@@ -52,6 +64,7 @@ std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& ter
       index = index_in_operand(graph, node, index);
       continue;
     }
+    if (node.is<prim::Cast>() && emission_.packed[value]) return uncut(node, index, term, mask);
     const auto* pad = node.as<prim::Pad>();
     if (pad == nullptr || mentions(index[pad->axis], term) ||
         uniform_value(graph, node.operands[1]) != Scalar{node.type.dtype, 0}) {
@@ -70,6 +83,39 @@ std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& ter
       builder_.buffer(value, emission_.weights[value] ? Kind::weight : Kind::input, word);
   const Value loaded = builder_.load(memory, first / count, mask & inside);
   return select(inside, loaded, loaded.like(0));
+}
+
+// They are cast((words >> 8 * term) & ones).
+std::optional<Value> WordReader::uncut(const Node& bytes, const Index& index, const Dim& term,
+                                       Value mask) const {
+  const Graph& graph = emission_.graph;
+  struct Place {
+    ValueId value;
+    Index index;
+  };
+  const auto operand = [&](const Node& node, int number, Index at) {
+    ValueId value = node.operands[number];
+    for (; is_view(graph[value]); value = graph[value].operands[0])
+      at = index_in_operand(graph, graph[value], at);
+    return Place{value, std::move(at)};
+  };
+  const Place masked = operand(bytes, 0, index);
+  const Node& masking = graph[masked.value];
+  if (!masking.is(Fn::bit_and) || masking.type.dtype != DType::u32 || term.range().max != 3)
+    return std::nullopt;
+  const auto ones = uniform_value(graph, masking.operands[1]);
+  const Place shifted = operand(masking, 0, masked.index);
+  if (!ones || !graph[shifted.value].is(Fn::shift_right)) return std::nullopt;
+  const Place words = operand(graph[shifted.value], 0, shifted.index);
+  Place count = operand(graph[shifted.value], 1, shifted.index);
+  if (graph[count.value].is<prim::Cast>()) count = operand(graph[count.value], 0, count.index);
+  if (!graph[count.value].is<prim::Iota>() || count.index[0] != term * 8 ||
+      std::ranges::any_of(words.index, [&](const Dim& at) { return mentions(at, term); })) {
+    return std::nullopt;
+  }
+  const Value word = elements_.get(words.value, words.index, mask);
+  return bitcast(word & builder_.constant(DType::u32, (ones->bits & 255U) * 0x01010101U),
+                 DType::i32);
 }
 
 }  // namespace treadle

@@ -13,6 +13,10 @@ class WordReader {
   /// The type of the left factor's integers, if `product` can be done on words.
   static std::optional<DType> terms_of(const Emission& emission, const Node& product);
 
+  /// Whether `product` is a batch of short ones, of signed by unsigned bytes, whose kernel can also
+  /// sum over the batch.
+  static bool is_blocked(const Graph& graph, const Node& product);
+
   /// The word that is number `index[axis]` along `axis` of a factor, and holds `count` terms.
   kernel::Value read(ValueId factor, Index index, int axis, int count, kernel::Value mask) const;
 
@@ -20,6 +24,10 @@ class WordReader {
   /// One load, if the terms are neighbours in memory. `index` has `term` in it, which counts them.
   std::optional<kernel::Value> load(ValueId value, Index index, const Dim& term, DType word,
                                     kernel::Value mask) const;
+
+  /// The same where `bytes` are cut from words, which then need not be taken apart.
+  std::optional<kernel::Value> uncut(const Node& bytes, const Index& index, const Dim& term,
+                                     kernel::Value mask) const;
 
   const Emission& emission_;
   kernel::Builder& builder_;
