@@ -21,6 +21,23 @@ Dim extent(Builder& builder, const Dim& size, const Dim& first, int block) {
   return size % block == 0 ? block : builder.min(size - first, block);
 }
 
+/// A copy of a shallow left factor. A CPU reads it once for each panel of the right, and rows that
+/// lie a power of two apart would collide in its cache.
+std::unique_ptr<Tile> gather(Tiler& tiler, const Factor& left, const Dim& rows,
+                             const ProductShape& shape) {
+  constexpr int kDeepest = 256;
+  const std::int64_t depth = shape.depth[0].constant().value_or(0);
+  if (depth < 2 || depth > kDeepest) return nullptr;
+  const int width = static_cast<int>(depth);
+  auto tile = tiler.tile(width, compute_type(shape.factors));
+  tiler.each_row(rows, [&](Row& row) {
+    row.each(width, width, [&](const Fragment& part) {
+      tile->set(part, left.read(part.row, {part.column}, part.mask));
+    });
+  });
+  return tile;
+}
+
 }  // namespace
 
 void schedule(const Context& context, const Product& product) {
@@ -89,6 +106,10 @@ void schedule(const Context& context, const Attention& attention) {
     row.each(width, width, [&](const Fragment& part) { mixed->set(part, zero); });
   });
 
+  Factor queries = from(attention.queries, batch, first_row);
+  const auto gathered = context.target.is_gpu() ? nullptr : gather(*tiler, queries, rows, shape);
+  if (gathered) queries = {.tile = gathered.get()};
+
   builder.loop(ceil_div(shape.columns, block.columns), [&](const Dim& step) {
     const Dim first_key = step * block.columns;
     const Dim keys = extent(builder, shape.columns, first_key, block.columns);
@@ -98,8 +119,7 @@ void schedule(const Context& context, const Attention& attention) {
     const TileProduct mixing{{.tile = weights.get()}, values, rows, width, {keys}, shape.factors};
     tiler->announce(mixing);
     tiler->multiply(
-        {from(attention.queries, batch, first_row), from(attention.keys, batch, first_key), rows,
-         keys, shape.depth, shape.factors},
+        {queries, from(attention.keys, batch, first_key), rows, keys, shape.depth, shape.factors},
         [&](const Fragment& part, Value score) {
           const Cell cell{batch, first_row + part.row, first_key + part.column, part.mask};
           weights->set(part, select(part.mask, attention.logits(cell, score), lowest));
