@@ -10,7 +10,8 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "npy.h"
+#include "formats/tensors.h"
+#include "onnx/tensor_file.h"
 
 namespace treadle::cli {
 namespace {
@@ -39,7 +40,8 @@ auto about(const std::string& subject, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    fail(error.kind(), subject, ": ", error.what());
+    fail(error.kind() == ErrorKind::model ? ErrorKind::argument : error.kind(), subject, ": ",
+         error.what());
   }
 }
 
@@ -52,14 +54,29 @@ std::string read_file(const std::string& path) {
   return std::move(content).str();
 }
 
-Tensor extract(Archive& archive, const mz_zip_archive_file_stat& member) {
+std::shared_ptr<const formats::File> borrow(std::string_view content) {
+  return std::make_shared<formats::File>(std::as_bytes(std::span(content)), "it");
+}
+
+NamedTensor copy_of(const formats::StoredTensor& stored) {
+  const Literal& value = stored.value;
+  const Tensor tensor = Tensor::copy({value.dtype(), value.sizes(), value.bytes().data()});
+  if (value.dtype() == DType::boolean) {
+    // Kernels rely on a boolean being 0 or 1, which a file does not promise.
+    const std::span bytes(static_cast<std::uint8_t*>(tensor.data()), tensor.bytes());
+    for (std::uint8_t& byte : bytes) byte = byte == 0 ? 0 : 1;
+  }
+  return {stored.name, tensor, stored.untyped};
+}
+
+NamedTensor extract(Archive& archive, const mz_zip_archive_file_stat& member) {
   if (member.m_uncomp_size / kBestCompression > archive.m_archive_size) {
     fail(ErrorKind::argument, "it claims more bytes than the file can hold");
   }
   std::string npy(member.m_uncomp_size, '\0');
   archive.check(
       mz_zip_reader_extract_to_mem(&archive, member.m_file_index, npy.data(), npy.size(), 0));
-  return decode_npy(npy);
+  return copy_of(formats::read_npy(borrow(npy)));
 }
 
 std::vector<NamedTensor> decode_npz(std::string_view file) {
@@ -72,8 +89,9 @@ std::vector<NamedTensor> decode_npz(std::string_view file) {
     archive.check(mz_zip_reader_file_stat(&archive, i, &member));
     std::string name = member.m_filename;
     if (name.ends_with(".npy")) name.resize(name.size() - std::strlen(".npy"));
-    arrays.push_back(
-        {name, about(cat("array \"", name, '"'), [&] { return extract(archive, member); })});
+    if (member.m_is_directory != MZ_FALSE) continue;
+    arrays.push_back(about(cat("array \"", name, '"'), [&] { return extract(archive, member); }));
+    arrays.back().name = name;
   }
   return arrays;
 }
@@ -82,10 +100,18 @@ std::vector<NamedTensor> decode_npz(std::string_view file) {
 
 std::vector<NamedTensor> read_arrays(const std::string& path) {
   return about(cat("cannot read \"", path, '"'), [&]() -> std::vector<NamedTensor> {
-    const std::string file = read_file(path);
-    if (file.starts_with(kNpyMagic)) return {{"", decode_npy(file)}};
-    if (file.starts_with("PK")) return decode_npz(file);
-    fail(ErrorKind::argument, "it is neither .npy nor .npz. Save it with numpy.save or savez");
+    const std::string content = read_file(path);
+    const std::shared_ptr<const formats::File> file = borrow(content);
+    if (formats::is_npy(content)) return {copy_of(formats::read_npy(file))};
+    if (formats::is_safetensors(content)) {
+      std::vector<NamedTensor> arrays;
+      std::ranges::transform(formats::read_safetensors(file), std::back_inserter(arrays), copy_of);
+      return arrays;
+    }
+    if (content.starts_with("PK")) return decode_npz(content);
+    if (const auto tensor = onnx::read_tensor_file(file)) return {copy_of(*tensor)};
+    fail(ErrorKind::argument, "it is cut short, or is none of .npy, .npz, .safetensors and ONNX's ",
+         ".pb of one tensor. Save it with numpy.save or savez");
   });
 }
 
@@ -96,12 +122,14 @@ void write_arrays(const std::string& path, const std::vector<NamedTensor>& array
       fail(ErrorKind::argument, std::strerror(errno));
     }
     std::set<std::string> written;
-    for (const auto& [name, tensor] : arrays) {
+    for (const auto& [name, tensor, untyped] : arrays) {
       const std::string member = archive_name(name) + ".npy";
       if (!written.insert(member).second) {
         fail(ErrorKind::argument, "two outputs would be saved as ", member, ". Ask for one");
       }
-      const std::string npy = encode_npy(tensor);
+      const std::string npy =
+          cat(formats::npy_header(tensor.dtype(), tensor.shape()),
+              std::string_view(static_cast<const char*>(tensor.data()), tensor.bytes()));
       archive.check(mz_zip_writer_add_mem(&archive, member.c_str(), npy.data(), npy.size(), 0));
     }
     archive.check(mz_zip_writer_finalize_archive(&archive));

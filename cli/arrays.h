@@ -5,16 +5,17 @@
 
 #include "treadle/tensor.h"
 
-/// NumPy's file formats. bfloat16 travels as two-byte voids, which is how NumPy saves ml_dtypes'.
+/// Files of tensors. In NumPy's, bfloat16 and the narrow types travel as voids, as ml_dtypes' do.
 namespace treadle::cli {
 
 struct NamedTensor {
   std::string name;
   Tensor tensor;
+  bool untyped = false;  ///< Whether its file says no more than that each element is a byte.
 };
 
-/// The arrays of an .npz file, or the one array of an .npy file, which has no name. The content
-/// decides which it is.
+/// The arrays of an .npz or .safetensors file, or the one of an .npy or .pb file, which may have no
+/// name. The content decides which it is.
 std::vector<NamedTensor> read_arrays(const std::string& path);
 
 /// Writes an .npz file, with each array under its `archive_name`.

@@ -4,12 +4,14 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "base/scalar.h"
 #include "feeds.h"
+#include "formats/file.h"
 #include "progress.h"
 #include "treadle/treadle.h"
 
@@ -63,7 +65,7 @@ Json start_report(const Session& session, const Options& options) {
 
 Json describe(const std::vector<NamedTensor>& tensors) {
   Json list = Json::array();
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor, untyped] : tensors) {
     list.push_back(
         {{"name", name}, {"dtype", to_string(tensor.dtype())}, {"shape", tensor.shape()}});
   }
@@ -191,6 +193,15 @@ Plan plan_of(Session& session, const Options& options, Json& report) {
   return session.profile(feeds_of(inputs), 1, options.values);
 }
 
+Json describe_file(const std::string& path) {
+  const CompiledFile file(path);
+  Json members = Json::array();
+  for (const std::string& name : file.names()) {
+    members.push_back({{"name", name}, {"bytes", file.read(name).size()}});
+  }
+  return {{"file", path}, {"members", members}};
+}
+
 }  // namespace
 
 Json run(const Options& options) {
@@ -268,6 +279,30 @@ Json inspect(const Options& options) {
     }
   }
   return report;
+}
+
+Json compile(const Options& options) {
+  BuildOptions build{.devices = options.devices,
+                     .workloads = workloads_of(options),
+                     .precision = parse_precision(options.precision),
+                     .progress = progress_for(options)};
+  if (!options.threads.empty()) build.threads = options.threads;
+  std::ranges::transform(options.host_operators, std::back_inserter(build.host_operators),
+                         placeholder);
+  compile_model(options.model, options.output, build);
+  return describe_file(options.output);
+}
+
+Json list_members(const Options& options) { return describe_file(options.model); }
+
+Json extract(const Options& options) {
+  const CompiledFile file(options.model);
+  const std::string_view content = formats::as_text(file.read(options.member));
+  const std::string path = options.output.empty()
+                               ? std::filesystem::path(options.member).filename().string()
+                               : options.output;
+  formats::write_atomically(path, {&content, 1});
+  return {{"name", options.member}, {"bytes", content.size()}, {"saved", path}};
 }
 
 Json list_devices(const Options& /*options*/) {

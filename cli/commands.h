@@ -14,11 +14,17 @@ using Json = nlohmann::ordered_json;
 Json run(const Options& options);
 Json bench(const Options& options);
 Json inspect(const Options& options);
+Json compile(const Options& options);
+Json list_members(const Options& options);
+Json extract(const Options& options);
 Json list_devices(const Options& options);
 
 std::string run_text(const Json& report);
 std::string bench_text(const Json& report);
 std::string inspect_text(const Json& report);
+std::string compile_text(const Json& report);
+std::string members_text(const Json& report);
+std::string extract_text(const Json& report);
 std::string devices_text(const Json& report);
 
 }  // namespace treadle::cli

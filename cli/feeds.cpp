@@ -15,13 +15,15 @@ namespace {
 
 using Sizes = std::vector<std::int64_t>;
 
-/// Parses NAME=2x3 or NAME=2,3. Names may hold anything, so the last = counts.
-std::pair<std::string, Sizes> parse_sizes(const std::string& text, std::string_view form) {
+/// Parses NAME=2x3 or NAME=2,3, or with another `separator` for the x. Names may hold anything, so
+/// the last = counts.
+std::pair<std::string, Sizes> parse_sizes(const std::string& text, std::string_view form,
+                                          char separator = 'x') {
   const auto refuse = [&] { fail(ErrorKind::argument, '"', text, "\" is not of the form ", form); };
   const std::size_t equals = text.rfind('=');
   if (equals == std::string::npos) refuse();
   std::string numbers = text.substr(equals + 1);
-  std::ranges::replace(numbers, 'x', ',');
+  std::ranges::replace(numbers, separator, ',');
   Sizes sizes;
   for (const auto number : std::views::split(std::string_view(numbers), ',')) {
     const auto [end, error] = std::from_chars(number.begin(), number.end(), sizes.emplace_back());
@@ -73,24 +75,68 @@ std::vector<NamedTensor> random_inputs(const Session& session, const Options& op
   return inputs;
 }
 
-/// Reads FILE or NAME=FILE. A bare .npy feeds the only input, or else the one that it is named for.
-std::vector<NamedTensor> read_input(const Session& session, const std::string& argument) {
+/// The input that the only array of a file feeds, if the argument does not say.
+std::string input_for(const NamedTensor& array, const std::filesystem::path& path,
+                      std::span<const Port> inputs) {
+  const bool is_test_data = path.extension() == ".pb";
+  const bool is_input = std::ranges::count(inputs, array.name, &Port::name) > 0;
+  if (!array.name.empty() && (is_input || !is_test_data || inputs.empty())) return array.name;
+  if (inputs.size() == 1) return inputs[0].name;
+  for (std::size_t i = 0; is_test_data && i < inputs.size(); ++i) {
+    if (path.stem() == cat("input_", i)) return inputs[i].name;
+  }
+  return path.stem();
+}
+
+/// Reads FILE, NAME=FILE, or a folder of ONNX's test data.
+std::vector<NamedTensor> read_input(const std::string& argument, std::span<const Port> inputs) {
   std::error_code ignored;
+  std::vector<NamedTensor> arrays;
+  const auto numbered = [&] { return cat(argument, "/input_", arrays.size(), ".pb"); };
+  while (std::filesystem::exists(numbered(), ignored)) {
+    arrays.push_back(read_input(numbered(), inputs).at(0));
+  }
+  if (!arrays.empty()) return arrays;
+
   const std::size_t equals =
       std::filesystem::exists(argument, ignored) ? std::string::npos : argument.find('=');
   const std::string path = equals == std::string::npos ? argument : argument.substr(equals + 1);
-  std::vector<NamedTensor> arrays = read_arrays(path);
+  arrays = read_arrays(path);
   if (equals != std::string::npos) {
     if (arrays.size() != 1) {
       fail(ErrorKind::argument, '"', path, "\" holds ", arrays.size(), " arrays. Give it without ",
            "a name, and each feeds the input that it is named for");
     }
     arrays[0].name = argument.substr(0, equals);
-  } else if (arrays.size() == 1 && arrays[0].name.empty()) {
-    arrays[0].name = session.inputs().size() == 1 ? session.inputs()[0].name
-                                                  : std::filesystem::path(path).stem().string();
+  } else if (arrays.size() == 1) {
+    arrays[0].name = input_for(arrays[0], path, inputs);
   }
   return arrays;
+}
+
+/// Gives untyped bytes the narrow type that their input has.
+void settle_type(NamedTensor& array, std::span<const Port> inputs) {
+  const auto port = std::ranges::find(inputs, array.name, &Port::name);
+  if (!array.untyped || port == inputs.end()) return;
+  if (!is_narrow(port->dtype)) {
+    fail(ErrorKind::argument, "input \"", array.name, "\" has a narrow type of ml_dtypes, but the ",
+         "model takes ", port->dtype, ". Convert it first");
+  }
+  array.tensor = {port->dtype, array.tensor.shape(), array.tensor.memory(), array.tensor.device()};
+}
+
+/// Deals out each name's values to the workloads, in order.
+template <class T>
+void deal(const std::map<std::string, std::vector<T>>& mentions,
+          std::map<std::string, T> Workload::* field, std::vector<Workload>& workloads) {
+  for (const auto& [name, values] : mentions) {
+    if (workloads.size() < values.size()) {
+      workloads.resize(values.size(), workloads.empty() ? Workload() : Workload(workloads.back()));
+    }
+    for (std::size_t i = 0; i < workloads.size(); ++i) {
+      (workloads[i].*field).emplace(name, values[std::min(i, values.size() - 1)]);
+    }
+  }
 }
 
 }  // namespace
@@ -116,15 +162,42 @@ std::vector<NamedTensor> make_inputs(const Session& session, const Options& opti
   if (options.inputs.empty()) return random_inputs(session, options);
   std::vector<NamedTensor> inputs;
   for (const std::string& argument : options.inputs) {
-    std::ranges::move(read_input(session, argument), std::back_inserter(inputs));
+    std::ranges::move(read_input(argument, session.inputs()), std::back_inserter(inputs));
   }
+  for (NamedTensor& input : inputs) settle_type(input, session.inputs());
   return inputs;
+}
+
+std::vector<Workload> workloads_of(const Options& options) {
+  std::map<std::string, std::vector<SizeRange>> dimensions;
+  for (const std::string& text : options.dims) {
+    const auto [name, ends] = parse_sizes(text, "--dim NAME=SIZE or NAME=MIN:MAX", ':');
+    if (ends.empty() || ends.size() > 2) {
+      fail(ErrorKind::argument, "--dim ", name, " takes one size, or MIN:MAX");
+    }
+    dimensions[name].push_back({ends.front(), ends.back()});
+  }
+  std::map<std::string, std::vector<Sizes>> shapes;
+  for (const std::string& text : options.shapes) {
+    const auto [name, sizes] = parse_sizes(text, "--shape INPUT=2x3x4");
+    shapes[name].push_back(sizes);
+  }
+  std::map<std::string, std::vector<Tensor>> inputs;
+  for (const std::string& argument : options.inputs) {
+    for (const NamedTensor& array : read_input(argument, {}))
+      inputs[array.name].push_back(array.tensor);
+  }
+  std::vector<Workload> workloads;
+  deal(dimensions, &Workload::dimensions, workloads);
+  deal(shapes, &Workload::shapes, workloads);
+  deal(inputs, &Workload::inputs, workloads);
+  return workloads;
 }
 
 std::vector<Feed> feeds_of(const std::vector<NamedTensor>& tensors) {
   std::vector<Feed> feeds;
   feeds.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) feeds.push_back({name, tensor});
+  for (const auto& [name, tensor, untyped] : tensors) feeds.push_back({name, tensor});
   return feeds;
 }
 

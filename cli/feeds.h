@@ -6,7 +6,7 @@
 
 #include "arrays.h"
 #include "options.h"
-#include "treadle/session.h"
+#include "treadle/compiled_file.h"
 
 namespace treadle::cli {
 
@@ -15,6 +15,10 @@ std::map<std::string, std::int64_t> choose_sizes(const Session& session, const O
 
 /// The arrays that --input names, or with none named, seeded random ones.
 std::vector<NamedTensor> make_inputs(const Session& session, const Options& options);
+
+/// What --dim, --shape and --input say. The second mention of a name belongs to a second workload,
+/// and so on; a name with fewer mentions keeps its last.
+std::vector<Workload> workloads_of(const Options& options);
 
 std::vector<Feed> feeds_of(const std::vector<NamedTensor>& tensors);
 

@@ -18,37 +18,84 @@ struct Command {
   std::string (*text)(const Json&);
 };
 
+template <class T>
+CLI::Option* add_list(CLI::App* command, const char* flag, std::vector<T>& list, const char* form,
+                      const char* help) {
+  return command->add_option(flag, list, help)->type_name(form)->allow_extra_args(false);
+}
+
 /// The options of every command that loads a model.
 CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary,
                             Options& options) {
   CLI::App* command = app.add_subcommand(name, summary);
-  const auto add_list = [&](const char* flag, auto& list, const char* form, const char* help) {
-    return command->add_option(flag, list, help)->type_name(form)->allow_extra_args(false);
-  };
-  command->add_option("MODEL", options.model, "An ONNX file")->required()->type_name("");
-  command->add_option(
-      "-d,--device", options.device,
-      "cpu, cuda, cuda:1, webgpu, oneapi or auto. The default is TREADLE_DEVICE, else cpu");
+  command->add_option("MODEL", options.model, "An ONNX file, or a compiled one")
+      ->required()
+      ->type_name("");
   command->add_option("-p,--precision", options.precision, "f32, f16 or bf16")
       ->capture_default_str();
-  command->add_flag("--no-libraries", options.no_libraries, "Use only generated kernels");
-  CLI::Option* input = add_list("-i,--input", options.inputs, "[NAME=]FILE",
-                                "An .npy or .npz file to feed. With none, inputs are random");
-  add_list("--dim", options.dims, "NAME=SIZE", "The size of a dynamic dimension, if not 1")
-      ->excludes(input);
-  add_list("--shape", options.shapes, "INPUT=2x3x4", "The shape of a random input")
-      ->excludes(input);
-  command->add_option("--seed", options.seed, "Seeds the random inputs")->capture_default_str();
-  add_list("--value", options.values, "NAME", "A value to compute, in place of the outputs");
   command->add_flag("-q,--quiet", options.quiet, "Show no progress");
   return command;
 }
 
+/// Those of the commands that open a session.
+CLI::App* add_session_command(CLI::App& app, const char* name, const char* summary,
+                              Options& options) {
+  CLI::App* command = add_model_command(app, name, summary, options);
+  command->add_option(
+      "-d,--device", options.device,
+      "cpu, cuda, cuda:1, webgpu, oneapi or auto. The default is TREADLE_DEVICE, else cpu");
+  command->add_flag("--no-libraries", options.no_libraries, "Use only generated kernels");
+  CLI::Option* input =
+      add_list(command, "-i,--input", options.inputs, "[NAME=]FILE",
+               "An .npy, .npz, .safetensors or .pb file to feed. With none, inputs are random");
+  add_list(command, "--dim", options.dims, "NAME=SIZE", "The size of a dynamic dimension, if not 1")
+      ->excludes(input);
+  add_list(command, "--shape", options.shapes, "INPUT=2x3x4", "The shape of a random input")
+      ->excludes(input);
+  command->add_option("--seed", options.seed, "Seeds the random inputs")->capture_default_str();
+  add_list(command, "--value", options.values, "NAME",
+           "A value to compute, in place of the outputs");
+  return command;
+}
+
+void add_host_operators(CLI::App* command, Options& options) {
+  add_list(command, "--host-operator", options.host_operators, "DOMAIN.NAME",
+           "Plan as if the host computed this operator");
+}
+
+CLI::App* add_compile(CLI::App& app, Options& options) {
+  CLI::App* command =
+      add_model_command(app, "compile", "Write a model and its ready kernels to one file", options);
+  command->add_option("-o,--output", options.output, "The file to write")
+      ->required()
+      ->type_name("FILE");
+  add_list(command, "-d,--device", options.devices, "NAME,...",
+           "cpu, cuda, webgpu or oneapi, or hardware such as cpu:avx2 or cuda:sm_90. None need be "
+           "present. The default is the kind of TREADLE_DEVICE, else cpu")
+      ->delimiter(',');
+  add_list(command, "--dim", options.dims, "NAME=SIZE|MIN:MAX",
+           "Sizes to expect of a dynamic dimension");
+  add_list(command, "--shape", options.shapes, "INPUT=2x3x4", "A shape to expect of an input");
+  add_list(command, "-i,--input", options.inputs, "[NAME=]FILE",
+           "Example inputs. One whose value decides a shape or a branch needs that");
+  add_list(command, "--threads", options.threads, "N,...",
+           "The numbers of CPU threads to divide the work for, if not 2, 8 and 32")
+      ->delimiter(',');
+  add_host_operators(command, options);
+  return command;
+}
+
+CLI::App* add_file_command(CLI::App& app, const char* name, const char* summary, Options& options) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->add_option("FILE", options.model, "A compiled file")->required()->type_name("");
+  return command;
+}
+
 std::vector<Command> add_commands(CLI::App& app, Options& options) {
-  CLI::App* running = add_model_command(app, "run", "Run a model once", options);
+  CLI::App* running = add_session_command(app, "run", "Run a model once", options);
   running->add_option("-o,--output", options.output, "Save the outputs")->type_name("FILE.npz");
 
-  CLI::App* timing = add_model_command(app, "bench", "Time a model", options);
+  CLI::App* timing = add_session_command(app, "bench", "Time a model", options);
   const auto positive = [](const std::string& text) {
     return CLI::PositiveNumber(text).empty() ? "" : text + " is not a positive number";
   };
@@ -61,21 +108,28 @@ std::vector<Command> add_commands(CLI::App& app, Options& options) {
   add_positive("--peak", options.peak_gflops, "GFLOP/s for the floors. The default is to measure");
   add_positive("--bandwidth", options.bandwidth, "GB/s for the floors. The default is to measure");
 
-  CLI::App* inspecting = add_model_command(
+  CLI::App* inspecting = add_session_command(
       app, "inspect", "Show a model's inputs, outputs, kernels and arena", options);
   inspecting->add_flag("--source", options.source, "Show the source of every kernel");
   inspecting->add_option("--kernel", options.kernel, "Show the source of this kernel")
       ->check(CLI::Validator(CLI::NonNegativeNumber).description(""));
   inspecting->add_flag("--arena", options.arena, "Show each value's offset, size and lifetime");
-  inspecting
-      ->add_option("--host-operator", options.host_operators,
-                   "Plan as if the host computed this operator")
-      ->type_name("DOMAIN.NAME")
-      ->allow_extra_args(false);
+  add_host_operators(inspecting, options);
+
+  CLI::App* compiling = add_compile(app, options);
+  CLI::App* listing =
+      add_file_command(app, "list", "List a compiled file's model and kernels", options);
+  CLI::App* extracting = add_file_command(app, "extract", "Save one of those", options);
+  extracting->add_option("NAME", options.member, "As `list` shows it")->required()->type_name("");
+  extracting->add_option("-o,--output", options.output, "Where to, if not the last part of NAME")
+      ->type_name("PATH");
 
   return {{running, run, run_text},
           {timing, bench, bench_text},
           {inspecting, inspect, inspect_text},
+          {compiling, compile, compile_text},
+          {listing, list_members, members_text},
+          {extracting, extract, extract_text},
           {app.add_subcommand("devices", "List the devices"), list_devices, devices_text}};
 }
 

@@ -22,6 +22,10 @@ struct Options {
   std::vector<std::string> values;
   std::string output;
 
+  std::vector<std::string> devices;
+  std::vector<int> threads;
+  std::string member;
+
   int runs = 0;
   double seconds = 1;
   bool profile = false;

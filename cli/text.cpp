@@ -187,6 +187,34 @@ std::string inspect_text(const Json& report) {
   return text;
 }
 
+std::string compile_text(const Json& report) {
+  std::vector<Row> rows;
+  int count = 0;
+  double bytes = 0;
+  for (const Json& member : report["members"]) {
+    const std::string name = member["name"];
+    const std::string top = name.substr(0, name.find('/'));
+    if (rows.empty() || rows.back()[0] != top) {
+      rows.emplace_back();
+      bytes = count = 0;
+    }
+    bytes += member["bytes"].get<double>();
+    rows.back() = {top, size_text(bytes), ++count > 1 ? cat("in ", count, " files") : ""};
+  }
+  return cat("Wrote ", plain(report["file"]), ":\n", table("lrl", rows));
+}
+
+std::string members_text(const Json& report) {
+  std::vector<Row> rows;
+  for (const Json& member : report["members"])
+    rows.push_back({plain(member["bytes"]), member["name"]});
+  return table("rl", rows);
+}
+
+std::string extract_text(const Json& report) {
+  return cat("Saved to ", plain(report["saved"]), '\n');
+}
+
 std::string devices_text(const Json& report) {
   std::vector<Row> rows;
   for (const Json& device : report["devices"]) {

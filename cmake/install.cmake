@@ -20,7 +20,7 @@ install_binary(treadle_cpu lib $ORIGIN native)
 install_binary(treadle_oneapi lib $ORIGIN native)
 install_binary(treadle_webgpu lib $ORIGIN native)
 install_binary(treadle_cuda lib "${cuda_rpath}" native)
-install_binary(treadle_cli bin $ORIGIN/../lib native)
+install_binary(treadle_cli bin $ORIGIN/../lib native EXPORT treadle)
 install_binary(treadle_python . $ORIGIN/lib python)
 
 find_package(miniz REQUIRED CONFIG)
@@ -44,6 +44,7 @@ if(SKBUILD)
     wgpu-native xxhash zlib zstd-static)
 endif()
 
-install(EXPORT treadle NAMESPACE treadle:: FILE treadle-config.cmake DESTINATION lib/cmake/treadle)
+install(EXPORT treadle NAMESPACE treadle:: FILE treadle-targets.cmake DESTINATION lib/cmake/treadle)
 write_basic_package_version_file(treadle-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/treadle-config-version.cmake DESTINATION lib/cmake/treadle)
+install(FILES cmake/embed.cmake cmake/treadle-config.cmake
+  ${PROJECT_BINARY_DIR}/treadle-config-version.cmake DESTINATION lib/cmake/treadle)

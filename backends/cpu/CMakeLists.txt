@@ -1,3 +1,5 @@
-add_library(treadle_cpu MODULE allocator.cpp device.cpp host.cpp thread_pool.cpp)
-target_link_libraries(treadle_cpu PRIVATE treadle_base treadle_llvm Threads::Threads)
+add_library(treadle_cpu MODULE allocator.cpp device.cpp host.cpp isa.cpp linker.cpp thread_pool.cpp)
+target_include_directories(treadle_cpu PRIVATE ..)
+target_link_libraries(treadle_cpu PRIVATE treadle_device Threads::Threads)
+add_dependencies(treadle_cpu treadle_llvm)
 treadle_self_contained(treadle_cpu backends/exports.map)

@@ -7,17 +7,15 @@
 #include <mutex>
 
 #include "allocator.h"
+#include "float_mode.h"
 #include "host.h"
-#include "llvm/float_mode.h"
-#include "llvm/linker.h"
+#include "isa.h"
+#include "linker.h"
 #include "thread_pool.h"
 #include "treadle/export.h"
 
 namespace treadle::cpu {
 namespace {
-
-using llvm_library::LinkedKernel;
-using llvm_library::Linker;
 
 /// Workgroup memory for some threads.
 struct Scratch {
@@ -137,12 +135,12 @@ class CpuDevice : public Device {
     download({static_cast<std::byte*>(to), bytes}, from, 0);
   }
 
-  std::string compiler() const override { return llvm_library::compiler_identity(); }
+  std::string compiler() const override { return host_compiler(target_); }
   std::string compile(const std::string& source) override {
-    return llvm_library::compile_object(source, processor_);
+    return compile_for_host(source, target_);
   }
   std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
-    return std::make_unique<LinkedKernel>(linker_, binary);
+    return std::make_unique<LinkedKernel>(binary);
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
@@ -183,9 +181,7 @@ class CpuDevice : public Device {
   }
 
   bool one_thread_;
-  Processor processor_ = host_processor();
-  Target target_ = host_target(processor_);
-  std::shared_ptr<Linker> linker_ = std::make_shared<Linker>();
+  Target target_ = host_target();
   std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(one_thread_ ? 1 : target_.cores);
   std::mutex mutex_;
   Scratch scratch_{0, pool_->threads()};  ///< Enough for every recording so far.

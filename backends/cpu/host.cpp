@@ -4,58 +4,21 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
-#include <ranges>
 #include <thread>
-#include <vector>
 
 #include "base/error.h"
+#include "isa.h"
 #include "thread_pool.h"
 
 namespace treadle::cpu {
 namespace {
 
-/// A level of vector instructions.
-struct Isa {
-  std::string_view name;
-  std::string_view feature;    ///< The processor has the level if it has this.
-  std::string_view processor;  ///< One that has the level and no more.
-  int vector_bytes;
-  int vector_registers;
-};
-
-/// Best first.
-constexpr std::array kIsas{
-    Isa{"avx512", "+avx512vl", "x86-64-v4", 64, 32},
-    Isa{"avx2", "+avx2", "x86-64-v3", 32, 16},
-    Isa{"sse4", "+sse4.2", "x86-64-v2", 16, 16},
-    Isa{"neon", "+neon", "generic", 16, 32},
-};
-
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
   return value == nullptr ? "" : value;
-}
-
-std::vector<std::string_view> enabled(std::string_view features) {
-  std::vector<std::string_view> names;
-  for (const auto part : std::views::split(features, ',')) {
-    if (!part.empty() && part.front() == '+') names.emplace_back(part.begin(), part.end());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-std::vector<Isa> levels_of(const Processor& processor) {
-  const std::vector<std::string_view> features = enabled(processor.features);
-  std::vector<Isa> levels;
-  for (const Isa& isa : kIsas) {
-    if (std::ranges::binary_search(features, isa.feature)) levels.push_back(isa);
-  }
-  return levels;
 }
 
 /// What follows `key` on the first line of a file that starts with it.
@@ -105,37 +68,18 @@ int thread_count() {
 
 }  // namespace
 
-Processor host_processor() {
-  Processor host = llvm_library::this_processor();
-  const std::string_view cap = environment("TREADLE_CPU_ISA");
-  if (cap.empty()) return host;
-  if (std::ranges::find(kIsas, cap, &Isa::name) == kIsas.end()) {
-    fail(ErrorKind::argument, "TREADLE_CPU_ISA is \"", cap, "\", but must be one of ",
-         join(kIsas | std::views::transform(&Isa::name), ", "));
-  }
-  const std::vector<Isa> levels = levels_of(host);
-  const auto level = std::ranges::find(levels, cap, &Isa::name);
-  if (level == levels.begin() || level == levels.end()) return host;
-  return {std::string(level->processor), std::string(level->feature)};
-}
-
-Target host_target(const Processor& processor) {
-  constexpr std::int64_t kUsualCache = 512 << 10;
-  const std::int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  Target target{.architecture = cat(processor.name, join(enabled(processor.features), "")),
-                .cores = thread_count(),
-                .workgroup_bytes = cache > 0 ? cache : kUsualCache};
-  if (const std::vector<Isa> levels = levels_of(processor); !levels.empty()) {
-    target.vector_bytes = levels.front().vector_bytes;
-    target.vector_registers = levels.front().vector_registers;
-    target.byte_dot = Target::ByteDot::pairs;
+Target host_target() {
+  Target target = host_isa();
+  target.cores = thread_count();
+  if (const std::int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE); cache > 0) {
+    target.workgroup_bytes = cache;
   }
   return target;
 }
 
 std::string host_description() {
   const std::string name = line_after("/proc/cpuinfo", "model name\t: ");
-  return name.empty() ? llvm_library::this_processor().name : name;
+  return name.empty() ? "x86-64" : name;
 }
 
 }  // namespace treadle::cpu

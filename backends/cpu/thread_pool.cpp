@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "llvm/float_mode.h"
+#include "float_mode.h"
 
 namespace treadle::cpu {
 namespace {

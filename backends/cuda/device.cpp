@@ -10,6 +10,7 @@
 #include "cuda/compiler.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
+#include "device/cross_compiler.h"
 #include "device/pool.h"
 #include "treadle/export.h"
 
@@ -36,7 +37,7 @@ std::shared_ptr<void> allocate_in(CUcontext context, std::int64_t bytes, Placeme
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int ordinal) : compiler_(compiler_identity()) {
+  explicit CudaDevice(int ordinal) {
     check(driver().cuDeviceGet(&device_, ordinal), kOpening);
     std::array<char, 256> name{};
     check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), kOpening);
@@ -88,7 +89,7 @@ class CudaDevice final : public Device {
     check(driver().cuStreamSynchronize(nullptr), kCopying);
   }
 
-  std::string compiler() const override { return compiler_; }
+  std::string compiler() const override { return compiler_identity(); }
   std::string compile(const std::string& source) override { return cuda::compile(source, target_); }
 
   std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
@@ -159,7 +160,6 @@ class CudaDevice final : public Device {
     return context_;
   }
 
-  std::string compiler_;
   std::string name_;
   CUdevice device_ = 0;
   int capability_ = 0;
@@ -179,6 +179,22 @@ int count_devices() {
 
 std::shared_ptr<Device> open_device(int ordinal) { return std::make_shared<CudaDevice>(ordinal); }
 
+/// For each capability, a common data-centre card: the A100, A10, L4, H100, B200 and RTX PRO 6000.
+std::vector<Hardware> hardware() {
+  constexpr std::int64_t kSmallShared = 101'376;
+  return {{"sm_80", a100()},
+          {"sm_86", describe(86, 72, kSmallShared)},
+          {"sm_89", describe(89, 58, kSmallShared)},
+          {"sm_90", h100()},
+          {"sm_100", describe(100, 148, h100().workgroup_bytes)},
+          {"sm_120", describe(120, 188, kSmallShared)}};
+}
+
+bool runs(const Target& built, const Target& present) {
+  return built.architecture == present.architecture &&
+         built.workgroup_bytes <= present.workgroup_bytes;
+}
+
 }  // namespace
 }  // namespace treadle::cuda
 
@@ -186,4 +202,10 @@ extern "C" TREADLE_API const treadle::Backend* treadle_backend() {
   static constexpr treadle::Backend kBackend{
       treadle::Backend::kVersion, treadle::cuda::count_devices, treadle::cuda::open_device};
   return &kBackend;
+}
+
+extern "C" TREADLE_API const treadle::CrossCompiler* treadle_cross_compiler() {
+  using namespace treadle::cuda;
+  static constexpr treadle::CrossCompiler kCompiler{hardware, runs, compile, "cubin"};
+  return &kCompiler;
 }

@@ -13,6 +13,7 @@
 #include <mutex>
 
 #include "handles.h"
+#include "treadle/export.h"
 
 // LLVM 22's SPIR-V target keeps its analysis of a module in a global, and leaves the labels of one
 // module there for the next, which then has ids twice: llvm/llvm-project#160613. No installed
@@ -95,8 +96,7 @@ std::string compile(const std::string& source, LLVMTargetMachineRef machine, con
   return {LLVMGetBufferStart(emitted), LLVMGetBufferSize(emitted)};
 }
 
-}  // namespace
-
+/// Registers the targets, once.
 void initialize() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -118,7 +118,7 @@ void initialize() {
 
 Processor this_processor() { return {take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())}; }
 
-std::string compiler_identity() {
+std::string identity() {
   return cat("LLVM " LLVM_VERSION_STRING " ", kCpuPasses, kSpirvPasses, kOptions);
 }
 
@@ -141,4 +141,11 @@ std::string compile_spirv(const std::string& source) {
   return compile(source, machine.get(), kSpirvPasses);
 }
 
+}  // namespace
 }  // namespace treadle::llvm_library
+
+extern "C" TREADLE_API const treadle::llvm_library::Compiler* treadle_llvm() {
+  using namespace treadle::llvm_library;
+  static constexpr Compiler kCompiler{this_processor, identity, compile_object, compile_spirv};
+  return &kCompiler;
+}

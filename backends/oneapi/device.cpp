@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "device/cross_compiler.h"
 #include "device/pool.h"
 #include "llvm/compiler.h"
 #include "oneapi/kernel.h"
@@ -14,12 +15,12 @@
 namespace treadle::oneapi {
 namespace {
 
+constexpr std::string_view kSpirvMagic = "\x03\x02\x23\x07";
+
 class OneApiDevice final : public Device {
  public:
   explicit OneApiDevice(const Gpu& gpu)
       : target_(gpu.target()),
-        compiler_(cat(llvm_library::compiler_identity(), ' ', gpu.driver_identity(), ' ',
-                      gpu.build_flags())),
         queue_(std::make_shared<Queue>(gpu)),
         pool_(std::make_shared<Pool>(std::bind_front(&Queue::allocate, queue_))) {}
 
@@ -48,16 +49,22 @@ class OneApiDevice final : public Device {
     queue_->copy(to, from, bytes);
   }
 
-  std::string compiler() const override { return compiler_; }
+  std::string compiler() const override {
+    return cat(llvm_library::compiler().identity(), ' ', gpu().driver_identity(), ' ',
+               gpu().build_flags());
+  }
   std::string compile(const std::string& source) override {
     // The driver would refuse too, but with a log that names no remedy.
     if ((gpu().modules.flags & ze::kHasF64) == 0 && source.find("double") != std::string::npos) {
       fail(ErrorKind::unsupported, description(),
            " cannot compute in float64. Use float32, or the device cpu");
     }
-    return build(*queue_, llvm_library::compile_spirv(source));
+    return build(*queue_, llvm_library::compiler().compile_spirv(source));
   }
   std::unique_ptr<LoadedKernel> load(std::string_view binary) override {
+    // A compiled file holds SPIR-V, which serves every GPU and driver.
+    if (binary.starts_with(kSpirvMagic))
+      return std::make_unique<Kernel>(queue_, build(*queue_, binary));
     return std::make_unique<Kernel>(queue_, binary);
   }
 
@@ -90,7 +97,6 @@ class OneApiDevice final : public Device {
   const Gpu& gpu() const { return queue_->gpu(); }
 
   Target target_;
-  std::string compiler_;
   std::shared_ptr<Queue> queue_;
   std::shared_ptr<Pool> pool_;
 };
@@ -105,6 +111,28 @@ std::shared_ptr<Device> open_device(int ordinal) {
   return std::make_shared<OneApiDevice>(find_gpus().at(ordinal));
 }
 
+/// What all of Intel's GPUs since Xe have.
+std::vector<Hardware> hardware() {
+  return {{"xe",
+           {.language = Target::Language::spirv,
+            .architecture = "xe",
+            .cores = 32,
+            .subgroup = 32,
+            .workgroup_bytes = 64 << 10,
+            .async_copies = false,
+            .max_threads = 512,
+            .max_threads_by_axis = {512, 512, 64}}}};
+}
+
+bool runs(const Target& built, const Target& present) {
+  return built.workgroup_bytes <= present.workgroup_bytes &&
+         built.max_threads <= present.max_threads;
+}
+
+std::string cross_compile(const std::string& source, const Target& /*built*/) {
+  return llvm_library::compiler().compile_spirv(source);
+}
+
 }  // namespace
 }  // namespace treadle::oneapi
 
@@ -112,4 +140,10 @@ extern "C" TREADLE_API const treadle::Backend* treadle_backend() {
   static constexpr treadle::Backend kBackend{
       treadle::Backend::kVersion, treadle::oneapi::count_devices, treadle::oneapi::open_device};
   return &kBackend;
+}
+
+extern "C" TREADLE_API const treadle::CrossCompiler* treadle_cross_compiler() {
+  using namespace treadle::oneapi;
+  static constexpr treadle::CrossCompiler kCompiler{hardware, runs, cross_compile, "spv"};
+  return &kCompiler;
 }

@@ -77,7 +77,27 @@ int guess_cores(const Gpu& gpu) {
   return gpu.type == WGPUAdapterType_DiscreteGPU ? 128 : 16;
 }
 
+Target describe(const char* architecture, int cores, int threads, std::int64_t workgroup_bytes,
+                const Target::Wgsl& features) {
+  const int width = features.shuffle_width;
+  // Shuffles that the hardware cannot do take a word for each thread.
+  const bool reserves = width < kernel::kWidestSubgroup || features.max_iterations > 0;
+  return {.language = Target::Language::wgsl,
+          .architecture = architecture,
+          .cores = cores,
+          .subgroup = width >= kNarrowestSubgroup ? width : kernel::kWidestSubgroup,
+          .workgroup_bytes = workgroup_bytes - (reserves ? 4 * threads + kVoteBytes : 0),
+          .core_bytes = std::max(workgroup_bytes, kUsualCoreBytes),
+          .async_copies = false,
+          .maths_library = false,
+          .max_threads = threads,
+          .max_threads_by_axis = {threads, threads, 64},
+          .wgsl = features};
+}
+
 }  // namespace
+
+Target describe_baseline() { return describe("vulkan", 16, 256, 16 << 10, {}); }
 
 Target describe(const std::shared_ptr<Queue>& queue) {
   const Gpu& gpu = queue->gpu();
@@ -89,28 +109,15 @@ Target describe(const std::shared_ptr<Queue>& queue) {
                              gpu.vendor == kIntel ? kNarrowestSubgroup : kernel::kWidestSubgroup);
   const bool cuts_loops = findings.iterations != Findings().iterations || is_declined("long-loops");
 
-  Target target{
-      .language = Target::Language::wgsl,
-      .architecture = gpu.type == WGPUAdapterType_CPU ? wgsl::kSoftwareArchitecture : "vulkan",
-      .cores = guess_cores(gpu),
-      .subgroup = width >= kNarrowestSubgroup ? width : kernel::kWidestSubgroup,
-      .workgroup_bytes = limits.maxComputeWorkgroupStorageSize,
-      .async_copies = false,
-      .maths_library = false,
-      .max_threads = threads,
-      .max_threads_by_axis = {threads, threads, 64}};
-  target.core_bytes = std::max<std::int64_t>(target.workgroup_bytes, kUsualCoreBytes);
-  target.wgsl = {
-      .f16 = findings.converts_exactly(),
-      .f64 = gpu.has(WGPUNativeFeature_ShaderF64) && gpu.has(WGPUNativeFeature_ShaderInt64),
-      .int64 = gpu.has(WGPUNativeFeature_ShaderInt64),
-      .shuffle_width = width,
-      .push_bytes = gpu.push_bytes,
-      .max_iterations = cuts_loops ? kShortLoop : 0};
-  // Shuffles that the hardware cannot do take a word for each thread.
-  if (width < kernel::kWidestSubgroup || cuts_loops)
-    target.workgroup_bytes -= 4 * threads + kVoteBytes;
-  return target;
+  return describe(
+      gpu.type == WGPUAdapterType_CPU ? wgsl::kSoftwareArchitecture : "vulkan", guess_cores(gpu),
+      threads, limits.maxComputeWorkgroupStorageSize,
+      {.f16 = findings.converts_exactly(),
+       .f64 = gpu.has(WGPUNativeFeature_ShaderF64) && gpu.has(WGPUNativeFeature_ShaderInt64),
+       .int64 = gpu.has(WGPUNativeFeature_ShaderInt64),
+       .shuffle_width = width,
+       .push_bytes = gpu.push_bytes,
+       .max_iterations = cuts_loops ? kShortLoop : 0});
 }
 
 }  // namespace treadle::webgpu

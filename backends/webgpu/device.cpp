@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "device/cross_compiler.h"
 #include "device/pool.h"
 #include "treadle/export.h"
 #include "webgpu/describe.h"
@@ -109,6 +110,16 @@ std::shared_ptr<Device> open_device(int ordinal) {
   return std::make_shared<WebGpuDevice>(adapters().at(ordinal));
 }
 
+std::vector<Hardware> hardware() { return {{"baseline", describe_baseline()}}; }
+
+/// An adapter with subgroups could run the baseline's text too. But it runs its own much faster,
+/// and writing that takes no compiler.
+bool runs(const Target& /*built*/, const Target& present) {
+  return present.wgsl.shuffle_width == 1 && present.wgsl.max_iterations == 0;
+}
+
+std::string cross_compile(const std::string& source, const Target& /*built*/) { return source; }
+
 }  // namespace
 }  // namespace treadle::webgpu
 
@@ -116,4 +127,10 @@ extern "C" TREADLE_API const treadle::Backend* treadle_backend() {
   static constexpr treadle::Backend kBackend{
       treadle::Backend::kVersion, treadle::webgpu::count_devices, treadle::webgpu::open_device};
   return &kBackend;
+}
+
+extern "C" TREADLE_API const treadle::CrossCompiler* treadle_cross_compiler() {
+  using namespace treadle::webgpu;
+  static constexpr treadle::CrossCompiler kCompiler{hardware, runs, cross_compile, "wgsl"};
+  return &kCompiler;
 }

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "base/text.h"
+#include "compiled_file.h"
 #include "functions.h"
 #include "treadle/treadle.h"
 #include "tree.h"
@@ -75,6 +76,7 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_tensor(module);
   bind_session(module);
+  bind_compiled_file(module);
   bind_array(module);
   bind_tree(module);
   bind_jit(module);

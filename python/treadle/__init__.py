@@ -18,7 +18,9 @@ from treadle import (  # noqa: F401
     typing,
 )
 from treadle._array import Array
+from treadle._compiled_file import compile_model
 from treadle._core import (
+    CompiledFile,
     DeviceInfo,
     DeviceRates,
     InferenceSession,
@@ -71,6 +73,7 @@ remat = checkpoint
 __all__ = [
     "ArgumentError",
     "Array",
+    "CompiledFile",
     "DeviceError",
     "DeviceInfo",
     "DeviceRates",
@@ -91,6 +94,7 @@ __all__ = [
     "__version__",
     "block_until_ready",
     "checkpoint",
+    "compile_model",
     "config",
     "custom_jvp",
     "custom_vjp",

@@ -39,6 +39,24 @@ def devices() -> list[DeviceInfo]:
 def resolve_device(name: str | None = None) -> str:
     """The full name of the device that a name such as "auto" selects."""
 
+class CompiledFile:
+    """The contents of what compile_model wrote."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None: ...
+    def names(self) -> list[str]:
+        """Those of the model, its weights and its kernels."""
+    def read(self, name: str) -> bytes: ...
+
+def compile_model(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    devices: Sequence[str],
+    workloads: list[Any],
+    threads: Sequence[int],
+    precision: str,
+    host_operators: Mapping[str, Any] | None,
+) -> None: ...
+
 class DeviceRates:
     """What a device can do at best, in one second."""
 

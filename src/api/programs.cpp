@@ -29,14 +29,19 @@ void report(const SessionOptions& options, int done) {
 }  // namespace
 
 std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
-                                        const Graph& graph) {
+                                        const Graph& graph, bool as_shipped) {
   const SessionOptions& options = setup.options;
+  const Target& own = setup.device.device->target();
+  const ReadyKernels* ready = as_shipped ? &setup.shipped->kernels : nullptr;
+  if (setup.collect) setup.collect(graph, std::nullopt);
   report(options, 1);
-  Program program = compile(graph, setup.device.device->target(),
+  Program program = compile(graph, as_shipped ? ready->target : own,
                             {.precision = options.precision, .libraries = options.libraries});
+  if (as_shipped && !setup.shipped->fits(program, own)) return build(setup, model, graph, false);
   report(options, 2);
   const auto release = [&](const Literal& source) { model.release(source); };
-  auto executable = load(setup.device.device, std::move(program), {options.progress, release});
+  auto executable =
+      load(setup.device.device, std::move(program), {options.progress, release, ready});
   ++setup.compilations;
   return executable;
 }
@@ -68,9 +73,13 @@ std::vector<std::string> Programs::outputs(std::span<const std::string> names) c
 }
 
 std::shared_ptr<const Variant> Programs::get(const Request& request) {
-  if (auto found = find(request)) return found;
+  // A program for just these sizes is faster than one for many, and worth loading beside it.
+  const bool is_listed = setup_.shipped && setup_.shipped->lists(request.sizes.symbols);
+  if (auto found = find(request);
+      found && (!is_listed || found->origin == nullptr || is_constant(found->domain)))
+    return found;
   const std::scoped_lock lock(compiling_);
-  if (auto found = find(request)) return found;
+  if (auto found = find_shipped(request)) return found;
 
   const bool has_varied = has_varied_ || (first_sizes_ && *first_sizes_ != request.sizes);
   auto variant = specialize(request, Domain::around(request.sizes.symbols, has_varied));
@@ -82,7 +91,14 @@ std::shared_ptr<const Variant> Programs::get(const Request& request) {
   return variant;
 }
 
-std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& outputs) {
+std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& outputs,
+                               const Request* example) {
+  const auto largest = [&](const Box& part) {
+    Request request =
+        example != nullptr ? *example : Request{setup_.signature.largest(part), outputs};
+    for (const auto& [symbol, range] : part) request.sizes.symbols[symbol] = range.max;
+    return request;
+  };
   const std::scoped_lock lock(compiling_);
   std::vector<std::shared_ptr<const Variant>> used;
   std::int64_t arena_bytes = 0;
@@ -95,7 +111,7 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
     }
     const Box part = std::move(parts.back());
     parts.pop_back();
-    const Request request{setup_.signature.largest(part), outputs};
+    const Request request = largest(part);
     const auto serves = [&](const auto& variant) { return variant->serves(request); };
     auto variant = std::ranges::find_if(used, serves);
     if (variant == used.end()) {
@@ -103,11 +119,11 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
       for (const auto& [symbol, range] : box) {
         if (range.min == range.max) domain.box[symbol] = range;
       }
-      auto found = find(request);
+      auto found = find_shipped(request, /*symbolic=*/!is_constant(domain));
       const bool suits = found && (!is_constant(found->domain) || is_constant(domain));
       variant = used.insert(used.end(), suits ? found : specialize(request, domain));
       if (used.front()->refusal) std::rethrow_exception(used.front()->refusal);
-      if ((*variant)->stages) prepare_stages(**variant, request.sizes, box);
+      if ((*variant)->stages && !setup_.collect) prepare_stages(**variant, request.sizes, box);
       if (const auto& executable = (*variant)->executable) {
         arena_bytes = std::max(arena_bytes, executable->plan(request.sizes.symbols).bytes);
       }
@@ -123,8 +139,8 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
     if (!variant->refusal) add(variant, /*pinned=*/true);
   }
   prepared_.emplace_back(box, outputs);
-  if (!first_sizes_) first_sizes_ = setup_.signature.largest(box);
-  find({setup_.signature.largest(box), outputs});  // Notes it as the latest.
+  if (!first_sizes_) first_sizes_ = largest(box).sizes;
+  find(largest(box));  // Notes it as the latest.
   return arena_bytes;
 }
 
@@ -171,14 +187,44 @@ void Programs::add(std::shared_ptr<const Variant> variant, bool pinned) {
     const auto worth = [](const Entry& entry) { return std::pair(entry.pinned, entry.last_use); };
     entries_.erase(std::ranges::min_element(entries_, {}, worth));
   }
-  entries_.push_back({std::move(variant), pinned, ++uses_});
+  const bool goes_first = variant->origin != nullptr && is_constant(variant->domain);
+  entries_.insert(goes_first ? entries_.begin() : entries_.end(),
+                  {std::move(variant), pinned, ++uses_});
 }
 
-std::shared_ptr<const Variant> Programs::specialize(const Request& request, const Domain& domain) {
+std::shared_ptr<const Variant> Programs::find_shipped(const Request& request, bool symbolic) {
+  if (!setup_.shipped) return find(request);
+  for (const Shipped::Example* example : setup_.shipped->candidates(request.sizes.symbols)) {
+    if (symbolic && example->varying.empty()) continue;
+    Request planned = request;
+    planned.sizes.symbols = example->sizes;
+    std::shared_ptr<const Variant> variant;
+    for (const std::scoped_lock lock(mutex_); const Entry& entry : entries_) {
+      if (entry.variant->origin == example && entry.variant->serves(planned))
+        variant = entry.variant;
+    }
+    if (!variant) variant = specialize(planned, domain_of(*example), example);
+    if (variant->refusal) continue;
+    add(variant, /*pinned=*/false);
+    if (!variant->serves(request)) continue;
+    find(request);  // Notes it as the latest.
+    return variant;
+  }
+  return find(request);
+}
+
+std::shared_ptr<const Variant> Programs::specialize(const Request& request, const Domain& domain,
+                                                    const Shipped::Example* origin) {
   Variant variant{request.sizes.ranks, request.outputs, domain};
+  variant.origin = origin;
   try {
     report(setup_.options, 0);
-    variant.executable = build(setup_, model_, import(request, variant));
+    const Graph graph = import(request, variant);
+    if (setup_.device.device) {
+      variant.executable = build(setup_, model_, graph, origin != nullptr);
+    } else {
+      setup_.collect(graph, example_of(variant.domain, request.sizes.symbols));
+    }
   } catch (const onnx::NeedsData&) {
     return in_stages(request);
   } catch (const Error& error) {

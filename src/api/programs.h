@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "api/domain.h"
+#include "api/shipped.h"
 #include "api/signature.h"
 #include "device/registry.h"
 #include "onnx/model.h"
@@ -22,11 +23,18 @@ struct Setup {
   Signature signature;
   std::vector<Port> outputs;
   mutable std::atomic<int> compilations = 0;
+  std::shared_ptr<const Shipped> shipped = {};
+  /// Set while a compiled file is made, and told of each graph. With no device, nothing is loaded.
+  std::function<void(const Graph&, std::optional<Shipped::Example>)> collect = {};
+
+  /// Whether a compiled file has kernels for the model's stages.
+  bool ships_stages() const { return shipped && !shipped->rehearsals.empty(); }
 };
 
-/// Compiles a graph of the model's, and loads the program on the device.
+/// Compiles a graph of the model's, and loads the program on the device. If `as_shipped`, it does
+/// so for the target of the compiled file's kernels.
 std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
-                                        const Graph& graph);
+                                        const Graph& graph, bool as_shipped);
 
 class Stages;
 
@@ -50,6 +58,7 @@ struct Variant {
   std::shared_ptr<const Executable> executable;
   std::shared_ptr<Stages> stages;
   std::exception_ptr refusal;
+  const Shipped::Example* origin = nullptr;  ///< Set if a compiled file lists it.
 
   bool serves(const Request& request) const;
 };
@@ -67,8 +76,12 @@ class Programs {
   /// The program for a request. It is compiled if there is none.
   std::shared_ptr<const Variant> get(const Request& request);
   /// Compiles what it takes to serve every size in the box, and keeps that for good. Gives the
-  /// largest arena that it came across.
-  std::int64_t prepare(const Box& box, const std::vector<std::string>& outputs);
+  /// largest arena that it came across. An `example` gives the ranks and values of the inputs.
+  std::int64_t prepare(const Box& box, const std::vector<std::string>& outputs,
+                       const Request* example = nullptr);
+  /// Compiles a program for a domain around the request, and does not keep it.
+  std::shared_ptr<const Variant> specialize(const Request& request, const Domain& domain,
+                                            const Shipped::Example* origin = nullptr);
   /// Compiles all that `old` had prepared, and its latest program.
   void follow(Programs& old);
 
@@ -90,7 +103,9 @@ class Programs {
 
   std::shared_ptr<const Variant> find(const Request& request);
   void add(std::shared_ptr<const Variant> variant, bool pinned);
-  std::shared_ptr<const Variant> specialize(const Request& request, const Domain& domain);
+  /// Loads programs that the compiled file lists, until one serves the request, and is `symbolic`
+  /// if that is asked for. With none, it is `find`.
+  std::shared_ptr<const Variant> find_shipped(const Request& request, bool symbolic = false);
   std::shared_ptr<const Variant> in_stages(const Request& request) const;
   /// Compiles the first stage for `sizes`, as symbols where the box lets them vary.
   void prepare_stages(const Variant& variant, const InputSizes& sizes, const Box& box) const;

@@ -5,6 +5,7 @@
 #include "api/bound_run.h"
 #include "api/custom_operators.h"
 #include "api/worker.h"
+#include "api/workloads.h"
 #include "base/error.h"
 
 namespace treadle {
@@ -31,10 +32,11 @@ Literal literal_of(const TensorView& view) {
 
 class Session::State {
  public:
-  State(NamedDevice device, const SessionOptions& options, onnx::Model model)
-      : setup{std::move(device), options, Signature(model.inputs(), model.weight_names()),
-              model.outputs()},
+  State(const NamedDevice& device, const SessionOptions& options, onnx::Model model)
+      : setup{device,          options, Signature(model.inputs(), model.weight_names()),
+              model.outputs(), 0,       Shipped::choose(model, device, options.precision)},
         programs_(std::make_shared<Programs>(setup, std::move(model))) {
+    if (setup.ships_stages()) rehearse(setup, programs_);
     if (!setup.signature.is_static()) return;
     try {
       programs_->get({setup.signature.sizes({}), programs_->outputs({})});
@@ -47,9 +49,9 @@ class Session::State {
   static std::unique_ptr<State> make(const SessionOptions& options, const Open& open_model) {
     parse_precision(to_string(options.precision));
     return guarded([&] {
-      NamedDevice device = open_device(options.device);
+      const NamedDevice device = open_device(options.device);
       onnx::Model model = open_model(custom_operators(options, device.device->target()));
-      return std::make_unique<State>(std::move(device), options, std::move(model));
+      return std::make_unique<State>(device, options, std::move(model));
     });
   }
 

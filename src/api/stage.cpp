@@ -129,7 +129,8 @@ class StageCompiler::Draft {
     stage.spent = compiler_.outline_->last_used(compiler_.position_, end);
     stage.guards = graph.shared_guards();
     if (!graph.outputs().empty()) {
-      stage.executable = build(*compiler_.setup_, *compiler_.model_, graph);
+      stage.executable =
+          build(*compiler_.setup_, *compiler_.model_, graph, compiler_.setup_->ships_stages());
     }
     return std::move(stage);
   }

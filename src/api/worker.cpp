@@ -175,6 +175,11 @@ std::vector<Held> Worker::run_stages(Stages& stages, Plan* timed) {
     if (fed.device != kHost || device.uses_host_memory()) input.on_device = borrow(stage(i));
     input.folded = fed.device == kHost && input.count() == 1;
     input.varying_elements = 1;
+    // A compiled file's stages are for any sizes, from the first run on.
+    for (std::size_t axis = 0; setup_.ships_stages() && axis < fed.shape.size(); ++axis) {
+      if (dimension_name(setup_.signature.inputs()[i], axis))
+        input.varying_axes |= std::uint64_t{1} << axis;
+    }
   }
   if (!stage_instances_) stage_instances_ = std::make_shared<StageInstances>();
   Visits visits;

@@ -1,48 +1,20 @@
 #include "device/registry.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
+#include "device/modules.h"
 
 namespace treadle {
 namespace {
 
 /// What `auto` tries before the CPU. A vendor's own driver comes before the portable one.
 constexpr std::array<std::string_view, 3> kPreferred{"cuda", "oneapi", "webgpu"};
-
-/// Where modules lie: beside the library that holds this code, or in ../lib from a program that
-/// does. It is found at load time, since the loader's path may be relative to the working folder.
-std::filesystem::path find_module_folder() noexcept {
-  Dl_info info{};
-  dladdr(&kPreferred, &info);
-  std::error_code ignored;
-  const std::filesystem::path holder = info.dli_fname != nullptr ? info.dli_fname : "";
-  if (holder.filename().string().starts_with("libtreadle")) {
-    return std::filesystem::canonical(holder, ignored).parent_path();
-  }
-  return std::filesystem::canonical("/proc/self/exe", ignored).parent_path().parent_path() / "lib";
-}
-const std::filesystem::path kModuleFolder = find_module_folder();
-
-/// Modules are never unloaded: their threads and their devices' memory may outlive any owner.
-const Backend& load_backend(std::string_view name) {
-  const std::filesystem::path path = kModuleFolder / cat("libtreadle_", name, ".so");
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (module == nullptr) fail(ErrorKind::device, dlerror());
-  const auto entry = reinterpret_cast<const Backend* (*)()>(dlsym(module, "treadle_backend"));
-  if (entry == nullptr || entry()->version != Backend::kVersion) {
-    fail(ErrorKind::device, path.string(), " belongs to another version of Treadle");
-  }
-  return *entry();
-}
 
 /// Throws the bare reason if the device is not available.
 NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
@@ -65,6 +37,8 @@ NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
 DeviceInfo probe(std::string_view backend, int ordinal) {
   try {
     const auto [name, device] = open_ordinal(backend, ordinal);
+    // A GPU whose compiler is missing can still be named, to run the kernels of a compiled file.
+    if (name != kHost) device->compiler();
     const Target& target = device->target();
     return {name,
             true,

@@ -9,11 +9,13 @@
 #include <variant>
 #include <vector>
 
-#include "onnx/file.h"
+#include "formats/archive.h"
 #include "onnx/model.h"
 
 /// An ONNX file as plain structs, so that only the parser sees protobuf.
 namespace treadle::onnx {
+
+using formats::File;
 
 struct Body;
 struct Function;
@@ -68,7 +70,12 @@ struct Function {
 };
 
 struct Document {
+  /// The model, and then its external weights.
   std::vector<std::shared_ptr<const File>> files;
+  /// The latter, by their paths from the model's folder.
+  std::map<std::string, std::shared_ptr<const File>> external;
+  /// The compiled file that holds them all, if one does.
+  std::shared_ptr<const formats::Archive> archive;
   Body main;
   /// By the `Statement::type` that calls them.
   std::map<std::string, Function, std::less<>> functions;
@@ -91,7 +98,7 @@ std::optional<DType> dtype_of(std::int64_t code);
 /// Such as "element type FLOAT8E5M2".
 std::string describe_type(std::int64_t code);
 
-/// Decodes a model, whose external weights lie in `folder`.
+/// Decodes a model, whose external weights lie in `folder`, or the one in a compiled file.
 Document parse(const std::shared_ptr<const File>& file, const std::optional<std::string>& folder);
 
 /// Finds each node's operator, orders nodes after those that they read, and checks that every value

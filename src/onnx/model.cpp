@@ -33,6 +33,10 @@ Model Model::parse(std::vector<std::byte> bytes, CustomOperators custom) {
   return Model(read(std::make_shared<File>(std::move(bytes)), std::nullopt, std::move(custom)));
 }
 
+Model Model::borrow(std::span<const std::byte> bytes, CustomOperators custom) {
+  return Model(read(std::make_shared<File>(bytes), std::nullopt, std::move(custom)));
+}
+
 const std::vector<Port>& Model::inputs() const { return document_->inputs; }
 const std::vector<Port>& Model::outputs() const { return document_->outputs; }
 bool Model::has_value(std::string_view name) const { return document_->names.contains(name); }

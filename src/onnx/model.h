@@ -50,6 +50,8 @@ class Model {
   static Model load(const std::string& path, CustomOperators custom = {});
   /// Keeps the bytes. With no folder to look in, external weights are an error.
   static Model parse(std::vector<std::byte> bytes, CustomOperators custom = {});
+  /// The same, but the bytes must outlive it.
+  static Model borrow(std::span<const std::byte> bytes, CustomOperators custom = {});
 
   /// What a run must be fed. An input that has an initializer counts as a weight instead.
   const std::vector<Port>& inputs() const;

@@ -229,7 +229,11 @@ Document parse(const std::shared_ptr<const File>& file, const std::optional<std:
   const std::unique_ptr<upb_Arena, decltype(&upb_Arena_Free)> arena(upb_Arena_New(),
                                                                     upb_Arena_Free);
   Document document{.files = {file}};
-  Parser(document, folder).read(decode(*file, arena.get()));
+  if (formats::Archive::is_one(*file)) {
+    document.archive = std::make_shared<formats::Archive>(file);
+    document.files = {document.archive->open(formats::Archive::kModel)};
+  }
+  Parser(document, folder).read(decode(*document.files[0], arena.get()));
   return document;
 }
 

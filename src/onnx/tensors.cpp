@@ -173,13 +173,16 @@ std::shared_ptr<const File> TensorReader::open(const std::string& location) {
       location.find('\0') != std::string::npos) {
     fail(ErrorKind::model, "the weights location \"", location, "\" is outside the model's folder");
   }
-  if (!folder_) {
+  if (!folder_ && !document_->archive) {
     fail(ErrorKind::model, "the model has external weights in \"", location,
          "\", which cannot be found from its bytes; load it by its path");
   }
-  std::shared_ptr<const File>& file = opened_[relative];
-  if (!file)
-    file = document_->files.emplace_back(std::make_shared<File>((*folder_ / relative).string()));
+  std::shared_ptr<const File>& file = document_->external[relative];
+  if (file) return file;
+  file = document_->archive
+             ? document_->archive->open(cat(formats::Archive::kWeightsFolder, relative.string()))
+             : std::make_shared<File>((*folder_ / relative).string());
+  document_->files.push_back(file);
   return file;
 }
 

@@ -35,7 +35,6 @@ class TensorReader {
 
   Document* document_;
   std::optional<std::string> folder_;
-  std::map<std::string, std::shared_ptr<const File>> opened_;
 };
 
 }  // namespace treadle::onnx

@@ -134,7 +134,8 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
     for (const kernel::Kernel& kernel : weights[i].recipe->kernels) kernels.push_back(&kernel);
   }
   place_weights(executable, missing);
-  const CompiledKernels compiled = load_kernels(executable.device, kernels, options.progress);
+  const CompiledKernels compiled =
+      load_kernels(executable.device, kernels, options.progress, options.ready);
   auto next = compiled.begin() + std::ssize(own_kernels);
   executable.kernels.assign(compiled.begin(), next);
 

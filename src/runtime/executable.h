@@ -15,6 +15,8 @@ struct LoadOptions {
   Progress progress;
   /// Told of each source of a weight once it has been read, so that its pages can be given back.
   std::function<void(const Literal&)> consumed;
+  /// Set if the program was compiled for their target, and not for the device's own.
+  const ReadyKernels* ready = nullptr;
 };
 
 /// A part of a device's allocation.

@@ -30,7 +30,24 @@ bool has_room(std::size_t bytes) {
   return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
 
-/// Calls `work` for 0, 1, ... `count` - 1, and throws what any call threw.
+std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& disk,
+                                              const std::string& kernel,
+                                              const std::string& source) {
+  if (!has_room(kCompilerBytes)) {
+    fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
+         " bytes to be free");
+  }
+  const std::string key =
+      digest(cat(device.target().architecture, '\n', device.compiler(), kernel));
+  if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
+  const std::string binary = device.compile(source);
+  std::unique_ptr<LoadedKernel> loaded = device.load(binary);
+  disk.write(key, binary);
+  return loaded;
+}
+
+}  // namespace
+
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
   const auto drain = [&] {
@@ -51,33 +68,22 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& disk,
-                                              const std::string& key, const std::string& source) {
-  if (!has_room(kCompilerBytes)) {
-    fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
-         " bytes to be free");
-  }
-  if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
-  const std::string binary = device.compile(source);
-  std::unique_ptr<LoadedKernel> loaded = device.load(binary);
-  disk.write(key, binary);
-  return loaded;
+std::string digest_of(const kernel::Kernel& kernel, std::string_view source) {
+  return digest(cat(kernel.threads, ' ', kernel.workgroup_bytes, digest(source)));
 }
-
-}  // namespace
 
 CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
                              std::span<const kernel::Kernel* const> kernels,
-                             const Progress& progress) {
+                             const Progress& progress, const ReadyKernels* ready) {
   static auto& in_memory = *new WeakCache<CompiledKernel>;  // Threads may use it during exit.
 
-  const std::string toolchain = cat(device->target().architecture, '\n', device->compiler());
+  const Target& target = ready != nullptr ? ready->target : device->target();
   std::vector<std::string> sources(kernels.size());
   std::vector<std::string> keys(kernels.size());
   in_parallel(kernels.size(), [&](std::size_t i) {
     const kernel::Kernel& kernel = *kernels[i];
-    sources[i] = print(kernel, device->target());
-    keys[i] = digest(cat(toolchain, '\n', kernel.threads, ' ', kernel.workgroup_bytes, sources[i]));
+    sources[i] = print(kernel, target);
+    keys[i] = digest_of(kernel, sources[i]);
   });
 
   CompiledKernels compiled(kernels.size());
@@ -96,13 +102,18 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
   int done = 0;
   in_parallel(missing.size(), [&](std::size_t n) {
     const std::size_t i = missing[n];
-    std::unique_ptr<LoadedKernel> loaded = load_or_compile(*device, disk, keys[i], sources[i]);
+    const bool is_ready = ready != nullptr && ready->binaries.contains(keys[i]);
+    std::unique_ptr<LoadedKernel> loaded =
+        is_ready ? device->load(ready->binaries.at(keys[i]))
+                 : load_or_compile(*device, disk, keys[i], sources[i]);
     compiled[i] = std::make_shared<const CompiledKernel>(
         device, std::move(sources[i]), std::move(loaded), kernels[i]->threads,
         kernels[i]->workgroup_bytes, kernels[i]->cooperative);
     in_memory.insert(*device, keys[i], compiled[i]);
     const std::scoped_lock lock(progress_mutex);
-    if (progress) progress("compiling kernels", ++done, static_cast<int>(missing.size()));
+    if (progress)
+      progress(is_ready ? "loading kernels" : "compiling kernels", ++done,
+               static_cast<int>(missing.size()));
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) compiled[i] = compiled[first_with_key[keys[i]]];
   return compiled;

@@ -37,6 +37,7 @@ foreach(backend IN LISTS backends)
   check_folder(backends/${backend} ${backend} llvm ${sees_codegen})
 endforeach()
 check_folder(include)
-# These reach a model through the public API alone, but share the helpers for text and numbers.
-check_folder(cli base)
+# These reach a model through the public API alone, but share the helpers for text and numbers,
+# and the readers of tensors' files.
+check_folder(cli base formats onnx)
 check_folder(python base)

@@ -4,7 +4,9 @@ import subprocess
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+import safetensors.numpy
 
 import treadle
 from onnx_text import model_of
@@ -35,10 +37,21 @@ def identity(folder, onnx_type):
 
 @pytest.mark.parametrize(
     "inputs",
-    ["-i plain.npz", "-i deflated.npz", "-i ids.npy -i mask.npy", "-i mask=m.npy -i ids=ids.npy"],
+    [
+        "-i plain.npz",
+        "-i deflated.npz",
+        "-i ids.npy -i mask.npy",
+        "-i mask=m.npy -i ids=ids.npy",
+        "-i both.safetensors",
+        "-i input_1.pb -i input_0.pb",
+        "-i .",
+    ],
 )
 def test_run_reads_inputs_and_saves_outputs(inputs, device):
     feeds = request(2, 9)
+    safetensors.numpy.save_file(feeds, "both.safetensors", {"note": '{[[[["'})
+    onnx.save_tensor(onnx.numpy_helper.from_array(feeds["ids"]), "input_0.pb")
+    onnx.save_tensor(onnx.helper.make_tensor("mask", 1, (2, 9), feeds["mask"].flat), "input_1.pb")
     np.savez("plain.npz", **feeds)
     np.savez_compressed("deflated.npz", **feeds)
     for file, name in [("ids", "ids"), ("mask", "mask"), ("m", "mask")]:
@@ -72,7 +85,50 @@ def test_every_form_of_npy_comes_back_equal(onnx_type, array, version, folder):
         assert (saved["y"].shape, saved["y"].tobytes()) == (array.shape, native.tobytes())
 
 
-@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_model_in_the_hub_cache_and_paths_as_people_name_them(folder):
+    """In that cache each file is a link to a blob with another name, in another folder."""
+    blobs, snapshot = folder / "hub é/blobs", folder / "hub é/snapshots/a b/onnx"
+    for made in (blobs, snapshot):
+        made.mkdir(parents=True)
+    onnx.save(onnx.load("encoder.onnx"), blobs / "m", save_as_external_data=True, location="w ü")
+    (blobs / "w ü").rename(blobs / "0a")
+    (snapshot / "model.onnx").symlink_to("../../../blobs/m")
+    (snapshot / "w ü").symlink_to("../../../blobs/0a")
+    feeds = request(2, 3)
+    np.savez("entrée n=1.npz", **feeds)
+    command = ["treadle", "run", snapshot / "model.onnx", "-i", "entrée n=1.npz", "-o", "ü 2.npz"]
+    subprocess.run(command, check=True)
+    assert_close(np.load("ü 2.npz")["pooled"], encode(feeds)["pooled"])
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ('{"x": {"dtype": "F32", "shape": [3], "data_offsets": [0, 8]}}', "takes 12 bytes"),
+        ('{"x": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]}}', "does not start where"),
+        ('{"x": {"dtype": "C64", "shape": [1], "data_offsets": [0, 8]}}', "its type, C64"),
+        ('{"x": {"dtype": "F32", "shape": [-2], "data_offsets": [0, 8]}}', "shape is damaged"),
+        ('{"x": ', "not valid JSON"),
+        pytest.param('{"x": ' + "[" * 10**6, "deeper than the limit", id="deep"),
+    ],
+)
+def test_a_bad_safetensors_file_is_refused(header, message, folder):
+    (folder / "bad").write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(8))
+    done = call("run encoder.onnx -i bad")
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def save_safetensors(file, array):
+    file.write(safetensors.numpy.save({"x": array}))
+
+
+def save_pb(file, array):
+    onnx.save_tensor(onnx.numpy_helper.from_array(array), file)
+
+
+@pytest.mark.parametrize(
+    "save", [np.save, np.savez, np.savez_compressed, save_safetensors, save_pb]
+)
 def test_a_cut_array_file_is_refused(save, folder):
     identity(folder, "float")
     content = io.BytesIO()
@@ -129,7 +185,7 @@ def test_devices_and_version():
         ("run encoder.onnx --dim width=3", 2, 'unknown dimension "width"'),
         ("run encoder.onnx -i ids.npy", 2, 'missing input "mask"'),
         ("run encoder.onnx -i absent.npy", 2, "No such file"),
-        ("run encoder.onnx -i encoder.onnx", 2, "neither .npy nor .npz"),
+        ("run encoder.onnx -i encoder.onnx", 2, "none of .npy, .npz"),
         ("run encoder.onnx -o absent/out.npz", 2, 'cannot write "absent/out.npz"'),
         ("inspect encoder.onnx --kernel 99", 2, "no kernel 99"),
         ("bench encoder.onnx --runs 0", 2, "--runs: 0 is not a positive number"),

@@ -5,7 +5,6 @@
 /// A thread's floating-point mode: how it rounds, what traps, and what becomes of subnormals.
 namespace treadle::cpu {
 
-#if defined(__x86_64__)
 inline constexpr std::uint64_t kStandardMode = 0x1F80;
 inline constexpr std::uint64_t kFlushToZero = 0x8000;
 /// The same register also records the exceptions so far.
@@ -15,14 +14,6 @@ inline std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
 inline void set_float_mode(std::uint64_t mode) {
   __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode));
 }
-#elif defined(__aarch64__)
-inline constexpr std::uint64_t kStandardMode = 0;
-inline constexpr std::uint64_t kFlushToZero = 1U << 24U;
-inline constexpr std::uint64_t kModeBits = ~std::uint64_t{0};
-
-inline std::uint64_t float_mode() { return __builtin_aarch64_get_fpcr64(); }
-inline void set_float_mode(std::uint64_t mode) { __builtin_aarch64_set_fpcr64(mode); }
-#endif
 
 /// Gives this thread IEEE 754's default mode while it lives. Callers such as audio hosts set
 /// others.

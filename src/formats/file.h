@@ -5,22 +5,32 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-namespace treadle::onnx {
+namespace treadle::formats {
 
-/// The bytes of a model, or of its external weights.
+inline std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// The bytes of a model, of its weights or of other tensors. Its errors are `ErrorKind::model`.
 class File {
  public:
   /// Maps a large file and reads a small one, which may then be rewritten freely.
   explicit File(const std::string& path);
-  explicit File(std::vector<std::byte> bytes);
+  explicit File(std::vector<std::byte> bytes, std::string name = "the model");
+  /// Borrows bytes that outlive it.
+  explicit File(std::span<const std::byte> lasting, std::string name = "the model");
+  /// Shares a part of another's bytes.
+  File(const File& whole, std::span<const std::byte> part, std::string name);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
   /// For messages.
   const std::string& name() const { return name_; }
   std::span<const std::byte> bytes() const { return bytes_; }
+  std::string_view text() const { return as_text(bytes_); }
   /// Throws if the file is mapped and has been written to since, which changes its bytes.
   void check_unchanged() const;
   /// Unmaps the pages of `part` until they are next read, if it lies in a mapping of this file.
@@ -36,6 +46,11 @@ class File {
   std::shared_ptr<void> owner_;
   std::shared_ptr<const Descriptor> descriptor_;  ///< Kept open while mapped.
   std::int64_t modified_ = 0;
+  std::int64_t size_on_disk_ = 0;
 };
 
-}  // namespace treadle::onnx
+/// Writes the parts end to end. Whatever happens, `path` then holds all of them or what it held
+/// before. Throws `ErrorKind::argument`.
+void write_atomically(const std::string& path, std::span<const std::string_view> parts);
+
+}  // namespace treadle::formats

@@ -1,4 +1,4 @@
-#include "onnx/file.h"
+#include "formats/file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
 
-namespace treadle::onnx {
+namespace treadle::formats {
 namespace {
 
 /// Copying this much takes a few milliseconds.
@@ -33,6 +35,17 @@ std::int64_t modified_at(const struct stat& status) {
       static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec);
 }
 
+bool write_all(int descriptor, std::span<const std::string_view> parts) {
+  for (std::string_view part : parts) {
+    while (!part.empty()) {
+      const ssize_t written = write(descriptor, part.data(), part.size());
+      if (written < 0 && errno != EINTR) return false;
+      part.remove_prefix(std::max<ssize_t>(written, 0));
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 struct File::Descriptor {
@@ -52,6 +65,7 @@ File::File(const std::string& path) : name_(cat('"', path, '"')) {
   const struct stat status = status_of(opened, name_);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::model, name_, " is not a regular file");
   modified_ = modified_at(status);
+  size_on_disk_ = status.st_size;
 
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size > 0) {
@@ -69,17 +83,30 @@ File::File(const std::string& path) : name_(cat('"', path, '"')) {
   check_not_a_pointer();
 }
 
-File::File(std::vector<std::byte> bytes) : name_("the model") {
+File::File(std::vector<std::byte> bytes, std::string name) : name_(std::move(name)) {
   const auto kept = std::make_shared<std::vector<std::byte>>(std::move(bytes));
   bytes_ = *kept;
   owner_ = kept;
   check_not_a_pointer();
 }
 
+File::File(std::span<const std::byte> lasting, std::string name)
+    : name_(std::move(name)), bytes_(lasting) {
+  check_not_a_pointer();
+}
+
+File::File(const File& whole, std::span<const std::byte> part, std::string name)
+    : name_(std::move(name)),
+      bytes_(part),
+      owner_(whole.owner_),
+      descriptor_(whole.descriptor_),
+      modified_(whole.modified_),
+      size_on_disk_(whole.size_on_disk_) {}
+
 void File::release(std::span<const std::byte> part) const {
   const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(part.data()) -
-                                reinterpret_cast<std::uintptr_t>(bytes_.data());
-  if (!descriptor_ || offset >= bytes_.size()) return;
+                                reinterpret_cast<std::uintptr_t>(owner_.get());
+  if (!descriptor_ || offset >= static_cast<std::uintptr_t>(size_on_disk_)) return;
   const std::size_t before = offset % sysconf(_SC_PAGESIZE);
   madvise(static_cast<char*>(owner_.get()) + offset - before, before + part.size(), MADV_DONTNEED);
 }
@@ -87,17 +114,36 @@ void File::release(std::span<const std::byte> part) const {
 void File::check_unchanged() const {
   if (!descriptor_) return;
   const struct stat status = status_of(descriptor_->number, name_);
-  if (modified_at(status) != modified_ || status.st_size != std::ssize(bytes_)) {
+  if (modified_at(status) != modified_ || status.st_size != size_on_disk_) {
     fail(ErrorKind::model, name_, " was overwritten after it was loaded; load the model again");
   }
 }
 
 void File::check_not_a_pointer() const {
-  const std::string_view text(reinterpret_cast<const char*>(bytes_.data()), bytes_.size());
-  if (text.starts_with("version https://git-lfs")) {
+  if (text().starts_with("version https://git-lfs")) {
     fail(ErrorKind::model, name_,
          " is a Git LFS pointer, not the file that it stands for; fetch that with `git lfs pull`");
   }
 }
 
-}  // namespace treadle::onnx
+void write_atomically(const std::string& path, std::span<const std::string_view> parts) {
+  const auto refuse = [&](std::string_view cause) {
+    fail(ErrorKind::argument, "cannot write \"", path, "\": ", cause);
+  };
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    refuse("it is not a regular file");
+  const std::string draft =
+      std::filesystem::path(path).replace_filename(cat(".treadle-", std::random_device()()));
+  const int opened = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (opened < 0) refuse(std::generic_category().message(errno));
+  const bool done =
+      write_all(opened, parts) && fsync(opened) == 0 && rename(draft.c_str(), path.c_str()) == 0;
+  const int cause = errno;
+  close(opened);
+  if (done) return;
+  unlink(draft.c_str());
+  refuse(std::generic_category().message(cause));
+}
+
+}  // namespace treadle::formats

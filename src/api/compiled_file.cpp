@@ -1,0 +1,286 @@
+#include "treadle/compiled_file.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <filesystem>
+#include <ranges>
+
+#include "api/custom_operators.h"
+#include "api/workloads.h"
+#include "base/error.h"
+#include "codegen/print.h"
+#include "compiler/compile.h"
+#include "device/cross_compiler.h"
+#include "formats/tensors.h"
+#include "onnx/document.h"
+#include "treadle/treadle.h"
+
+namespace treadle {
+namespace {
+
+using formats::Archive;
+using formats::Catalog;
+
+constexpr int kMostThreads = 1024;
+constexpr std::size_t kLongestLabel = 40;
+
+/// Hardware to compile for.
+struct Goal {
+  std::string backend;
+  const CrossCompiler* compiler;
+  Hardware hardware;
+  bool is_named = false;  ///< Whether it was asked for by its own name.
+
+  std::string name() const { return cat(backend, ':', hardware.name); }
+};
+
+/// In each back end, from the least capable to the most.
+std::vector<Goal> goals_of(std::vector<std::string> names) {
+  if (names.empty()) {
+    const char* variable = std::getenv("TREADLE_DEVICE");
+    const std::string device = variable != nullptr && *variable != '\0' ? variable : "cpu";
+    names = {device == "auto" ? resolve_device(device) : device};
+    names[0] = names[0].substr(0, names[0].find(':'));
+  }
+  std::vector<Goal> goals;
+  std::vector<std::string> known(kBackends.begin(), kBackends.end());
+  for (const std::string_view backend : kBackends) {
+    const auto is_its = [&](const std::string& name) { return name.starts_with(backend); };
+    if (std::ranges::none_of(names, is_its)) continue;
+    const CrossCompiler& compiler = load_cross_compiler(backend);
+    for (const Hardware& hardware : compiler.hardware()) {
+      Goal goal{std::string(backend), &compiler, hardware};
+      known.push_back(goal.name());
+      goal.is_named = std::ranges::count(names, goal.name()) > 0;
+      if (goal.is_named || (hardware.is_usual && std::ranges::count(names, backend) > 0)) {
+        goals.push_back(std::move(goal));
+      }
+    }
+  }
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) > 0) continue;
+    fail(ErrorKind::argument, "cannot compile for \"", name, "\". Choose from ", join(known, ", "));
+  }
+  return goals;
+}
+
+/// Such as "dot_add_max".
+std::string name_after(std::string label) {
+  label.resize(std::min(label.size(), kLongestLabel));
+  std::ranges::replace_if(
+      label, [](unsigned char c) { return c > 'z' || std::isalnum(c) == 0; }, '_');
+  return label;
+}
+
+/// What all goals are compiled from.
+class Source {
+ public:
+  Source(std::string path, const BuildOptions& options)
+      : options(options),
+        path_(std::move(path)),
+        session_{.precision = options.precision,
+                 .progress = options.progress,
+                 .operators = options.operators,
+                 .host_operators = options.host_operators} {}
+
+  onnx::Model load(const Target& target) const {
+    return onnx::Model::load(path_, custom_operators(session_, target));
+  }
+
+  /// Gives `collect` each graph that the file needs kernels for.
+  void visit(const Target& target, const decltype(Setup::collect)& collect) {
+    onnx::Model model = load(target);
+    Setup setup{{}, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
+    setup.collect = collect;
+    Programs programs(setup, std::move(model));
+    auto rehearsals = compile_workloads(programs, setup.signature, options.workloads);
+    if (!rehearsals.empty() && inputs_.empty()) find_stages(std::move(rehearsals));
+    for (const Graph& graph : stages_) collect(graph, std::nullopt);
+  }
+
+  void add_rehearsals(std::vector<Archive::Member>& members) const {
+    for (const auto& [name, npy] : inputs_) members.push_back({name, npy});
+  }
+
+  const BuildOptions& options;
+
+ private:
+  /// Stages depend on the data and not on the device, so runs on the host find them for all.
+  void find_stages(std::vector<std::vector<Tensor>> rehearsals) {
+    for (std::size_t run = 0; run < rehearsals.size(); ++run) {
+      for (std::size_t i = 0; const Tensor& input : rehearsals[run]) {
+        inputs_[rehearsal_member(run, i++)] =
+            formats::npy_header(input.dtype(), input.shape())
+                .append(static_cast<const char*>(input.data()), input.bytes());
+      }
+    }
+    const NamedDevice host = open_device(kHost);
+    onnx::Model model = load(host.device->target());
+    Setup setup{host, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
+    setup.shipped =
+        std::make_shared<Shipped>(Shipped{{host.device->target()}, {}, std::move(rehearsals)});
+    setup.collect = [&](const Graph& graph, const auto& /*example*/) { stages_.push_back(graph); };
+    try {
+      rehearse(setup, std::make_shared<Programs>(setup, std::move(model)));
+    } catch (const Error& error) {
+      fail(error.kind(),
+           "the model's shapes depend on its data, so it is run on example inputs, which ",
+           "are made up unless they are given: ", error.what());
+    }
+  }
+
+  std::string path_;
+  SessionOptions session_;
+  std::vector<Graph> stages_;
+  std::map<std::string, std::string> inputs_;  ///< The members of the rehearsals.
+};
+
+/// The plans for one goal, and their kernels as source.
+class Draft {
+ public:
+  Draft(Goal goal, Source& source) : goal_(std::move(goal)) {
+    const Target& target = goal_.hardware.target;
+    for (const int cores : target.is_gpu() ? std::vector{target.cores} : source.options.threads) {
+      plan(cores, source);
+    }
+  }
+
+  /// Whether the model has no use for the few instructions that this has more than `lesser`.
+  bool repeats(const Draft& lesser) const {
+    return !goal_.is_named && goal_.compiler == lesser.goal_.compiler &&
+           goal_.compiler->runs(lesser.goal_.hardware.target, goal_.hardware.target) &&
+           goal_.hardware.target.vector_bytes == lesser.goal_.hardware.target.vector_bytes &&
+           std::ranges::equal(entry_.kernels | std::views::keys,
+                              lesser.entry_.kernels | std::views::keys);
+  }
+
+  /// Compiles the kernels, and adds them to `members`, which then refer to this object.
+  void finish(Catalog& catalog, std::vector<Archive::Member>& members, const Progress& progress) {
+    std::mutex mutex;
+    int done = 0;
+    in_parallel(kernels_.size(), [&](std::size_t i) {
+      kernels_[i].content = goal_.compiler->compile(kernels_[i].content, goal_.hardware.target);
+      const std::scoped_lock lock(mutex);
+      if (progress) progress(cat("compiling for ", entry_.name), ++done, std::ssize(kernels_));
+    });
+    for (const auto& [name, content] : kernels_) members.push_back({name, content});
+    catalog.hardware.push_back(entry_);
+  }
+
+ private:
+  struct Kernel {
+    std::string name;
+    std::string content;  ///< Its source, and at last its binary.
+  };
+
+  void plan(int cores, Source& source) {
+    Target target = goal_.hardware.target;
+    target.cores = cores;
+    std::vector<Catalog::Example>& examples = entry_.plans.emplace_back(cores).examples;
+    source.visit(target, [&](const Graph& graph, const std::optional<Catalog::Example>& example) {
+      add(compile(graph, target, {.precision = source.options.precision}), target, "");
+      if (example && std::ranges::count(examples, *example) == 0) examples.push_back(*example);
+    });
+  }
+
+  void add(const Program& program, const Target& target, std::string_view prefix) {
+    std::vector<std::string_view> labels(program.kernels.size());
+    for (const Program::Step& step : program.steps | std::views::reverse) {
+      if (step.kernel >= 0) labels[step.kernel] = step.label;
+    }
+    for (std::size_t i = 0; i < labels.size(); ++i) {
+      std::string source = print(program.kernels[i], target);
+      const std::string name = cat(goal_.backend, '-', goal_.hardware.name, '/', prefix,
+                                   name_after(std::string(labels[i])), '_', kernels_.size(), '.',
+                                   goal_.compiler->extension);
+      if (entry_.kernels.emplace(digest_of(program.kernels[i], source), name).second) {
+        kernels_.push_back({name, std::move(source)});
+      }
+    }
+    for (const Program::Weight& weight : program.weights) {
+      if (weight.recipe) add(*weight.recipe, target, "weight_");
+    }
+  }
+
+  Goal goal_;
+  Catalog::Hardware entry_{goal_.name()};
+  std::vector<Kernel> kernels_;
+};
+
+void check(const BuildOptions& options) {
+  parse_precision(to_string(options.precision));
+  const auto is_sound = [](int threads) { return threads >= 1 && threads <= kMostThreads; };
+  if (options.threads.empty() || !std::ranges::all_of(options.threads, is_sound)) {
+    fail(ErrorKind::argument, "give at least one number of threads, each from 1 to ", kMostThreads);
+  }
+}
+
+/// The model and its weights. It refuses an `output` that would replace one of them.
+std::vector<Archive::Member> model_members(const onnx::Document& document,
+                                           const std::filesystem::path& path,
+                                           const std::string& output) {
+  std::vector<Archive::Member> members;
+  const auto add = [&](std::string name, const formats::File& file,
+                       const std::filesystem::path& source) {
+    std::error_code ignored;
+    if (!document.archive && std::filesystem::equivalent(source, output, ignored)) {
+      fail(ErrorKind::argument, "the output would replace ", file.name(), ". Give it another name");
+    }
+    members.push_back({std::move(name), file.text()});
+  };
+  add(std::string(Archive::kModel), *document.files[0], path);
+  for (const auto& [location, file] : document.external) {
+    add(cat(Archive::kWeightsFolder, location), *file, path.parent_path() / location);
+  }
+  return members;
+}
+
+}  // namespace
+
+void compile_model(const std::string& model, const std::string& output,
+                   const BuildOptions& options) {
+  check(options);
+  const std::vector<Goal> goals = goals_of(options.devices);
+  Source source(model, options);
+  const onnx::Model loaded = source.load(goals[0].hardware.target);
+  std::vector<Archive::Member> members = model_members(loaded.document(), model, output);
+
+  Catalog catalog{std::string(version()), std::string(to_string(options.precision))};
+  std::deque<Draft> drafts;
+  for (const Goal& goal : goals) {
+    Draft draft(goal, source);
+    if (std::ranges::any_of(drafts, [&](const Draft& lesser) { return draft.repeats(lesser); }))
+      continue;
+    drafts.emplace_back(std::move(draft)).finish(catalog, members, options.progress);
+  }
+  source.add_rehearsals(members);
+  const std::string text = catalog.text();
+  members.push_back({std::string(Catalog::kMember), text});
+  for (const auto& file : loaded.document().files) file->check_unchanged();
+  Archive::write(output, members);
+}
+
+struct CompiledFile::State {
+  Archive archive;
+};
+
+CompiledFile::CompiledFile(const std::string& path)
+    : state_(std::make_shared<State>(Archive(std::make_shared<formats::File>(path)))) {}
+
+std::vector<std::string> CompiledFile::names() const {
+  const auto names = state_->archive.members() | std::views::transform(&Archive::Member::name);
+  return {names.begin(), names.end()};
+}
+
+std::span<const std::byte> CompiledFile::read(std::string_view name) const {
+  if (state_->archive.find(name) == nullptr) {
+    fail(ErrorKind::argument, state_->archive.name(), " holds no \"", name, "\", but ",
+         quote_all(names()));
+  }
+  const std::shared_ptr<const formats::File> member = state_->archive.open(name);
+  member->check_unchanged();
+  return member->bytes();
+}
+
+}  // namespace treadle

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "formats/tensors.h"
+
+namespace treadle::formats {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The format's own limit.
+constexpr std::uint64_t kLongestHeader = 100'000'000;
+/// A shape lies in a tensor's entry, which lies in the header.
+constexpr int kDeepest = 3;
+constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
+
+constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({
+    {"BOOL", DType::boolean},
+    {"I8", DType::i8},
+    {"I16", DType::i16},
+    {"I32", DType::i32},
+    {"I64", DType::i64},
+    {"U8", DType::u8},
+    {"U16", DType::u16},
+    {"U32", DType::u32},
+    {"U64", DType::u64},
+    {"F16", DType::f16},
+    {"BF16", DType::bf16},
+    {"F32", DType::f32},
+    {"F64", DType::f64},
+    {"F8_E4M3", DType::f8e4m3fn},
+    {"F8_E4M3FNUZ", DType::f8e4m3fnuz},
+    {"F8_E5M2", DType::f8e5m2},
+    {"F8_E5M2FNUZ", DType::f8e5m2fnuz},
+    {"F8_E8M0", DType::f8e8m0},
+});
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... why) {
+  fail(ErrorKind::argument, why...);
+}
+
+/// The library would build a tree of any depth first.
+void check_depth(std::string_view json) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '\\') {
+      ++i;
+    } else if (json[i] == '"') {
+      quoted = !quoted;
+    } else if (!quoted) {
+      depth += int{json[i] == '[' || json[i] == '{'} - int{json[i] == ']' || json[i] == '}'};
+      if (depth > kDeepest) refuse("its header nests deeper than the limit of ", kDeepest);
+    }
+  }
+}
+
+std::vector<std::int64_t> counts(const Json& entry, const char* key) {
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array()) refuse("it has no ", key);
+  std::vector<std::int64_t> numbers;
+  for (const Json& item : *list) {
+    numbers.push_back(item.is_number_unsigned() ? item.get<std::int64_t>() : -1);
+    if (numbers.back() < 0) refuse("its ", key, " is damaged");
+  }
+  return numbers;
+}
+
+DType type_of(const Json& entry) {
+  const auto field = entry.find("dtype");
+  if (field == entry.end() || !field->is_string()) refuse("it has no dtype");
+  const auto& code = field->get_ref<const std::string&>();
+  for (const auto& [name, dtype] : kTypes) {
+    if (name == code) return dtype;
+  }
+  refuse("Treadle lacks its type, ", code.substr(0, 16));
+}
+
+Literal read_entry(const Json& entry, const std::shared_ptr<const File>& file,
+                   std::span<const std::byte> data) {
+  const DType dtype = type_of(entry);
+  std::vector<std::int64_t> shape = counts(entry, "shape");
+  const std::vector<std::int64_t> ends = counts(entry, "data_offsets");
+  if (ends.size() != 2 || ends[0] > ends[1]) refuse("its data_offsets is damaged");
+  if (ends[1] > std::ssize(data)) refuse("the file is cut short before its end. Save it again");
+  check_size(dtype, shape, ends[1] - ends[0]);
+  return {dtype, std::move(shape), std::shared_ptr<const std::byte>(file, data.data() + ends[0])};
+}
+
+/// The format has each byte belong to one tensor.
+void check_tiling(std::span<const StoredTensor> tensors, std::span<const std::byte> data) {
+  const std::byte* next = data.data();
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.value.bytes().data() != next) {
+      refuse("tensor \"", tensor.name, "\" does not start where the one before it ends");
+    }
+    next += tensor.value.bytes().size();
+  }
+  if (next != data.data() + data.size()) refuse("it holds more bytes than its tensors take");
+}
+
+}  // namespace
+
+bool is_safetensors(std::string_view file) {
+  // No header is as long as 4 GiB.
+  return file.size() > kLengthBytes && file.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const File>& file) {
+  if (!is_safetensors(file->text())) refuse("it is not a safetensors file");
+  std::uint64_t length = 0;
+  std::memcpy(&length, file->bytes().data(), kLengthBytes);
+  if (length > kLongestHeader)
+    refuse("its header is longer than the limit of ", kLongestHeader, " bytes");
+  const std::string_view text = file->text().substr(kLengthBytes, length);
+  if (text.size() < length) refuse("it is cut short. Save it again");
+  check_depth(text);
+  const Json header = Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) refuse("its header is not valid JSON");
+
+  const std::span<const std::byte> data = file->bytes().subspan(kLengthBytes + length);
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (name == "__metadata__") continue;
+    try {
+      tensors.push_back({name, read_entry(entry, file, data)});
+    } catch (const Error& error) {
+      fail(error.kind(), "tensor \"", name, "\": ", error.what());
+    }
+  }
+  std::ranges::sort(tensors, {}, [](const StoredTensor& tensor) {
+    return std::pair(tensor.value.bytes().data(), tensor.value.count());
+  });
+  check_tiling(tensors, data);
+  return tensors;
+}
+
+}  // namespace treadle::formats

@@ -1,0 +1,50 @@
+// The parsers that Treadle wrote, apart from the importer. An input's first byte picks one, in the
+// order of seed.py.
+
+#include <array>
+
+#include "api/format_tag.h"
+#include "base/error.h"
+#include "cpu/linker.h"
+#include "formats/archive.h"
+#include "formats/catalog.h"
+#include "formats/tensors.h"
+#include "harness.h"
+
+namespace treadle::fuzz {
+namespace {
+
+using Input = std::shared_ptr<const formats::File>;
+
+void npy(const Input& file) { touch(formats::read_npy(file).value.bytes()); }
+
+void safetensors(const Input& file) {
+  for (const auto& tensor : formats::read_safetensors(file)) touch(tensor.value.bytes());
+}
+
+void archive(const Input& file) {
+  const formats::Archive opened(file);
+  for (const auto& member : opened.members()) touch(opened.open(member.name)->bytes());
+}
+
+void catalog(const Input& file) {
+  const auto parsed = formats::Catalog::parse(file->text(), "1");
+  if (!parsed || parsed->precision.empty()) return;
+  const std::string text = parsed->text();
+  ensure(formats::Catalog::parse(text, "1")->text() == text, "a catalog changes on its way");
+}
+
+void object_file(const Input& file) { const cpu::LinkedKernel linked(file->text()); }
+
+void format_tag(const Input& file) { to_string(parse_format_tag(file->text())); }
+
+constexpr std::array kParsers{npy, safetensors, archive, catalog, object_file, format_tag};
+
+}  // namespace
+}  // namespace treadle::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace treadle::fuzz;
+  if (size > 0) survive({data + 1, size - 1}, kParsers.at(data[0] % kParsers.size()));
+  return 0;
+}
