@@ -144,6 +144,8 @@ class Row:
     name: str
     error: float
     compilations: int
+    floor_ms: float
+    """Over all kernels, the longer of their arithmetic at the peak and their memory traffic."""
     times: dict[str, Timing]
     """For each step."""
     starts: dict[str, Start]
@@ -166,7 +168,9 @@ def measure_row(name: str, path: Path, rounds: int) -> Row:
         runtime: Timing(timing.median_ms / job.steps, timing.spread)
         for runtime, timing in interleave(calls, rounds).items()
     }
-    return Row(name, error, sessions["treadle"].compilations, times, starts)
+    ours, peak = sessions["treadle"], treadle.measure_device("cpu")
+    floor = sum(max(step.flops / peak.flops, step.bytes / peak.bytes) for step in ours.plan().steps)
+    return Row(name, error, ours.compilations, floor * 1e3, times, starts)
 
 
 @dataclass(frozen=True)
@@ -175,17 +179,17 @@ class Report:
     rows: list[Row]
 
     def __str__(self) -> str:
-        header = ["Work", "Treadle, ms", "onnxruntime, ms", "Ratio", "Error", "Programs"]
-        header += ["First result, s (onnxruntime)", "Peak memory, MiB (onnxruntime)"]
+        header = ["Work", "Treadle, ms", "onnxruntime, ms", "Ratio", "Floor, ms", "Error"]
+        header += ["Programs", "First result, s (onnxruntime)", "Peak memory, MiB (onnxruntime)"]
         lines = []
         for row in self.rows:
             ours, peer = row.starts.values()
             line = [row.name, *map(str, row.times.values()), f"{row.ratio:.2f}x"]
-            line += [f"{row.error:.0e}", str(row.compilations)]
+            line += [f"{row.floor_ms:.1f}", f"{row.error:.0e}", str(row.compilations)]
             line.append(f"{ours.first_result_s:.1f} ({peer.first_result_s:.1f})")
             lines.append([*line, f"{ours.peak_mib:.0f} ({peer.peak_mib:.0f})"])
         mean = statistics.geometric_mean(row.ratio for row in self.rows)
-        lines.append(["Geometric mean", "", "", f"{mean:.2f}x", "", "", "", ""])
+        lines.append(["Geometric mean", "", "", f"{mean:.2f}x", *[""] * 5])
         return f"{self.machine}\n\n{table(header, lines)}"
 
 
