@@ -69,9 +69,9 @@ void add_matmuls(Table& row) {
         {normal({2, kM, 48}, type), factor({48, 160}, 48, type), factor({160}, 4, type),
          factor({160, 48}, 160, type), weight(whole({48}, 1, 2, type))})
         .options.precision = mode.precision;
-    row(cat("few rows by a transposed factor ", mode.name),
+    row(cat("one row by a transposed factor ", mode.name),
         [](In in) { return matmul(in[0], swap_axes(in[1], 0, 1)); },
-        {normal({2, 75}, type), normal({133, 75}, type)})
+        {normal({1, 75}, type), normal({133, 75}, type)})
         .options.precision = mode.precision;
     row(cat("transposed factors ", mode.name),
         [](In in) { return matmul(swap_axes(in[0], 1, 2), swap_axes(in[1], 1, 2)); },
