@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/error.h"
+
 namespace treadle::llvm_ir {
 namespace {
 
@@ -36,6 +38,7 @@ Operand alternate_bytes(Writer& out, const Operand& words, bool odd, bool is_sig
 }  // namespace
 
 Operand plain_byte_dot(Writer& out, std::span<const Operand> in, std::int64_t signs) {
+  ensure(in[2].type.dtype == DType::i32, "only x86 sums in halves");
   const int lanes = in[2].type.lanes;
   const int count = byte_width(in[1].type.dtype);
   const auto term = [&](int side, int number) {

@@ -275,9 +275,10 @@ Operand Writer::saturate(const Operand& value, DType to) {
     const Operand low = like(value, is_signed(to) ? -limit : 0.0);
     const Operand number =
         is_signed(to) ? select(compare("fcmp uno", value, value), like(value, 0), value) : value;
-    const Operand raised = select(compare("fcmp ogt", number, low), number, low);
+    const Operand raised = intrinsic("maxnum", std::array{number, low});
     const Operand clamped = extremum(Fn::min, like(value, limit - 1), raised);
-    return convert("trunc", convert("fptosi", clamped, DType::i32), to);
+    return convert(is_signed(to) ? "trunc nsw" : "trunc nuw",
+                   convert("fptosi", clamped, DType::i32), to);
   }
   const Operand raised = extremum(Fn::max, like(value, is_signed(to) ? -limit : 0.0), value);
   const Operand whole = convert(is_signed(to) ? "fptosi" : "fptoui", raised, to);

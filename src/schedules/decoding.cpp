@@ -1,11 +1,13 @@
 #include "schedules/decoding.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 #include <numeric>
 #include <utility>
 
 #include "schedules/sweep.h"
-#include "tiles/small_words.h"
+#include "tiles/words.h"
 
 namespace treadle::kernel {
 namespace {
@@ -77,25 +79,29 @@ class PanelSums {
     for (int vector = 0; vector < vectors_; ++vector) settle(vector);
   }
 
+  /// Where a CPU multiplies only pairs, products gather in the 16-bit halves of each lane for as
+  /// long as those cannot overflow. That takes half the multiplications.
   void add_block(const BlockSum& sum, const Dim& block, Value wanted) {
     const Dim& words = product_.shape.depth[0];
-    const auto run = static_cast<int>(std::gcd(words.divisor(), 8));
+    const int room =
+        std::numeric_limits<std::int16_t>::max() / (2 * 128 * std::max(sum.greatest, 1));
     const std::vector<Variable> products = zeros(DType::i32);
-    b_.loop(words / run, [&](const Dim& number) {
-      std::vector<SmallWordSum> sums;
-      for (const Variable& product : products)
-        sums.emplace_back(product.get(), sum.greatest, target_);
-      for (int step = 0; step < run; ++step) {
-        for (int i = 0; i < std::ssize(sums); ++i) {
-          const Value codes = product_.right(block, column(i), {number * run + step}, exists(i));
-          sums[i].add(codes, left(block, i, number * run, run, step));
-        }
-      }
-      for (int i = 0; i < std::ssize(sums); ++i) products[i].set(sums[i].total());
-    });
-    for (int i = 0; i < std::ssize(totals_); ++i)
-      add(i, factorized(sum.term({block, row(i), column(i), exists(i)}, products[i].get())),
-          wanted);
+    if (target_.byte_dot == Target::ByteDot::pairs && room > 0) {
+      const std::int64_t count = std::gcd(words.divisor(), std::bit_floor<unsigned>(room));
+      b_.loop(words / count, [&](const Dim& number) {
+        const std::vector<Variable> halves = zeros(DType::u32);
+        add_words(halves, block, number * count, count);
+        const Value ones = b_.constant(DType::i16, 0x0101);
+        for (std::size_t i = 0; i < halves.size(); ++i)
+          products[i].set(multiply_add(halves[i].get(), ones, products[i].get(), DType::i16));
+      });
+    } else {
+      add_words(products, block, 0, words);
+    }
+    for (int i = 0; i < std::ssize(totals_); ++i) {
+      const Cell cell{block, row(i), column(i), exists(i)};
+      add(i, factorized(sum.term(cell, products[i].get())), wanted);
+    }
   }
 
   /// `combine` adds up what the threads that share the panel have.
@@ -126,6 +132,23 @@ class PanelSums {
   Value left(const Dim& batch, int sum, const Dim& start, int run, int step) const {
     if (!target_.is_gpu()) return product_.left(batch, row(sum), {start + step}, b_.always());
     return slice(product_.left(batch, row(sum), {start + b_.lane(run)}, b_.always()), step, 1);
+  }
+
+  /// With several rows, LLVM would spill the sums of a long run.
+  void add_words(const std::vector<Variable>& sums, const Dim& block, const Dim& first,
+                 const Dim& count) {
+    const auto run =
+        static_cast<int>(std::gcd(count.divisor(), rows_ == 1 || target_.is_gpu() ? 8 : 2));
+    b_.loop(count / run, [&](const Dim& number) {
+      const Dim start = first + number * run;
+      for (int step = 0; step < run; ++step) {
+        for (int i = 0; i < std::ssize(sums); ++i) {
+          const Value codes = product_.right(block, column(i), {start + step}, exists(i));
+          sums[i].set(
+              multiply_add(codes, left(block, i, start, run, step), sums[i].get(), DType::u8));
+        }
+      }
+    });
   }
 
   void add(int sum, const Scaled& term, Value wanted) {

@@ -131,12 +131,13 @@ bool lacks_f64(const Target& target, const Error& error) {
          std::string_view(error.what()).find("has no float64") != std::string_view::npos;
 }
 
-/// With TREADLE_TEST_WIDE, a CPU gets the kernels of AVX-512, whose vectors LLVM cuts to fit.
+/// With TREADLE_TEST_WIDE, a CPU gets the kernels of AVX-512 VNNI, whose vectors LLVM cuts to fit.
 Target target_of(const Device& device) {
   Target target = device.target();
   if (std::getenv("TREADLE_TEST_WIDE") != nullptr && !target.is_gpu()) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
+    target.byte_dot = Target::ByteDot::mixed;
   }
   return target;
 }

@@ -106,7 +106,9 @@ class Recoder {
       if (coarse > fine && fine >= block)
         return shared(seen.operand(0), steps + 1) * shared(seen.operand(1), steps + 1);
     }
-    const Array compact = slice(seen.whole(graph_), 0, 0, ceil_div(depth_, block), block);
+    Array compact = slice(seen.whole(graph_), 0, 0, ceil_div(depth_, block), block);
+    if (const auto range = whole_range(graph_, seen.source()); range && is_byte(*range))
+      compact = cast(compact, range->min < 0 ? DType::i8 : DType::u8);
     return cast(expanded(packed(compact), block), DType::f32);
   }
 

@@ -42,6 +42,7 @@ std::optional<Range> range_of(Fn fn, const Range& a, const Range& b) {
   const auto bits = static_cast<std::uint64_t>(a.max | b.max);
   switch (fn) {
     case Fn::mul: return Range{a.min * b.min, a.max * b.max};
+    case Fn::div: return Range{0, a.max / std::max<std::int64_t>(b.min, 1)};
     case Fn::bit_or:
     case Fn::bit_xor: return Range{0, static_cast<std::int64_t>(std::bit_ceil(bits + 1)) - 1};
     case Fn::shift_left: return Range{0, a.max << count(b.max)};
@@ -76,10 +77,6 @@ Range integer_range(const Graph& graph, ValueId value, int depth) {
     range = range_of(node.as<prim::Map>()->fn, operand(0), operand(1));
   }
   return range && fits(*range, node.type.dtype) ? *range : limits_of(node.type.dtype);
-}
-
-bool is_byte(const Range& range) {
-  return range.min >= 0 ? range.max <= 255 : range.min >= -128 && range.max <= 127;
 }
 
 std::optional<Quantized> match_centred(const Graph& graph, const Seen& seen) {

@@ -10,6 +10,10 @@ namespace treadle {
 /// The bounds of a value whose elements are provably whole numbers.
 std::optional<Range> whole_range(const Graph& graph, ValueId value);
 
+inline bool is_byte(const Range& range) {
+  return range.min >= 0 ? range.max <= 255 : range.min >= -128 && range.max <= 127;
+}
+
 /// A value as a product's factor sees it: through views, and through casts that change no number.
 class Seen {
  public:

@@ -21,7 +21,9 @@ Array parameter(const Call& call, int input) {
 
 /// Rounds `steps`, a float, and shifts it by the zero point. The cast saturates.
 Array quantize(const Array& steps, const Array& zero_point) {
-  return cast(round(steps) + cast(zero_point, steps.dtype()), zero_point.dtype());
+  // Subtracting a zero costs nothing, whereas adding one would have to turn -0 into 0.
+  return cast(round(steps) - cast(-cast(zero_point, DType::i32), steps.dtype()),
+              zero_point.dtype());
 }
 
 Array quantize_linear(const Call& call) {
@@ -50,10 +52,22 @@ Arrays dynamic_quantize_linear(const Call& call) {
   return {quantize(x / scale, zero_point), scale, zero_point};
 }
 
-/// An input in i32, less the zero point in another, which may vary along `axis`.
-Array centred(const Call& call, int input, int zero_point, int axis) {
-  const Array x = cast(call[input], DType::i32);
-  return call.has(zero_point) ? x - cast(along_or_whole(call[zero_point], axis, x), DType::i32) : x;
+/// An input in `dtype`, less the zero point in another, which may vary along `axis`.
+Array centred(const Call& call, int input, int zero_point, int axis, DType dtype = DType::i32) {
+  const Array x = cast(call[input], dtype);
+  return call.has(zero_point) ? x - cast(along_or_whole(call[zero_point], axis, x), dtype) : x;
+}
+
+/// The sums of a convolution of bytes. Short ones are exact in f32, in which a depthwise one is
+/// faster, having no dot products.
+Array integer_convolution(const Call& call, int weight, int weight_zero) {
+  constexpr std::int64_t kMostExact = 256;
+  const Array filter = call[weight];
+  const bool depthwise = filter.rank() > 2 && filter.size(1) == 1 &&
+                         (filter.count() - filter.size(0) * kMostExact).range().max <= 0;
+  const DType dtype = depthwise ? DType::f32 : DType::i32;
+  const Array x = centred(call, 0, 2, 1, dtype);
+  return convolve(call, x, centred(call, weight, weight_zero, 0, dtype), {});
 }
 
 /// Scales the sums of a QLinear operator, whose factors' scales vary along these axes of the sums.
@@ -70,17 +84,15 @@ Array requantize(const Call& call, const Array& sums, int left_axis, int right_a
 Operators quantization_operators() {
   return {
       {"ConvInteger",
-       [](const Call& call) {
-         return convolve(call, centred(call, 0, 2, 1), centred(call, 1, 3, 0), {});
-       }},
+       [](const Call& call) { return cast(integer_convolution(call, 1, 3), DType::i32); }},
       {"DequantizeLinear", dequantize_linear},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger",
        [](const Call& call) { return matmul(centred(call, 0, 2, -2), centred(call, 1, 3, -1)); }},
       {"QLinearConv",
        [](const Call& call) {
-         const Array sums =
-             convolve(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0), call.maybe(8));
+         Array sums = integer_convolution(call, 3, 5);
+         if (call.has(8)) sums = sums + along(cast(call[8], sums.dtype()), 1, sums.rank());
          return requantize(call, sums, 1, 1);
        }},
       {"QLinearMatMul",
