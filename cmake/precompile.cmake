@@ -14,7 +14,7 @@ endfunction()
 # longer than running them. Examples and benchmarks are built as users' programs are.
 function(use_precompiled_headers folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
-  list(FILTER targets EXCLUDE REGEX "_header$|^bench_|^nanobind|_proto$")
+  list(FILTER targets EXCLUDE REGEX "_header$|^bench_|^tsan_|^nanobind|_proto$")
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
     get_target_property(libraries ${target} LINK_LIBRARIES)

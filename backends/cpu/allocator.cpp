@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
 #include <span>
@@ -30,18 +31,27 @@ void unmap(Block block) {
   if (!block.empty()) munmap(block.data(), block.size());
 }
 
-/// Empty if there is too little memory.
+[[noreturn]] void refuse(std::size_t bytes) {
+  fail(ErrorKind::memory, "device \"cpu\" has too little memory for ", bytes, " more bytes");
+}
+
 Block map(std::size_t size) {
-  if (exceeds_the_machine(size)) return {};
   void* start =
       mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return {};
+  if (start == MAP_FAILED) refuse(size);
   const Block whole(static_cast<std::byte*>(start), size + kHugePage);
   const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) % kHugePage;
   unmap(whole.first(skipped));
   unmap(whole.subspan(skipped + size));
-  madvise(&whole[skipped], size, MADV_HUGEPAGE);
-  return whole.subspan(skipped, size);
+  const Block block = whole.subspan(skipped, size);
+  madvise(block.data(), size, MADV_HUGEPAGE);
+  try {
+    claim_pages(block);
+  } catch (...) {
+    unmap(block);
+    throw;
+  }
+  return block;
 }
 
 /// Nobody waits for its lock, which a thread that a fork left behind may hold for ever.
@@ -50,27 +60,21 @@ class BlockCache {
   BlockCache() { blocks_.reserve(kMostCapacity / kHugePage); }
 
   Block take(std::size_t size) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return map(size);
-    const auto fits = [&](Block block) {
-      return block.size() >= size && block.size() <= size + size / 4;
-    };
-    if (const auto found = std::ranges::find_if(blocks_, fits); found != blocks_.end()) {
-      const Block block = *found;
-      blocks_.erase(found);
-      bytes_ -= block.size();
-      return block;
+    if (const Block block = reuse(size); !block.empty()) return block;
+    try {
+      return map(size);
+    } catch (const Error&) {
+      const std::unique_lock lock(mutex_, std::try_to_lock);
+      if (!lock || bytes_ == 0) throw;
+      shrink_to(0);
     }
-    if (const Block block = map(size); !block.empty()) return block;
-    shrink_to(0);
     return map(size);
   }
 
   void give(Block block) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || block.size() > kMostCapacity) return unmap(block);
-    // A large size that is freed again and again is a result, and worth more room.
-    if (block.size() > capacity_ / 4 && std::exchange(last_large_, block.size()) == block.size()) {
+    if (block.size() > capacity_ / 4 && keeps_coming(block.size())) {
       capacity_ = std::min(4 * block.size(), kMostCapacity);
     }
     if (block.size() > capacity_) return unmap(block);
@@ -81,6 +85,28 @@ class BlockCache {
 
  private:
   static constexpr std::size_t kMostCapacity = 512 << 20;
+
+  /// A large size that is freed again and again is a result, and worth more room. An idle arena
+  /// comes seldom.
+  bool keeps_coming(std::size_t size) {
+    const auto now = std::chrono::steady_clock::now();
+    const bool is_soon = now - std::exchange(last_time_, now) < std::chrono::seconds(2);
+    repeats_ = std::exchange(last_large_, size) == size && is_soon ? repeats_ + 1 : 0;
+    return repeats_ >= 2;
+  }
+
+  Block reuse(std::size_t size) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return {};
+    const auto found = std::ranges::find_if(blocks_, [&](Block block) {
+      return block.size() >= size && block.size() <= size + size / 4;
+    });
+    if (found == blocks_.end()) return {};
+    const Block block = *found;
+    blocks_.erase(found);
+    bytes_ -= block.size();
+    return block;
+  }
 
   void shrink_to(std::size_t bytes) {
     while (bytes_ > bytes) {
@@ -95,7 +121,11 @@ class BlockCache {
   std::size_t bytes_ = 0;
   std::size_t capacity_ = 64 << 20;
   std::size_t last_large_ = 0;
+  std::chrono::steady_clock::time_point last_time_;
+  int repeats_ = 0;
 };
+
+BlockCache& cache = *new BlockCache;  // Threads may use it during exit.
 
 }  // namespace
 
@@ -103,14 +133,12 @@ std::shared_ptr<void> allocate_memory(std::int64_t bytes, std::int64_t alignment
   ensure(bytes >= 0, "a negative size");
   const std::size_t size = round_up(std::max<std::int64_t>(bytes, 1), alignment);
   if (size < kHugePage) {
-    if (void* block = std::aligned_alloc(alignment, size)) return {block, std::free};
-  } else {
-    static const auto cache = std::make_shared<BlockCache>();
-    if (const Block block = cache->take(round_up(size, kGranule)); !block.empty()) {
-      return {block.data(), [block, home = cache](void*) { home->give(block); }};
-    }
+    void* block = std::aligned_alloc(alignment, size);
+    if (block == nullptr) refuse(size);
+    return {block, std::free};
   }
-  fail(ErrorKind::memory, "device \"cpu\" has too little memory for ", bytes, " more bytes");
+  const Block block = cache.take(round_up(size, kGranule));
+  return {block.data(), [block](void*) { cache.give(block); }};
 }
 
 }  // namespace treadle::cpu

@@ -17,36 +17,33 @@
 namespace treadle::cpu {
 namespace {
 
-/// Workgroup memory for some threads.
-struct Scratch {
-  std::int64_t stride = 0;
-  std::shared_ptr<void> block;
-
-  Scratch(std::int64_t bytes, int threads)
-      : stride(static_cast<std::int64_t>(
-            std::bit_ceil<std::uint64_t>(std::max(bytes, kWorkgroupAlignment)))),
-        block(allocate_memory(stride * threads, kWorkgroupAlignment)) {}
-};
+/// The workgroup memory of a thread that has no help from a pool.
+Scratch& own_scratch(std::int64_t bytes) {
+  thread_local Scratch scratch(1);
+  scratch.reserve(bytes);
+  return scratch;
+}
 
 class CpuRecording : public Recording {
  public:
-  /// `shared` belongs to whoever holds the pool, and `own` serves a run that does without it.
-  CpuRecording(std::vector<Command> commands, std::shared_ptr<ThreadPool> pool, Scratch shared,
-               Scratch own)
-      : commands_(std::move(commands)),
-        pool_(std::move(pool)),
-        shared_(std::move(shared)),
-        own_(std::move(own)) {
+  /// With `fixed` as its workgroup memory, it does not have to allocate any in its first run.
+  CpuRecording(std::vector<Command> commands, std::shared_ptr<ThreadPool> pool,
+               std::shared_ptr<Scratch> fixed)
+      : commands_(std::move(commands)), pool_(std::move(pool)), fixed_(std::move(fixed)) {
     for (const Command& command : commands_) {
       arguments_.resize(arguments_.size() + command.buffers.size());
       arguments_.insert(arguments_.end(), command.scalars.begin(), command.scalars.end());
     }
     for (const std::int64_t* arguments = arguments_.data(); const Command& command : commands_) {
       tasks_.push_back({static_cast<const LinkedKernel*>(command.kernel)->entry(), arguments,
-                        command.workgroups, static_cast<std::byte*>(own_.block.get()), 0});
+                        command.workgroups});
       arguments += command.buffers.size() + command.scalars.size();
       shares_ = shares_ || command.workgroups > 1;
+      workgroup_bytes_ = std::max(workgroup_bytes_, command.workgroup_bytes);
     }
+    if (!fixed_) return;
+    fixed_->reserve(workgroup_bytes_);
+    std::memset(fixed_->lend_to({}).memory, 0, workgroup_bytes_);  // Its pages fault now.
   }
 
   void run(std::span<void* const> slots) override {
@@ -77,13 +74,14 @@ class CpuRecording : public Recording {
     bind(slots);
     std::unique_lock pool(*pool_, std::defer_lock);
     const bool helped = shares_ && pool.try_lock();
+    if (helped) pool_->prepare(workgroup_bytes_);
+    const Scratch& own = fixed_ ? *fixed_ : own_scratch(helped ? 0 : workgroup_bytes_);
     for (; times > 0; --times) {
       for (const Task& task : tasks_) {
         if (helped && task.workgroups > 0) {
-          pool_->run({task.kernel, task.arguments, task.workgroups,
-                      static_cast<std::byte*>(shared_.block.get()), shared_.stride});
+          pool_->run(task);
         } else if (task.workgroups > 0) {
-          task.run(0, 0, task.workgroups);
+          own.lend_to(task).run(0, 0, task.workgroups);
         }
         after_each();
       }
@@ -106,17 +104,15 @@ class CpuRecording : public Recording {
 
   std::vector<Command> commands_;
   std::vector<std::int64_t> arguments_;
-  std::vector<Task> tasks_;  ///< As the caller runs them alone.
-  bool shares_ = false;      ///< Whether any has work for more than one thread.
+  std::vector<Task> tasks_;
+  std::int64_t workgroup_bytes_ = 0;
+  bool shares_ = false;  ///< Whether any has work for more than one thread.
   std::shared_ptr<ThreadPool> pool_;
-  Scratch shared_;
-  Scratch own_;
+  std::shared_ptr<Scratch> fixed_;
 };
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(bool one_thread) : one_thread_(one_thread) {}
-
   std::string description() const override { return host_description(); }
   const Target& target() const override { return target_; }
   bool uses_host_memory() const override { return true; }
@@ -144,15 +140,17 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    std::int64_t bytes = 0;
-    for (const Command& command : commands) bytes = std::max(bytes, command.workgroup_bytes);
-    const Scratch shared = shared_scratch(bytes);
-    return std::make_unique<CpuRecording>(std::move(commands), pool_, shared,
-                                          one_thread_ ? shared : Scratch(bytes, 1));
+    return std::make_unique<CpuRecording>(std::move(commands), pool_, fixed_);
   }
 
   std::shared_ptr<Device> for_one_thread() const override {
-    return std::make_shared<CpuDevice>(/*one_thread=*/true);
+    const std::shared_ptr<CpuDevice> device = sibling(1);
+    device->fixed_ = std::make_shared<Scratch>(1);
+    return device;
+  }
+
+  std::shared_ptr<Device> with_threads(int threads) const override {
+    return sibling(std::min(threads, ThreadPool::kMaxThreads));
   }
 
   /// The caller's thread helps, so nothing is left to wait for.
@@ -161,35 +159,29 @@ class CpuDevice : public Device {
     if (x == 0 || y == 0 || z == 0) return;
     const StandardMode mode;
     const std::unique_lock pool(*pool_, std::try_to_lock);
-    const std::int64_t bytes = dispatch.workgroup_bytes;
-    const Scratch scratch = pool ? shared_scratch(bytes) : Scratch(bytes, 1);
     const Task task{static_cast<const LinkedKernel*>(dispatch.kernel)->entry(),
-                    dispatch.arguments.data(), x * y * z,
-                    static_cast<std::byte*>(scratch.block.get()), scratch.stride};
-    pool ? pool_->run(task) : task.run(0, 0, task.workgroups);
+                    dispatch.arguments.data(), x * y * z};
+    if (!pool) return own_scratch(dispatch.workgroup_bytes).lend_to(task).run(0, 0, x * y * z);
+    pool_->prepare(dispatch.workgroup_bytes);
+    pool_->run(task);
   }
   void join(Stream /*stream*/) override {}
   void synchronize() override {}
 
  private:
-  Scratch shared_scratch(std::int64_t bytes) {
-    const std::scoped_lock lock(mutex_);
-    if (scratch_.stride >= bytes) return scratch_;
-    scratch_ = Scratch(bytes, pool_->threads());
-    if (one_thread_) std::memset(scratch_.block.get(), 0, bytes);  // Its pages fault now.
-    return scratch_;
+  std::shared_ptr<CpuDevice> sibling(int threads) const {
+    const auto device = std::make_shared<CpuDevice>();
+    device->target_.cores = threads;
+    device->pool_ = std::make_shared<ThreadPool>(threads);
+    return device;
   }
 
-  bool one_thread_;
   Target target_ = host_target();
-  std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(one_thread_ ? 1 : target_.cores);
-  std::mutex mutex_;
-  Scratch scratch_{0, pool_->threads()};  ///< Enough for every recording so far.
+  std::shared_ptr<ThreadPool> pool_ = std::make_shared<ThreadPool>(target_.cores);
+  std::shared_ptr<Scratch> fixed_;  ///< Set if one thread at a time uses the device.
 };
 
-std::shared_ptr<Device> open(int /*ordinal*/) {
-  return std::make_shared<CpuDevice>(/*one_thread=*/false);
-}
+std::shared_ptr<Device> open(int /*ordinal*/) { return std::make_shared<CpuDevice>(); }
 
 }  // namespace
 }  // namespace treadle::cpu

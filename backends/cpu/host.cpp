@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "isa.h"
 #include "thread_pool.h"
 
@@ -33,20 +34,13 @@ std::string line_after(const char* path, std::string_view key) {
 /// The tightest CPU quota of this process's control group and those above it, in whole cores.
 int quota_cores() {
   std::int64_t cores = ThreadPool::kMaxThreads;
-  const auto limit = [&](std::istream&& quota_file, const std::string& period_path) {
-    std::int64_t quota = 0;
-    std::int64_t period = 0;
-    quota_file >> quota >> period;
-    std::ifstream(period_path) >> period;
+  for (const std::string& folder : control_groups("cpu")) {
+    std::int64_t quota = number_in(folder + "/cpu.cfs_quota_us").value_or(0);
+    std::int64_t period = number_in(folder + "/cpu.cfs_period_us").value_or(0);
+    std::ifstream(folder + "/cpu.max") >> quota >> period;
     if (quota > 0 && period > 0) cores = std::clamp<std::int64_t>(quota / period, 1, cores);
-  };
-  limit(std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"),
-        "/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-  for (std::string group = line_after("/proc/self/cgroup", "0::");;
-       group.resize(group.rfind('/'))) {
-    limit(std::ifstream(cat("/sys/fs/cgroup", group, "/cpu.max")), "");
-    if (!group.starts_with('/')) return static_cast<int>(cores);
   }
+  return static_cast<int>(cores);
 }
 
 int thread_count() {

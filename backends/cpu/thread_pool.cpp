@@ -3,6 +3,8 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -12,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "allocator.h"
 #include "float_mode.h"
 
 namespace treadle::cpu {
@@ -24,13 +27,6 @@ constexpr std::size_t kApart = 128;
 /// Long enough to bridge an uneven task, or the caller's own work between two runs.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kPiecesPerShare = 63;
-
-/// 1 in the first process, and one more in each forked child.
-unsigned generation() {
-  static std::atomic<unsigned> number = 1;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++number; });
-  return number.load(std::memory_order_relaxed);
-}
 
 void relax() {
 #if defined(__x86_64__)
@@ -71,7 +67,7 @@ static_assert(ThreadPool::kMaxThreads * kPiecesPerShare < 1 << 16);
 
 class ThreadPool::Crew {
  public:
-  explicit Crew(int threads) : shares_(threads) {
+  explicit Crew(int threads) : shares_(threads), scratch_(threads) {
     workers_.reserve(threads);
     try {
       for (int thread = 1; thread < threads; ++thread)
@@ -84,9 +80,12 @@ class ThreadPool::Crew {
   Crew& operator=(const Crew&) = delete;
   ~Crew() { announce(0); }
 
+  Scratch& scratch() { return scratch_; }
+
   void run(const Task& task) {
+    if (task.workgroups == 1) return scratch_.lend_to(task).run(0, 0, 1);
     const std::int64_t pieces = std::min(task.workgroups, std::ssize(shares_) * kPiecesPerShare);
-    task_ = task;
+    task_ = scratch_.lend_to(task);
     announced_ += pieces;
     work(0, announce(pieces));
     while (!spin_for([&] { return finished_.load(std::memory_order_acquire) == announced_; })) {
@@ -173,28 +172,33 @@ class ThreadPool::Crew {
   std::mutex mutex_;
   std::condition_variable wake_;
   alignas(kApart) std::vector<Share> shares_;
+  Scratch scratch_;
   std::vector<std::jthread> workers_;
 };
 
-ThreadPool::ThreadPool(int threads)
-    : threads_(threads), crew_(std::make_unique<Crew>(threads)), crew_generation_(generation()) {}
+void Scratch::reserve(std::int64_t bytes) {
+  bytes = std::max(bytes, kWorkgroupAlignment);
+  if (bytes <= stride_) return;
+  const auto stride = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(bytes));
+  block_ = allocate_memory(stride * threads_, kWorkgroupAlignment);
+  stride_ = stride;
+}
+
+ThreadPool::ThreadPool(int threads) : threads_(threads) {}
 
 ThreadPool::~ThreadPool() {
   // A parent's threads do not exist in its child, and cannot be joined.
-  if (crew_generation_ != generation()) std::ignore = crew_.release();
+  if (crew_generation_ != fork_generation()) std::ignore = crew_.release();
 }
 
-bool ThreadPool::try_lock() {
-  return holder_.exchange(generation(), std::memory_order_acquire) != generation();
-}
-
-void ThreadPool::run(const Task& task) {
-  if (task.workgroups == 1 || threads_ == 1) return task.run(0, 0, task.workgroups);
-  if (crew_generation_ != generation()) {
+void ThreadPool::prepare(std::int64_t workgroup_bytes) {
+  if (crew_generation_ != fork_generation()) {
     std::ignore = std::exchange(crew_, std::make_unique<Crew>(threads_)).release();
-    crew_generation_ = generation();
+    crew_generation_ = fork_generation();
   }
-  crew_->run(task);
+  crew_->scratch().reserve(workgroup_bytes);
 }
+
+void ThreadPool::run(const Task& task) { crew_->run(task); }
 
 }  // namespace treadle::cpu

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 
+#include "base/fork.h"
 #include "codegen/llvm_abi.h"
 
 namespace treadle::cpu {
@@ -23,21 +23,41 @@ struct Task {
   }
 };
 
+/// Workgroup memory for some threads. It only grows.
+class Scratch {
+ public:
+  explicit Scratch(int threads) : threads_(threads) {}
+
+  /// Gives each thread at least so many bytes.
+  void reserve(std::int64_t bytes);
+  Task lend_to(Task task) const {
+    task.memory = static_cast<std::byte*>(block_.get());
+    task.memory_stride = stride_;
+    return task;
+  }
+
+ private:
+  int threads_;
+  std::int64_t stride_ = 0;
+  std::shared_ptr<void> block_;
+};
+
 /// Threads that help one caller at a time, which holds the pool as it would a mutex. They spin
 /// between tasks, so a sequence of tasks wakes them once, and they sleep soon after the last.
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
 
-  /// The caller counts as thread 0.
+  /// The caller counts as thread 0. The others start when they are first needed.
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  int threads() const { return threads_; }
-  bool try_lock();
-  void unlock() { holder_.store(0, std::memory_order_release); }
+  bool try_lock() { return threads_ > 1 && turn_.try_lock(); }
+  void unlock() { turn_.unlock(); }
+  /// Comes before `run`, with the workgroup memory that its tasks need.
+  void prepare(std::int64_t workgroup_bytes);
   /// Returns when every workgroup has run. It waits for no thread that has not taken any.
   void run(const Task& task);
 
@@ -45,10 +65,9 @@ class ThreadPool {
   class Crew;
 
   int threads_;
-  /// The generation of the process that holds the pool, so that a forked child finds it free.
-  std::atomic<unsigned> holder_ = 0;
+  Turn turn_;
   std::unique_ptr<Crew> crew_;
-  unsigned crew_generation_;
+  unsigned crew_generation_ = 0;
 };
 
 }  // namespace treadle::cpu

@@ -14,6 +14,7 @@
 #include "treadle/export.h"
 #include "treadle/host_operator.h"
 #include "treadle/memory.h"
+#include "treadle/metadata.h"
 #include "treadle/plan.h"
 #include "treadle/port.h"
 #include "treadle/progress.h"
@@ -32,6 +33,14 @@ struct SessionOptions {
   std::vector<HostOperator> host_operators = {};
   /// Whether cuBLASLt, if it is installed, does the products at which it is faster.
   bool libraries = true;
+  /// On the CPU, the session has this many threads to itself, its caller included. With 0 it shares
+  /// the process's.
+  int threads = 0;
+  /// A run whose weights, arena and outputs need more bytes is refused. With 0, only the limits of
+  /// the process and the device apply.
+  std::int64_t memory_limit = 0;
+  /// Makes these dynamic dimensions fixed ones.
+  std::map<std::string, std::int64_t> sizes = {};
 };
 
 /// The precision called "f32", "f16" or "bf16", or by NumPy's name for it.
@@ -56,7 +65,7 @@ struct SizeRange {
 };
 
 /// An ONNX model, compiled for a device. Any number of threads may call it at once. Every failure
-/// is an `Error`, after which the session is as usable as before.
+/// is an `Error`, after which the session is as usable as before. Copies are the same session.
 ///
 /// It compiles for the first shapes that it sees: when it is made, if the model fixes them. Once a
 /// dimension varies, it compiles again with the dynamic dimensions as kernel arguments.
@@ -65,15 +74,18 @@ class TREADLE_API Session {
   explicit Session(const std::string& path, const SessionOptions& options = {});
   /// A model in memory cannot have external weights.
   static Session from_bytes(std::vector<std::byte> model, const SessionOptions& options = {});
-  Session(Session&&) noexcept;
-  Session& operator=(Session&&) noexcept;
-  ~Session();
+  /// The same, without a copy. The bytes must outlive the session.
+  static Session from_embedded(std::span<const std::byte> model,
+                               const SessionOptions& options = {});
 
   /// The device's full name, such as "cuda:0".
   const std::string& device() const;
   DType precision() const;
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// The weights that the model also lists as inputs. A run may be fed any of them.
+  const std::vector<Port>& optional_inputs() const;
+  const Metadata& metadata() const;
   /// The names of the inputs' dynamic dimensions. One that the model leaves unnamed is called
   /// after its input and axis: "image[0]".
   std::vector<std::string> dimensions() const;
@@ -126,9 +138,9 @@ class TREADLE_API Session {
 
  private:
   class State;
-  explicit Session(std::unique_ptr<State> state);
+  explicit Session(std::shared_ptr<State> state);
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace treadle

@@ -5,6 +5,7 @@
 #include "treadle/devices.h"
 #include "treadle/error.h"
 #include "treadle/host_function.h"
+#include "treadle/interruption.h"
 #include "treadle/memory.h"
 #include "treadle/session.h"
 #include "treadle/tensor.h"

@@ -6,6 +6,7 @@
 #include <memory_resource>
 #include <vector>
 
+#include "treadle/interruption.h"
 #include "treadle/session.h"
 
 namespace treadle::python {
@@ -18,12 +19,28 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
-/// Runs `work` while other Python threads run too.
+/// Runs Python's signal handlers now and then, and says whether one has raised. Its exception then
+/// stays set. The caller need not hold the GIL.
+class SignalWatch {
+ public:
+  bool operator()();
+
+ private:
+  std::int64_t next_look_ = 0;
+};
+
+/// Runs `work` while other Python threads run too, and until Ctrl-C.
 template <class Work>
 auto without_gil(const Work& work) {
+  const Interruption interruption{SignalWatch()};
   const nb::gil_scoped_release released;
   return work();
 }
+
+/// What `OrtValue` derives from.
+struct Value {
+  Tensor tensor;
+};
 
 /// Views of Python's tensors, which stay valid without the GIL for as long as this lives. A
 /// typical call's views fit inside it, so it allocates nothing.
@@ -32,8 +49,9 @@ class Borrowed {
   /// Takes a NumPy array, a Tensor, a DLPack tensor or what NumPy can convert. Errors call it
   /// `name`.
   TensorView view(std::string_view name, nb::handle value);
-  /// A feed for each item of a mapping. Call it once.
-  std::span<const Feed> feeds(nb::handle mapping);
+  /// A feed for each item of a mapping. Call it once. Lists take the types of the `ports`.
+  std::span<const Feed> feeds(nb::handle mapping, std::span<const Port> ports = {});
+  bool has_seen_a_value() const { return has_seen_a_value_; }
 
   nb::handle keep(nb::object object) { return objects_.emplace_back(std::move(object)); }
   template <class T>
@@ -48,6 +66,7 @@ class Borrowed {
   std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size()};
   std::pmr::vector<nb::object> objects_{&memory_};
   std::pmr::vector<Feed> feeds_{&memory_};
+  bool has_seen_a_value_ = false;
 };
 
 // numpy.cpp

@@ -2,8 +2,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cstring>
+#include <ctime>
 
 #include "arrays.h"
 #include "base/text.h"
@@ -21,6 +24,10 @@ using namespace nb::literals;
 void translate(const std::exception_ptr& thrown, void* classes) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const Interrupted&) {
+    if (PyErr_Occurred() != nullptr) return;  // A signal's handler has raised.
+    const nb::object type = nb::handle(static_cast<PyObject*>(classes))["terminated"];
+    PyErr_SetString(type.ptr(), "the run has ended, since its options' terminate flag is set");
   } catch (const Error& error) {
     const nb::object type =
         nb::handle(static_cast<PyObject*>(classes))[nb::cast(to_string(error.kind()))];
@@ -63,6 +70,20 @@ void bind_devices(nb::module_& module) {
 }
 
 }  // namespace
+
+bool SignalWatch::operator()() {
+  constexpr std::int64_t kMilliseconds = 50;
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  const std::int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1'000'000;
+  if (now < next_look_) return false;
+  const bool is_first = std::exchange(next_look_, now + kMilliseconds) == 0;
+  // Only the main thread handles signals, so no other waits for the GIL.
+  if (is_first || syscall(SYS_gettid) != getpid()) return false;
+  const nb::gil_scoped_acquire acquired;
+  return PyErr_CheckSignals() != 0;
+}
+
 }  // namespace treadle::python
 
 NB_MODULE(_core, module) {

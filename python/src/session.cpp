@@ -6,8 +6,9 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "base/error.h"
-#include "bindings.h"
+#include "treadle/devices.h"
 
 namespace treadle::python {
 namespace {
@@ -22,39 +23,57 @@ std::span<const std::string> span_of(const Names& names) {
   return names ? std::span(*names) : std::span<const std::string>();
 }
 
-/// The device that the first of onnxruntime's providers stands for.
-std::string device_of(const std::vector<std::string>& providers) {
-  if (providers.empty()) return "";
-  if (providers[0] == "CPUExecutionProvider") return "cpu";
-  return providers[0] == "CUDAExecutionProvider" ? "cuda" : providers[0];
+/// What `RunOptions` derives from.
+struct Stop {
+  std::atomic<bool> terminate = false;
+};
+
+// A function that releases the GIL takes its own copy of the session, which `set_providers` may
+// meanwhile replace.
+// NOLINTBEGIN(performance-unnecessary-value-param)
+
+template <class Work>
+auto until(const Stop* stop, const Work& work) {
+  if (stop == nullptr) return without_gil(work);
+  const Interruption interruption([stop] { return stop->terminate.load(); });
+  return without_gil(work);
 }
 
-void construct(Session* self, nb::handle model, const Text& device, const Text& precision,
-               const Names& providers, bool libraries, nb::handle on_host) {
-  if (device && providers) fail(ErrorKind::argument, "give a device or providers, but not both");
-  const SessionOptions options{.device = providers ? device_of(*providers) : device.value_or(""),
-                               .precision = parse_precision(precision.value_or("f32")),
-                               .host_operators = host_operators(on_host),
-                               .libraries = libraries};
+Session open_session(nb::handle model, const SessionOptions& options) {
   if (PyObject_CheckBuffer(model.ptr()) != 0) {
     const auto bytes = nb::borrow<nb::bytes>(checked(PyBytes_FromObject(model.ptr())));
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
-    without_gil([&] {
-      new (self) Session(Session::from_bytes({content.begin(), content.end()}, options));
-    });
-    return;
+    return without_gil(
+        [&] { return Session::from_bytes({content.begin(), content.end()}, options); });
   }
   PyObject* encoded = nullptr;
   if (PyUnicode_FSConverter(model.ptr(), static_cast<void*>(&encoded)) == 0)
     throw nb::python_error();
   const std::string path = nb::steal<nb::bytes>(encoded).c_str();
-  without_gil([&] { new (self) Session(path, options); });
+  return without_gil([&] { return Session(path, options); });
 }
 
-nb::list run(Session& session, const Names& outputs, nb::handle mapping) {
+void construct(Session* self, nb::handle model, const std::string& device,
+               const std::string& precision, bool libraries, nb::handle on_host, int threads,
+               std::int64_t memory_limit, const Sizes& sizes) {
+  new (self) Session(open_session(model, {.device = device,
+                                          .precision = parse_precision(precision),
+                                          .host_operators = host_operators(on_host),
+                                          .libraries = libraries,
+                                          .threads = threads,
+                                          .memory_limit = memory_limit,
+                                          .sizes = sizes}));
+}
+
+nb::list run(Session session, const Names& outputs, nb::handle mapping, const Stop* stop) {
   Borrowed borrowed;
-  const std::span<const Feed> feeds = borrowed.feeds(mapping);
-  std::vector<Tensor> results = without_gil([&] { return session.run(feeds, span_of(outputs)); });
+  const std::span<const Feed> feeds = borrowed.feeds(mapping, session.inputs());
+  std::vector<Tensor> results = until(stop, [&] {
+    std::vector<Tensor> made = session.run(feeds, span_of(outputs));
+    if (!borrowed.has_seen_a_value()) return made;
+    for (Tensor& result : made) result = result.to("cpu");  // As onnxruntime does.
+    return made;
+  });
   nb::list list;
   for (Tensor& result : results) {
     list.append(result.device() == "cpu" ? to_numpy(result) : nb::cast(std::move(result)));
@@ -62,7 +81,32 @@ nb::list run(Session& session, const Names& outputs, nb::handle mapping) {
   return list;
 }
 
-void prepare(Session& session, const std::map<std::string, Bounds>& bounds, const Names& outputs) {
+std::vector<Tensor> run_tensors(Session session, const Names& outputs, nb::handle mapping,
+                                const Stop* stop) {
+  Borrowed borrowed;
+  const std::span<const Feed> feeds = borrowed.feeds(mapping);
+  return until(stop, [&] { return session.run(feeds, span_of(outputs)); });
+}
+
+Memory memory_of(const TensorView& view) {
+  return {{{view.shape.begin(), view.shape.end()}, view.dtype},
+          view.device,
+          {const_cast<void*>(view.data), view.bytes()}};
+}
+
+void run_into(Session session, nb::handle inputs, nb::handle outputs, const Stop* stop) {
+  const auto bind = [](std::span<const Feed> feeds) {
+    std::vector<Binding> bindings;
+    for (const Feed& feed : feeds) bindings.push_back({feed.name, memory_of(feed.tensor)});
+    return bindings;
+  };
+  std::array<Borrowed, 2> borrowed;
+  const std::span<const Feed> read = borrowed[0].feeds(inputs);
+  const std::span<const Feed> written = borrowed[1].feeds(outputs);
+  until(stop, [&] { session.run_into(bind(read), bind(written)); });
+}
+
+void prepare(Session session, const std::map<std::string, Bounds>& bounds, const Names& outputs) {
   std::map<std::string, SizeRange> ranges;
   for (const auto& [name, given] : bounds) {
     const auto* size = std::get_if<std::int64_t>(&given);
@@ -72,28 +116,84 @@ void prepare(Session& session, const std::map<std::string, Bounds>& bounds, cons
   without_gil([&] { session.prepare(ranges, outputs.value_or(std::vector<std::string>())); });
 }
 
-Plan plan(Session& session, const std::optional<Sizes>& sizes, const Names& outputs) {
+Plan plan(Session session, const std::optional<Sizes>& sizes, const Names& outputs) {
   return without_gil([&] {
     return session.plan(sizes.value_or(Sizes()), outputs.value_or(std::vector<std::string>()));
   });
 }
 
-Plan profile(Session& session, nb::handle mapping, int repeats, const Names& outputs) {
+Plan profile(Session session, nb::handle mapping, int repeats, const Names& outputs) {
   Borrowed borrowed;
   const std::span<const Feed> feeds = borrowed.feeds(mapping);
   return without_gil([&] { return session.profile(feeds, repeats, span_of(outputs)); });
 }
 
-void set_weights(Session& session, nb::handle mapping) {
+void set_weights(Session session, nb::handle mapping) {
   Borrowed borrowed;
   const std::span<const Feed> weights = borrowed.feeds(mapping);
   without_gil([&] { session.set_weights(weights); });
 }
 
-void set_weight(Session& session, const std::string& name, nb::handle value) {
-  Borrowed borrowed;
-  const TensorView view = borrowed.view(name, value);
-  without_gil([&] { session.set_weight(name, view); });
+Tensor get_weight(Session session, const std::string& name) {
+  return without_gil([&] { return session.weight(name); });
+}
+
+// NOLINTEND(performance-unnecessary-value-param)
+
+/// Shares the memory of an array or a DLPack tensor, unless it has to be laid out anew.
+Tensor share_tensor(nb::handle array) {
+  auto* borrowed = new Borrowed;
+  const std::shared_ptr<void> owner = share(
+      nb::capsule(borrowed, [](void* held) noexcept { delete static_cast<Borrowed*>(held); }));
+  const TensorView view = borrowed->view("the array", array);
+  return {view.dtype,
+          {view.shape.begin(), view.shape.end()},
+          {owner, const_cast<void*>(view.data)},
+          std::string(view.device)};
+}
+
+/// A tensor of the type of the array `like`: new, or at an address of the user's.
+Tensor make_tensor(nb::handle like, const std::vector<std::int64_t>& shape,
+                   const std::string& device, std::optional<std::uintptr_t> address) {
+  const DType dtype = Borrowed().view("the element type", like).dtype;
+  if (!address) return {dtype, shape, device};
+  return {dtype, shape, {std::shared_ptr<void>(), std::bit_cast<void*>(*address)}, device};
+}
+
+void copy_tensor(const Tensor& from, const Tensor& to) {
+  const auto bytes_of = [](const Tensor& tensor) {
+    return memory_of({DType::u8, std::array{tensor.bytes()}, tensor.data(), tensor.device()});
+  };
+  without_gil([&] {
+    reorder(bytes_of(from), bytes_of(to));
+    if (to.device() != "cpu") synchronize(to.device());
+  });
+}
+
+void bind_onnxruntime_parts(nb::module_& module) {
+  nb::class_<Stop>(module, "Stop")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "terminate", [](const Stop& self) { return self.terminate.load(); },
+          [](Stop& self, nb::handle value) {
+            self.terminate = static_cast<bool>(nb::bool_(value));
+          });
+  nb::class_<Value>(module, "Value")
+      .def(nb::init<Tensor>())
+      .def_ro("_tensor", &Value::tensor)
+      .def("data_ptr",
+           [](const Value& self) { return std::bit_cast<std::uintptr_t>(self.tensor.data()); });
+  module.def("share_tensor", share_tensor);
+  module.def("make_tensor", make_tensor, "like"_a, "shape"_a, "device"_a, "address"_a = nb::none());
+  module.def("copy_tensor", copy_tensor);
+  nb::class_<Metadata>(module, "ModelMetadata", "What a model's file says about itself.")
+      .def_ro("producer_name", &Metadata::producer)
+      .def_ro("domain", &Metadata::domain)
+      .def_ro("description", &Metadata::description)
+      .def_ro("graph_name", &Metadata::graph_name)
+      .def_ro("graph_description", &Metadata::graph_description)
+      .def_ro("version", &Metadata::version)
+      .def_ro("custom_metadata_map", &Metadata::properties);
 }
 
 /// As onnxruntime spells it.
@@ -103,7 +203,7 @@ std::string onnx_type(const Port& port) {
 }
 
 void bind_port(nb::module_& module) {
-  const auto shape = [](const Port& port) { return port.shape; };
+  const auto shape = [](const Port& port) { return port.shape.value_or(std::vector<Extent>()); };
   nb::class_<Port>(module, "NodeArg", "An input or output, as the model declares it.")
       .def_ro("name", &Port::name)
       .def_prop_ro("type", onnx_type)
@@ -161,11 +261,15 @@ void bind_plan(nb::module_& module) {
 TensorView Borrowed::view(std::string_view name, nb::handle value) {
   if (is_numpy(value)) return view_numpy(name, value, *this);
   if (nb::isinstance<Tensor>(value)) return nb::cast<const Tensor&>(keep(nb::borrow(value)));
+  if (nb::isinstance<Value>(value)) {
+    has_seen_a_value_ = true;
+    return nb::cast<const Value&>(keep(nb::borrow(value))).tensor;
+  }
   if (nb::hasattr(value, "__dlpack__")) return view_dlpack(name, value, *this);
   return view_numpy(name, value, *this);
 }
 
-std::span<const Feed> Borrowed::feeds(nb::handle mapping) {
+std::span<const Feed> Borrowed::feeds(nb::handle mapping, std::span<const Port> ports) {
   const bool is_dict = nb::isinstance<nb::dict>(mapping);
   if (!is_dict && !nb::hasattr(mapping, "keys")) {
     fail(ErrorKind::argument, "tensors must come in a mapping from their names, not in a ",
@@ -180,7 +284,14 @@ std::span<const Feed> Borrowed::feeds(nb::handle mapping) {
     if (!nb::try_cast(keep(nb::borrow(key)), name)) {
       fail(ErrorKind::argument, "a tensor's name must be a string, not ", nb::repr(key).c_str());
     }
-    feeds_.push_back({name, view(name, nb::borrow(value))});
+    nb::object given = nb::borrow(value);
+    const auto port =
+        PyList_Check(value.ptr()) != 0 ? std::ranges::find(ports, name, &Port::name) : ports.end();
+    if (port != ports.end()) {
+      given = nb::module_::import_("treadle._values")
+                  .attr("from_list")(name, given, numpy_dtype(port->dtype));
+    }
+    feeds_.push_back({name, view(name, given)});
   }
   return feeds_;
 }
@@ -188,13 +299,18 @@ std::span<const Feed> Borrowed::feeds(nb::handle mapping) {
 void bind_session(nb::module_& module) {
   bind_port(module);
   bind_plan(module);
-  nb::class_<Session>(module, "InferenceSession", "An ONNX model, compiled for a device.",
-                      nb::is_weak_referenceable(), nb::dynamic_attr())
-      .def("__init__", construct, "path_or_bytes"_a, "device"_a = nb::none(),
-           "precision"_a = nb::none(), nb::kw_only(), "providers"_a = nb::none(),
-           "libraries"_a = true, "host_operators"_a.none() = nb::none())
-      .def("run", run, "output_names"_a.none(), "feeds"_a,
+  bind_onnxruntime_parts(module);
+  nb::class_<Session>(module, "Session", "The compiled part of InferenceSession.")
+      .def("__init__", construct, "model"_a, "device"_a, "precision"_a, "libraries"_a,
+           "host_operators"_a.none(), "threads"_a, "memory_limit"_a, "sizes"_a)
+      .def("_become", [](Session& self, const Session& other) { self = other; })
+      .def("run", run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
            "Computes the named values, or for None the model's outputs.")
+      .def("run", run, "output_names"_a.none(), "feeds"_a, "run_options"_a = nb::none())
+      .def("_run_tensors", run_tensors, "names"_a.none(), "feeds"_a, "stop"_a.none())
+      .def("_run_into", run_into, "inputs"_a, "outputs"_a, "stop"_a.none())
+      .def("get_overridable_initializers", &Session::optional_inputs, nb::rv_policy::copy)
+      .def("get_modelmeta", &Session::metadata, nb::rv_policy::copy)
       .def("get_inputs", &Session::inputs, nb::rv_policy::copy)
       .def("get_outputs", &Session::outputs, nb::rv_policy::copy)
       .def("prepare", prepare, "ranges"_a, "output_names"_a = nb::none(),
@@ -208,11 +324,9 @@ void bind_session(nb::module_& module) {
       .def(
           "get_weight",
           [](const Session& self, const std::string& name) {
-            return to_numpy(without_gil([&] { return self.weight(name); }));
+            return to_numpy(get_weight(self, name));
           },
           "name"_a, "A copy of a weight.")
-      .def("set_weight", set_weight, "name"_a, "value"_a,
-           "Replaces a weight with a copy of a tensor of the same type and shape.")
       .def("set_weights", set_weights, "weights"_a, "Replaces several weights, all or none.")
       .def_prop_ro("device", &Session::device)
       .def_prop_ro("precision", [](const Session& self) { return to_string(self.precision()); })

@@ -2,6 +2,7 @@
 
 from treadle import (  # noqa: F401
     _size,
+    capi,
     config,
     debug,
     dlpack,
@@ -23,7 +24,7 @@ from treadle._core import (
     CompiledFile,
     DeviceInfo,
     DeviceRates,
-    InferenceSession,
+    ModelMetadata,
     NodeArg,
     Plan,
     PlanStep,
@@ -60,12 +61,27 @@ from treadle._errors import (
     InternalError,
     ModelError,
     OutOfMemoryError,
+    TerminatedError,
     UnsupportedError,
 )
 from treadle._host import HostOperator
 from treadle._jit import jit
 from treadle._model import ModelFunction
+from treadle._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    enable_telemetry_events,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from treadle._providers import get_all_providers, get_available_providers, get_device, preload_dlls
+from treadle._session import InferenceSession
 from treadle._transforms import ShapeDtypeStruct, eval_shape, pure_callback, vmap
+from treadle._values import IOBinding, OrtValue
 
 jacobian = jacrev
 remat = checkpoint
@@ -78,18 +94,27 @@ __all__ = [
     "DeviceInfo",
     "DeviceRates",
     "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
     "HostOperator",
+    "IOBinding",
     "InferenceSession",
     "InternalError",
     "ModelError",
     "ModelFunction",
+    "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "OutOfMemoryError",
     "Plan",
     "PlanStep",
     "PlanValue",
+    "RunOptions",
+    "SessionOptions",
     "ShapeDtypeStruct",
     "Tensor",
+    "TerminatedError",
     "UnsupportedError",
     "__version__",
     "block_until_ready",
@@ -104,9 +129,14 @@ __all__ = [
     "device_get",
     "device_put",
     "devices",
+    "disable_telemetry_events",
     "dlpack",
+    "enable_telemetry_events",
     "eval_shape",
     "flatten_util",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
     "grad",
     "hessian",
     "jacfwd",
@@ -120,11 +150,14 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "preload_dlls",
     "pure_callback",
     "random",
     "remat",
     "resolve_device",
     "scipy",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "signal",
     "tree",
     "tree_util",

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -107,8 +107,8 @@ class NodeArg:
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
-    def shape(self) -> list[int | str | None] | None:
-        """A number, a name or None for each axis. It is None if even the rank is unknown."""
+    def shape(self) -> list[int | str | None]:
+        """A number, a name or None for each axis. It is empty if even the rank is unknown."""
 
 class PlanValue:
     """A value in the arena, alive from `first_step` to `last_step`, both included."""
@@ -175,21 +175,77 @@ class Plan:
     @property
     def weight_bytes(self) -> int: ...
 
-class InferenceSession:
-    """An ONNX model, compiled for a device. Any number of threads may call it at once."""
+class ModelMetadata:
+    """What a model's file says about itself."""
+
+    @property
+    def producer_name(self) -> str: ...
+    @property
+    def domain(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def graph_name(self) -> str: ...
+    @property
+    def graph_description(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def custom_metadata_map(self) -> dict[str, str]: ...
+
+class Stop:
+    terminate: bool
+
+class Value:
+    def __init__(self, tensor: Tensor) -> None: ...
+    @property
+    def _tensor(self) -> Tensor: ...
+    def data_ptr(self) -> int: ...
+
+def share_tensor(array: _TensorLike) -> Tensor: ...
+def make_tensor(
+    like: NDArray[Any], shape: Sequence[int], device: str, address: int | None = None
+) -> Tensor: ...
+def copy_tensor(source: Tensor, target: Tensor, /) -> None: ...
+
+class Session:
+    """The compiled part of InferenceSession."""
 
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
-        device: str | None = None,
-        precision: str | None = None,
-        *,
-        providers: Sequence[str] | None = None,
-        libraries: bool = True,
-        host_operators: Mapping[str, HostOperator | Callable[..., Any]] | None = None,
+        model: str | os.PathLike[str] | bytes,
+        device: str,
+        precision: str,
+        libraries: bool,
+        host_operators: Mapping[str, HostOperator | Callable[..., Any]] | None,
+        threads: int,
+        memory_limit: int,
+        sizes: Mapping[str, int],
     ) -> None: ...
+    def _become(self, other: Session) -> None: ...
+    def _run_tensors(
+        self, names: Sequence[str] | None, feeds: Mapping[str, _TensorLike], stop: Stop | None
+    ) -> list[Tensor]: ...
+    def _run_into(
+        self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], stop: Stop | None
+    ) -> None: ...
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The weights that the model also lists as inputs. A run may be fed any of them."""
+    def get_modelmeta(self) -> ModelMetadata: ...
+    @overload
     def run(
-        self, output_names: Sequence[str] | None, feeds: Mapping[str, _TensorLike]
+        self,
+        output_names: Sequence[str] | None,
+        *,
+        feeds: Mapping[str, _TensorLike],
+        run_options: Stop | None = None,
+    ) -> list[NDArray[Any] | Any]: ...
+    @overload
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, _TensorLike],
+        run_options: Stop | None = None,
     ) -> list[NDArray[Any] | Any]:
         """Computes the named values, or for None the model's outputs.
 
@@ -217,8 +273,6 @@ class InferenceSession:
     def weight_names(self) -> list[str]: ...
     def get_weight(self, name: str) -> NDArray[Any]:
         """A copy of a weight."""
-    def set_weight(self, name: str, value: _TensorLike) -> None:
-        """Replaces a weight with a copy of a tensor of the same type and shape."""
     def set_weights(self, weights: Mapping[str, _TensorLike]) -> None:
         """Replaces several weights, all or none."""
     @property

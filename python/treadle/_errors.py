@@ -34,6 +34,10 @@ class InternalError(Error):
     """A bug in Treadle."""
 
 
+class TerminatedError(Error):
+    """The `terminate` flag of a run's options was set."""
+
+
 BY_KIND: dict[str, type[Error]] = {
     "argument": ArgumentError,
     "model": ModelError,
@@ -41,6 +45,7 @@ BY_KIND: dict[str, type[Error]] = {
     "device": DeviceError,
     "memory": OutOfMemoryError,
     "internal": InternalError,
+    "terminated": TerminatedError,
 }
 
 

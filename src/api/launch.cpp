@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <map>
 #include <memory_resource>
-#include <mutex>
 #include <ranges>
 
 #include "api/resident.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "checker/checker.h"
 #include "lockstep/prepare.h"
 #include "offload/bounds.h"
@@ -38,7 +38,7 @@ struct Variant {
   std::vector<Use> uses;
   std::int64_t shared_bytes = 0;
 
-  std::mutex mutex;
+  Mutex mutex;
   /// By a launch's numbers, the latest last. Most share one code.
   std::vector<std::pair<std::vector<std::int64_t>, std::shared_ptr<const Code>>> launches;
 };
@@ -50,9 +50,12 @@ class Launcher final : public FaultLog {
   static Launcher& of(std::string_view name) {
     thread_local std::string last_name;
     thread_local Launcher* last = nullptr;
-    if (!name.empty() && name == last_name) return *last;
+    if (!name.empty() && name == last_name) {
+      require_usable(last->device());
+      return *last;
+    }
 
-    static std::mutex mutex;
+    static Mutex mutex;
     static auto& all = *new std::map<std::string, Launcher>;
     NamedDevice opened;
     try {
@@ -98,7 +101,7 @@ class Launcher final : public FaultLog {
   }
 
   std::shared_ptr<const Code> code(Variant& variant, std::span<const std::int64_t> numbers) {
-    const std::scoped_lock lock(variant.mutex);
+    std::unique_lock lock(variant.mutex);
     auto& launches = variant.launches;
     for (const auto& [known, code] : std::views::reverse(launches)) {
       if (std::ranges::equal(known, numbers)) return code;
@@ -106,8 +109,12 @@ class Launcher final : public FaultLog {
     std::vector<bool> safe = prove_bounds(variant.tape, variant.threads, numbers);
     const auto like = std::ranges::find_if(
         launches, [&](const auto& entry) { return entry.second->safe == safe; });
-    const std::shared_ptr<const Code> code =
-        like != launches.end() ? like->second : compile(variant, std::move(safe));
+    std::shared_ptr<const Code> code = like != launches.end() ? like->second : nullptr;
+    if (code == nullptr) {
+      lock.unlock();  // Threads that race compile twice.
+      code = compile(variant, std::move(safe));
+      lock.lock();
+    }
     if (launches.size() == kMostLaunches) launches.erase(launches.begin());
     launches.emplace_back(std::vector(numbers.begin(), numbers.end()), code);
     return code;
@@ -142,7 +149,7 @@ class Launcher final : public FaultLog {
 
   NamedDevice place_;
   std::shared_ptr<void> status_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::shared_ptr<Variant>> variants_;  ///< The latest first.
   std::vector<std::string> sites_;
   std::map<std::vector<std::string>, std::int64_t> first_sites_;

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <mutex>
 #include <optional>
 
 #include "api/resident.h"
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace treadle {
 
@@ -18,7 +18,7 @@ struct Memory::State {
   const Descriptor row_major;  ///< How `read` and `write` take the elements.
   const Place& place;
 
-  std::mutex mutex;  ///< Guards what follows.
+  Mutex mutex;  ///< Guards what follows.
   std::optional<Resident> bound;
 };
 

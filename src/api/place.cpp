@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/host_memory.h"
 #include "runtime/context.h"
 #include "treadle/aligned_buffer.h"
@@ -17,11 +17,11 @@ constexpr std::size_t kLine = AlignedBuffer<char>::kAlignment;
 
 std::shared_ptr<void> allocate_on_host(std::int64_t bytes, bool aligned) {
   const std::size_t size = (static_cast<std::size_t>(bytes) / kLine + 1) * kLine;
-  void* data = nullptr;
-  if (!exceeds_the_machine(size))
-    data = aligned ? std::aligned_alloc(kLine, size) : std::malloc(size);
+  void* data = aligned ? std::aligned_alloc(kLine, size) : std::malloc(size);
   if (data == nullptr) fail(ErrorKind::memory, "no memory for a tensor of ", bytes, " bytes");
-  return {data, std::free};
+  std::shared_ptr<void> block(data, std::free);
+  claim_pages({static_cast<std::byte*>(data), size});
+  return block;
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ const Place& place_named(std::string_view device) {
   if (device == kHost) return host_place();
   NamedDevice opened = open_device(device);
   if (opened.name == kHost) return host_place();
-  static std::mutex mutex;
+  static Mutex mutex;
   static auto& places = *new std::map<const Device*, Place>;
   const std::scoped_lock lock(mutex);
   const Device* key = opened.device.get();
@@ -62,6 +62,9 @@ void copy_bytes(const Place& to_place, void* to, const Place& from_place, const 
                 std::int64_t bytes) {
   const auto size = static_cast<std::size_t>(bytes);
   if (size == 0) return;
+  for (const Place* place : {&to_place, &from_place}) {
+    if (place->device) require_usable(*place->device);
+  }
   if (!to_place.device && !from_place.device) {
     std::memcpy(to, from, size);
   } else if (&to_place == &from_place) {

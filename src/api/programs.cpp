@@ -7,6 +7,7 @@
 #include "api/stages.h"
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 namespace {
@@ -84,6 +85,7 @@ std::shared_ptr<const Variant> Programs::get(const Request& request) {
   const bool has_varied = has_varied_ || (first_sizes_ && *first_sizes_ != request.sizes);
   auto variant = specialize(request, Domain::around(request.sizes.symbols, has_varied));
   if (variant->refusal) std::rethrow_exception(variant->refusal);
+  const NoFork no_fork;
   if (!first_sizes_) first_sizes_ = request.sizes;
   has_varied_ = has_varied;
   add(variant, /*pinned=*/false);
@@ -109,6 +111,7 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
       fail(ErrorKind::unsupported, "the model's code changes with too many of these sizes to ",
            "compile for all of them ahead. Narrow the ranges");
     }
+    Interruption::check();
     const Box part = std::move(parts.back());
     parts.pop_back();
     const Request request = largest(part);
@@ -135,6 +138,7 @@ std::int64_t Programs::prepare(const Box& box, const std::vector<std::string>& o
       parts.end()[-1][*symbol].min = min + (max - min) / 2 + 1;
     }
   }
+  const NoFork no_fork;
   for (const auto& variant : used) {
     if (!variant->refusal) add(variant, /*pinned=*/true);
   }

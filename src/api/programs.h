@@ -3,13 +3,13 @@
 #include <atomic>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "api/domain.h"
 #include "api/shipped.h"
 #include "api/signature.h"
+#include "base/fork.h"
 #include "device/registry.h"
 #include "onnx/model.h"
 #include "runtime/executable.h"
@@ -116,12 +116,12 @@ class Programs {
   const Setup& setup_;
   const onnx::Model model_;
 
-  std::mutex compiling_;
+  Turn compiling_;
   std::optional<InputSizes> first_sizes_;
   bool has_varied_ = false;
   std::vector<std::pair<Box, std::vector<std::string>>> prepared_;
 
-  std::mutex mutex_;            ///< Guards what follows. It is taken after `compiling_`.
+  Mutex mutex_;                 ///< Guards what follows. It is taken after `compiling_`.
   std::vector<Entry> entries_;  ///< The first that serves a request gets it.
   std::uint64_t uses_ = 0;
   std::optional<Latest> latest_;

@@ -1,10 +1,11 @@
 #include "treadle/session.h"
 
 #include <new>
+#include <set>
 
 #include "api/bound_run.h"
 #include "api/custom_operators.h"
-#include "api/worker.h"
+#include "api/workers.h"
 #include "api/workloads.h"
 #include "base/error.h"
 
@@ -28,54 +29,90 @@ Literal literal_of(const TensorView& view) {
   return {copy.dtype(), copy.shape(), std::static_pointer_cast<const std::byte>(copy.memory())};
 }
 
+template <class Named>
+std::set<std::string_view> names_of(std::span<const Named> feeds) {
+  std::set<std::string_view> names;
+  for (const Named& feed : feeds) names.insert(feed.name);
+  return names;
+}
+
+/// Passes over names that the model lacks, so that one set of options serves several models.
+onnx::Model with_sizes(onnx::Model model, const std::map<std::string, std::int64_t>& sizes) {
+  if (sizes.empty()) return model;
+  const auto fixed = [&](std::vector<Port> ports) {
+    for (Port& port : ports) {
+      for (std::size_t axis = 0; port.shape && axis < port.shape->size(); ++axis) {
+        const std::optional<std::string> name = dimension_name(port, axis);
+        if (!name || !sizes.contains(*name)) continue;
+        if (sizes.at(*name) < 0) fail(ErrorKind::argument, '"', *name, "\" cannot be negative");
+        (*port.shape)[axis] = sizes.at(*name);
+      }
+    }
+    return ports;
+  };
+  return model.with_ports(fixed(model.inputs()), fixed(model.outputs()));
+}
+
 }  // namespace
 
 class Session::State {
  public:
-  State(const NamedDevice& device, const SessionOptions& options, onnx::Model model)
-      : setup{device,          options, Signature(model.inputs(), model.weight_names()),
-              model.outputs(), 0,       Shipped::choose(model, device, options.precision)},
-        programs_(std::make_shared<Programs>(setup, std::move(model))) {
-    if (setup.ships_stages()) rehearse(setup, programs_);
+  /// A compiled file's kernels are of use only if the model has the inputs that it declares.
+  State(const NamedDevice& device, const SessionOptions& options, onnx::Model model,
+        bool as_declared)
+      : setup{device,
+              options,
+              Signature(model.inputs(), model.weight_names()),
+              model.outputs(),
+              0,
+              as_declared ? Shipped::choose(model, device, options.precision) : nullptr},
+        workers_(setup, std::make_shared<Programs>(setup, std::move(model))) {
+    if (setup.ships_stages()) rehearse(setup, programs());
     if (!setup.signature.is_static()) return;
     try {
-      programs_->get({setup.signature.sizes({}), programs_->outputs({})});
+      programs()->get({setup.signature.sizes({}), programs()->outputs({})});
     } catch (const onnx::NeedsValue&) {
       return;  // The first run brings the values.
     }
   }
 
   template <class Open>
-  static std::unique_ptr<State> make(const SessionOptions& options, const Open& open_model) {
+  static std::shared_ptr<State> make(const SessionOptions& options, const Open& open_model) {
     parse_precision(to_string(options.precision));
+    if (options.threads < 0 || options.memory_limit < 0) {
+      fail(ErrorKind::argument, "neither the threads nor the memory limit can be negative");
+    }
     return guarded([&] {
-      const NamedDevice device = open_device(options.device);
+      NamedDevice device = open_device(options.device);
+      if (options.threads > 0 && device.name == kHost) {
+        device.device = device.device->with_threads(options.threads);
+      }
       onnx::Model model = open_model(custom_operators(options, device.device->target()));
-      return std::make_unique<State>(device, options, std::move(model));
+      return share(device, options, with_sizes(std::move(model), options.sizes),
+                   options.sizes.empty());
     });
   }
 
-  std::shared_ptr<Programs> programs() {
-    const std::scoped_lock lock(mutex_);
-    return programs_;
-  }
+  std::shared_ptr<Programs> programs() { return workers_.programs(); }
 
-  /// Lends `work` a worker that no other thread has.
-  template <class Work>
-  auto with_worker(const Work& work) {
+  /// Lends `work` a worker that no other thread has, and that takes the inputs named in `feeds`.
+  template <class Named, class Work>
+  auto with_worker(std::span<const Named> feeds, const Work& work) {
     return guarded([&] {
-      const auto give_back = [this](Worker* worker) { release(std::unique_ptr<Worker>(worker)); };
-      const std::unique_ptr<Worker, decltype(give_back)> worker(acquire().release(), give_back);
-      return work(*worker);
+      require_usable(*setup.device.device);
+      const std::shared_ptr<State> wider =
+          feeds.size() > setup.signature.inputs().size() ? taking(names_of(feeds)) : nullptr;
+      return work(*(wider ? wider->workers_ : workers_).borrow());
     });
   }
 
   void prepare(const Box& box, const std::vector<std::string>& names) {
     const std::scoped_lock lock(changing_);
-    with_worker([&](Worker& worker) {
+    with_worker(std::span<const Feed>(), [&](Worker& worker) {
       const Request largest{setup.signature.largest(box), worker.programs()->outputs(names)};
       const std::int64_t arena_bytes = worker.programs()->prepare(box, largest.outputs);
       worker.reserve(largest, arena_bytes);
+      worker.context().keep();
     });
   }
 
@@ -89,38 +126,54 @@ class Session::State {
     fresh->follow(*old);
 
     const std::scoped_lock list_lock(mutex_);
-    programs_ = fresh;
-    for (const std::unique_ptr<Worker>& worker : idle_) worker->use(programs_);
+    workers_.use(fresh);
+    wider_.clear();
   }
 
   const Setup setup;
 
  private:
-  std::unique_ptr<Worker> acquire() {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) {
-      idle_.reserve(++workers_);  // So that `release` cannot fail.
-      return std::make_unique<Worker>(setup, programs_);
+  /// It keeps sessions for this many choices among the optional inputs.
+  static constexpr std::size_t kMostWider = 16;
+
+  static std::shared_ptr<State> share(const NamedDevice& device, const SessionOptions& options,
+                                      onnx::Model model, bool as_declared) {
+    return {new State(device, options, std::move(model), as_declared), [](const State* state) {
+              if (!is_inherited(*state->setup.device.device)) delete state;
+            }};
+  }
+
+  /// The session whose inputs also include the optional ones among `fed`, if there are any.
+  std::shared_ptr<State> taking(const std::set<std::string_view>& fed) {
+    const std::shared_ptr<Programs> current = programs();
+    const onnx::Model& model = current->model();
+    std::vector<int> chosen;
+    for (int i = 0; i < std::ssize(model.optional_inputs()); ++i) {
+      if (fed.contains(model.optional_inputs()[i].name)) chosen.push_back(i);
     }
-    std::unique_ptr<Worker> worker = std::move(idle_.back());
-    idle_.pop_back();
-    return worker;
-  }
-
-  void release(std::unique_ptr<Worker> worker) {
+    if (chosen.empty()) return nullptr;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (const auto found = wider_.find(chosen); found != wider_.end()) return found->second;
+    }
+    std::vector<Port> inputs = model.inputs();
+    for (const int i : chosen) inputs.push_back(model.optional_inputs()[i]);
+    const std::shared_ptr<State> wider =
+        share(setup.device, setup.options, model.with_ports(std::move(inputs), model.outputs()),
+              /*as_declared=*/false);
     const std::scoped_lock lock(mutex_);
-    worker->use(programs_);
-    idle_.push_back(std::move(worker));
+    if (programs() != current) return wider;  // Its weights are already out of date.
+    if (wider_.size() == kMostWider) wider_.erase(wider_.begin());
+    return wider_.emplace(chosen, wider).first->second;
   }
 
-  std::mutex changing_;  ///< Held while preparing or replacing weights.
-  std::mutex mutex_;     ///< Guards what follows.
-  std::shared_ptr<Programs> programs_;
-  std::vector<std::unique_ptr<Worker>> idle_;
-  std::size_t workers_ = 0;
+  Workers workers_;
+  Turn changing_;  ///< Held while preparing or replacing weights.
+  Mutex mutex_;    ///< Guards what follows.
+  std::map<std::vector<int>, std::shared_ptr<State>> wider_;
 };
 
-Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::Session(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 Session::Session(const std::string& path, const SessionOptions& options)
     : Session(State::make(
@@ -132,14 +185,19 @@ Session Session::from_bytes(std::vector<std::byte> model, const SessionOptions& 
   }));
 }
 
-Session::Session(Session&&) noexcept = default;
-Session& Session::operator=(Session&&) noexcept = default;
-Session::~Session() = default;
+Session Session::from_embedded(std::span<const std::byte> model, const SessionOptions& options) {
+  return Session(State::make(
+      options, [&](auto custom) { return onnx::Model::borrow(model, std::move(custom)); }));
+}
 
 const std::string& Session::device() const { return state_->setup.device.name; }
 DType Session::precision() const { return state_->setup.options.precision; }
 const std::vector<Port>& Session::inputs() const { return state_->setup.signature.inputs(); }
 const std::vector<Port>& Session::outputs() const { return state_->setup.outputs; }
+const std::vector<Port>& Session::optional_inputs() const {
+  return state_->programs()->model().optional_inputs();  // All its programs share one document.
+}
+const Metadata& Session::metadata() const { return state_->programs()->model().metadata(); }
 int Session::compilations() const { return state_->setup.compilations; }
 
 std::vector<std::string> Session::dimensions() const {
@@ -157,18 +215,18 @@ std::vector<std::vector<std::int64_t>> Session::input_shapes(
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds,
                                  std::span<const std::string> outputs) {
-  return state_->with_worker([&](Worker& worker) { return worker.run(feeds, outputs); });
+  return state_->with_worker(feeds, [&](Worker& worker) { return worker.run(feeds, outputs); });
 }
 
 void Session::run_into(std::span<const Binding> inputs, std::span<const Binding> outputs) {
   state_->with_worker(
-      [&](Worker& worker) { run_bound(worker, state_->setup.device, inputs, outputs); });
+      inputs, [&](Worker& worker) { run_bound(worker, state_->setup.device, inputs, outputs); });
 }
 
 Plan Session::profile(std::span<const Feed> feeds, int repeats,
                       std::span<const std::string> outputs) {
   return state_->with_worker(
-      [&](Worker& worker) { return worker.profile(feeds, outputs, repeats); });
+      feeds, [&](Worker& worker) { return worker.profile(feeds, outputs, repeats); });
 }
 
 void Session::prepare(const std::map<std::string, SizeRange>& ranges,

@@ -2,13 +2,13 @@
 
 #include <array>
 #include <bit>
-#include <mutex>
 #include <unordered_map>
 
 #include "api/axis_parts.h"
 #include "api/reorder_kernel.h"
 #include "api/resident.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "runtime/kernel_cache.h"
 
 namespace treadle {
@@ -79,7 +79,7 @@ class ReorderCache {
   using Entries = std::unordered_map<std::string, std::shared_ptr<const Reorder>>;
   static constexpr std::size_t kGeneration = 512;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Entries recent_;
   Entries older_;
 };

@@ -195,6 +195,7 @@ void Worker::reserve(const Request& largest, std::int64_t arena_bytes) {
   const std::shared_ptr<const Variant> variant = programs_->get(largest);
   if (variant->stages) return;
   Instance instance(variant->executable, largest.sizes.symbols);
+  context_.reserve(instance);
   context_.reserve(arena_bytes, instance.executable().program.checks.size());
   if (setup_.device.device->uses_host_memory()) return;
   stage_outputs(instance);

@@ -18,8 +18,11 @@ class StageInstances;
 class Worker {
  public:
   Worker(const Setup& setup, std::shared_ptr<Programs> programs)
-      : setup_(setup), programs_(std::move(programs)), context_(setup.device.device) {}
+      : setup_(setup),
+        programs_(std::move(programs)),
+        context_(setup.device.device, setup.options.memory_limit) {}
 
+  Context& context() { return context_; }
   const std::shared_ptr<Programs>& programs() const { return programs_; }
   /// Turns to other programs, and keeps its memory.
   void use(const std::shared_ptr<Programs>& programs) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 namespace treadle::array {
 namespace {
@@ -25,6 +26,7 @@ class Lease {
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
+    context_->trim();
     const std::scoped_lock lock(pool().mutex);
     idle_->push_back(std::move(context_));
   }
@@ -34,7 +36,7 @@ class Lease {
  private:
   using Contexts = std::vector<std::unique_ptr<Context>>;
   struct Pool {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<const Device*, Contexts> idle;
   };
   static Pool& pool() {

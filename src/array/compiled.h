@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "array/state.h"
+#include "base/fork.h"
 #include "compiler/compile.h"
 #include "runtime/context.h"
 
@@ -43,7 +43,7 @@ class Compiled {
   const Place* place_;
   std::vector<int> donated_;
   std::shared_ptr<const Executable> executable_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<Instance>> idle_;  ///< The latest is last.
 };
 

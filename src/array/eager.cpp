@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <list>
-#include <mutex>
 
 #include "array/compiled.h"
+#include "base/fork.h"
 #include "base/hash.h"
 #include "graph/subgraphs.h"
 
@@ -122,7 +122,7 @@ class Cache {
     return nullptr;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Entry> entries_;  ///< The latest is first.
   std::unordered_multimap<std::uint64_t, std::list<Entry>::iterator> by_hash_;
   std::int64_t bytes_ = 0;

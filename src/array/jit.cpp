@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <unordered_map>
 
 #include "api/worker.h"
 #include "array/compiled.h"
 #include "array/functions.h"
 #include "base/error.h"
+#include "base/fork.h"
+#include "treadle/interruption.h"
 
 namespace treadle::flat {
 
@@ -246,18 +247,21 @@ class Jit::State {
       for (const Size& size : x.shape()) sizes.push_back(size.example());
     }
     std::shared_ptr<const Variant> dropped;
+    std::unordered_map<std::string, Family> forgotten;
     std::unique_lock lock(mutex_);
-    Family& family =
-        families_.try_emplace(key.bytes.substr(0, key.family_bytes), sizes).first->second;
-    for (const auto& variant : family.variants) {
+    if (families_.size() > kMostCalls) forgotten.swap(families_);
+    const std::string name = key.bytes.substr(0, key.family_bytes);
+    Family& known = families_.try_emplace(name, sizes).first->second;
+    for (const auto& variant : known.variants) {
       if (auto bindings = variant->bind(sizes)) return bound(variant, std::move(*bindings));
     }
-    if (options.symbolic) family.note(sizes);
-    Histories axes = family.axes;
+    if (options.symbolic) known.note(sizes);
+    Histories axes = known.axes;
     lock.unlock();
 
     const std::shared_ptr<const Variant> variant = generalize(f, arguments, place, sizes, axes);
     lock.lock();
+    Family& family = families_.try_emplace(name, sizes).first->second;
     family.axes = axes;
     if (family.variants.size() == kMostVariants) {
       dropped = std::move(family.variants.front());
@@ -280,6 +284,8 @@ class Jit::State {
         variant.compiled = std::make_shared<Compiled>(
             *graph, place,
             CompileOptions{.precision = options.precision, .donated = options.donate});
+      } catch (const Interrupted&) {
+        throw;
       } catch (const std::exception&) {
         // What cannot be done with symbols can often be done with numbers. If not, it fails again.
         if (variant.example.empty()) throw;
@@ -293,7 +299,7 @@ class Jit::State {
   }
 
   const Place* place_;
-  std::mutex mutex_;
+  Mutex mutex_;
   Table<Call> calls_;
   Table<Inner> inner_;
   std::unordered_map<std::string, Family> families_;

@@ -4,6 +4,7 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
+#include "compiler/cut_long_loops.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/shape_products.h"
 #include "compiler/weights.h"
@@ -12,10 +13,11 @@ namespace treadle {
 namespace {
 
 constexpr std::array kPasses{
-    use_winograd,      simplify,           prune_control, plan_loops,        carry_predicates,
-    quantize_products, shape_products,     sink_scales,   merge_projections, keep_axes,
-    split_cumulatives, fix_scattered_sums, key_sorts,     split_fouriers,    split_reductions,
-    align_channels,    use_libraries,      pack_factors,  optimize_bodies,   simplify};
+    use_winograd,     simplify,          prune_control,      cut_long_loops, plan_loops,
+    carry_predicates, quantize_products, shape_products,     sink_scales,    merge_projections,
+    keep_axes,        split_cumulatives, fix_scattered_sums, key_sorts,      split_fouriers,
+    split_reductions, align_channels,    use_libraries,      pack_factors,   optimize_bodies,
+    simplify};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -135,6 +135,8 @@ class Device {
   /// On a CPU, a device with the same kernels and memory, for one thread at a time. Its recordings
   /// run on that thread alone, and neither lock nor call the system.
   virtual std::shared_ptr<Device> for_one_thread() const { return nullptr; }
+  /// On a CPU, a device with the same kernels and memory, and so many threads of its own.
+  virtual std::shared_ptr<Device> with_threads(int /*threads*/) const { return nullptr; }
 
   /// Queues a kernel, and need not wait for it.
   virtual void launch(const Dispatch& dispatch) = 0;
@@ -157,7 +159,7 @@ class Device {
 /// What a back end's module, libtreadle_NAME.so, offers through its one exported function:
 /// `extern "C" const Backend* treadle_backend()`.
 struct Backend {
-  static constexpr int kVersion = 2;
+  static constexpr int kVersion = 3;
 
   int version;
   /// The number of devices, at least 1. Otherwise throws `ErrorKind::device`, saying why.

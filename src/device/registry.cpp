@@ -5,9 +5,9 @@
 #include <charconv>
 #include <cstdlib>
 #include <map>
-#include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "device/modules.h"
 
 namespace treadle {
@@ -16,9 +16,28 @@ namespace {
 /// What `auto` tries before the CPU. A vendor's own driver comes before the portable one.
 constexpr std::array<std::string_view, 3> kPreferred{"cuda", "oneapi", "webgpu"};
 
+/// The generation of the process that started a GPU's driver, or 0.
+std::atomic<unsigned> driver_generation = 0;
+constexpr std::string_view kInherited =
+    "this process was forked after its parent had opened a GPU, and drivers do not survive that. "
+    "Fork first, or start the process with \"spawn\"";
+
+bool drivers_are_inherited() {
+  const unsigned started = driver_generation.load(std::memory_order_relaxed);
+  return started != 0 && started != fork_generation();
+}
+
+int count_devices(std::string_view backend) {
+  if (backend != kHost && drivers_are_inherited()) fail(ErrorKind::device, kInherited);
+  const NoFork no_fork;
+  const int count = load_backend(backend).count();
+  if (backend != kHost) driver_generation = fork_generation();
+  return count;
+}
+
 /// Throws the bare reason if the device is not available.
 NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
-  static std::mutex mutex;
+  static Mutex mutex;
   // Never destroyed, because drivers may shut down before static destructors run.
   static auto& opened = *new std::map<std::string, std::shared_ptr<Device>>;
 
@@ -26,11 +45,11 @@ NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
   const std::string name = is_host ? std::string(kHost) : cat(backend_name, ':', ordinal);
   const std::scoped_lock lock(mutex);
   if (!opened.contains(name)) {
-    const Backend& backend = load_backend(backend_name);
-    const int count = backend.count();
+    const int count = count_devices(backend_name);
     if (ordinal >= count) fail(ErrorKind::device, "the last is ", backend_name, ':', count - 1);
-    opened.emplace(name, backend.open(ordinal));
+    opened.emplace(name, load_backend(backend_name).open(ordinal));
   }
+  require_usable(*opened.at(name));
   return {name, opened.at(name)};
 }
 
@@ -54,7 +73,7 @@ DeviceInfo probe(std::string_view backend, int ordinal) {
 /// A back end's devices in order, or else one entry that says why it has none.
 std::vector<DeviceInfo> probe(std::string_view backend) {
   try {
-    std::vector<DeviceInfo> found(load_backend(backend).count());
+    std::vector<DeviceInfo> found(count_devices(backend));
     for (int ordinal = 0; DeviceInfo& info : found) info = probe(backend, ordinal++);
     return found;
   } catch (const Error& error) {
@@ -74,7 +93,9 @@ NamedDevice open_best() {
 
 NamedDevice open_named(std::string_view name) {
   if (name == "auto") {
+    const NoFork no_fork;
     static const auto& best = *new NamedDevice(open_best());  // Looking for drivers is slow.
+    require_usable(*best.device);
     return best;
   }
   const std::string_view backend = name.substr(0, name.find(':'));
@@ -109,6 +130,14 @@ NamedDevice open_device(std::string_view name) {
          " is not available: ", error.what(),
          ". Available: ", available.empty() ? "none" : join(available, ", "));
   }
+}
+
+bool is_inherited(const Device& device) {
+  return drivers_are_inherited() && !device.uses_host_memory();
+}
+
+void require_usable(const Device& device) {
+  if (is_inherited(device)) fail(ErrorKind::device, kInherited);
 }
 
 std::vector<DeviceInfo> probe_devices() {

@@ -26,6 +26,12 @@ struct NamedDevice {
 /// TREADLE_DEVICE, else "cpu". A device is opened once, and stays open until the process ends.
 NamedDevice open_device(std::string_view name);
 
+/// Whether the device's driver was started before a fork, and this is the child. It must then be
+/// left alone, even by destructors.
+bool is_inherited(const Device& device);
+/// Throws if it is.
+void require_usable(const Device& device);
+
 /// Every device, and every back end that has none with the reason why.
 std::vector<DeviceInfo> probe_devices();
 

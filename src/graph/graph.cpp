@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "graph/subgraphs.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 namespace {
@@ -39,6 +40,7 @@ ValueId Graph::add_input(TensorType type) {
 }
 
 ValueId Graph::add(Primitive primitive, std::vector<ValueId> operands) {
+  Interruption::check();  // Every stage of the compiler comes by here.
   TensorType type = infer_type(primitive, types(operands), *guards_);
   Node node{std::move(primitive), std::move(operands), std::move(type), origin_};
 

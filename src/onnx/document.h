@@ -82,7 +82,9 @@ struct Document {
   CustomOperators custom;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::vector<Port> optional_inputs;
   std::vector<std::string> weight_names;
+  Metadata metadata;
   /// The name of every value of the main graph.
   std::set<std::string, std::less<>> names;
   /// What Treadle lacks to run this model. Loading goes on, so as to report all of it at once.

@@ -42,6 +42,19 @@ const std::vector<Port>& Model::outputs() const { return document_->outputs; }
 bool Model::has_value(std::string_view name) const { return document_->names.contains(name); }
 const std::vector<std::string>& Model::weight_names() const { return document_->weight_names; }
 
+const std::vector<Port>& Model::optional_inputs() const { return document_->optional_inputs; }
+const Metadata& Model::metadata() const { return document_->metadata; }
+
+Model Model::with_ports(std::vector<Port> inputs, std::vector<Port> outputs) const {
+  // The copy's nodes still point to the functions of the original.
+  const auto both = std::make_shared<std::pair<Document, Model>>(*document_, *this);
+  both->first.inputs = std::move(inputs);
+  both->first.outputs = std::move(outputs);
+  Model copy = *this;
+  copy.document_ = {both, &both->first};
+  return copy;
+}
+
 Literal Model::weight(std::string_view name) const {
   check_unchanged(*document_);
   for (const auto* weights : {&replaced_, &document_->main.initializers}) {

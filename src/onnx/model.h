@@ -12,6 +12,7 @@
 
 #include "graph/graph.h"
 #include "treadle/error.h"
+#include "treadle/metadata.h"
 #include "treadle/port.h"
 
 namespace treadle::onnx {
@@ -56,6 +57,11 @@ class Model {
   /// What a run must be fed. An input that has an initializer counts as a weight instead.
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// The weights that the model also lists as inputs.
+  const std::vector<Port>& optional_inputs() const;
+  const Metadata& metadata() const;
+  /// A copy that declares these inputs and outputs. An input hides the weight of its name.
+  Model with_ports(std::vector<Port> inputs, std::vector<Port> outputs) const;
   /// Whether the main graph has an input, weight or node output of this name.
   bool has_value(std::string_view name) const;
 

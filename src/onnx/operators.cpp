@@ -2,9 +2,12 @@
 
 #include <unordered_map>
 
+#include "base/fork.h"
+
 namespace treadle::onnx {
 
 const Operator* find_operator(std::string_view type) {
+  const NoFork no_fork;  // A child would wait for ever for a table that is half made.
   static const auto table = [] {
     std::unordered_map<std::string_view, Operator> rows;
     for (const auto part :

@@ -69,6 +69,21 @@ const onnx_ModelProto* decode(const File& file, upb_Arena* arena) {
   return model;
 }
 
+Metadata metadata_of(const onnx_ModelProto* model) {
+  const onnx_GraphProto* graph = onnx_ModelProto_graph(model);
+  Metadata metadata{.producer = text(onnx_ModelProto_producer_name(model)),
+                    .domain = text(onnx_ModelProto_domain(model)),
+                    .description = text(onnx_ModelProto_doc_string(model)),
+                    .graph_name = text(onnx_GraphProto_name(graph)),
+                    .graph_description = text(onnx_GraphProto_doc_string(graph)),
+                    .version = onnx_ModelProto_model_version(model)};
+  for (const auto* entry : items(onnx_ModelProto_metadata_props, model)) {
+    metadata.properties[text(onnx_StringStringEntryProto_key(entry))] =
+        text(onnx_StringStringEntryProto_value(entry));
+  }
+  return metadata;
+}
+
 class Parser {
  public:
   Parser(Document& document, const std::optional<std::string>& folder)
@@ -82,13 +97,18 @@ class Parser {
       document_->weight_names.push_back(text(onnx_TensorProto_name(tensor)));
     }
     for (const auto* value : items(onnx_GraphProto_input, graph)) {
-      if (main.initializers.contains(text(onnx_ValueInfoProto_name(value)))) continue;
-      document_->inputs.push_back(read(value));
+      if (!main.initializers.contains(text(onnx_ValueInfoProto_name(value)))) {
+        document_->inputs.push_back(read(value));
+      } else if (onnx_ModelProto_ir_version(model) > 3 && onnx_ValueInfoProto_has_type(value)) {
+        // Older versions had to list every weight as an input.
+        document_->optional_inputs.push_back(read(value));
+      }
     }
     for (const auto* value : items(onnx_GraphProto_output, graph)) {
       document_->outputs.push_back(read(value));
     }
     for (const auto* function : items(onnx_ModelProto_functions, model)) add(function, opsets);
+    document_->metadata = metadata_of(model);
   }
 
  private:

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
+#include "device/registry.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 namespace {
@@ -22,6 +25,13 @@ struct Fault {
 };
 constexpr std::int64_t kFaultBytes = sizeof(Fault);
 
+/// A context looks back over this many requests to tell what it can give back.
+constexpr int kRecentRequests = 64;
+/// Less than this is never worth giving back.
+constexpr std::int64_t kSmallBytes = std::int64_t{4} << 20;
+/// An arena larger than this stays only once a second request has needed it.
+constexpr std::int64_t kLargeBytes = std::int64_t{128} << 20;
+
 int count_in(const Program& program, Program::Pool pool) {
   return static_cast<int>(std::ranges::count(program.buffers, pool, &Program::Buffer::pool));
 }
@@ -30,6 +40,7 @@ int count_in(const Program& program, Program::Pool pool) {
 
 std::shared_ptr<void> allocate(Device& device, std::int64_t bytes, std::string_view purpose,
                                Placement placement) {
+  require_usable(device);
   try {
     return device.allocate(std::max<std::int64_t>(bytes, 1), placement);
   } catch (const Error& error) {
@@ -44,12 +55,15 @@ std::string describe_fault(std::int64_t report, std::span<const std::string> sit
 
 Instance::Instance(std::shared_ptr<const Executable> executable, Bindings sizes)
     : executable_(std::move(executable)), sizes_(std::move(sizes)) {
+  require_usable(*executable_->device);
   const Program& program = executable_->program;
   outputs_.resize(count_in(program, output));
   for (const Program::Buffer& buffer : program.buffers) {
+    if (buffer.pool == weight) weight_bytes_ += buffer.bytes().evaluate(sizes_);
     if (buffer.pool != output) continue;
     outputs_[buffer.number] = {buffer.dtype, evaluate(buffer.shape, sizes_),
                                buffer.bytes().evaluate(sizes_), buffer.donor};
+    output_bytes_ += outputs_[buffer.number].bytes;
   }
   const ArenaPlan plan = executable_->plan(sizes_);
   arena_bytes_ = plan.bytes;
@@ -93,6 +107,7 @@ bool Context::is_aligned(const void* data, DType dtype) const {
 
 const void* Context::stage_input(int number, const HostInput& input) {
   if (device_->uses_host_memory() && is_aligned(input.data, input.dtype)) return input.data;
+  require_usable(*device_);
   void* staged = stage_input(number, input.bytes);
   const std::span bytes(static_cast<const std::byte*>(input.data), input.bytes);
   if (!bytes.empty()) device_->upload(staged, 0, bytes);
@@ -115,6 +130,13 @@ void Context::reserve(std::int64_t arena_bytes, std::size_t checks) {
 }
 
 void Context::reserve(const Instance& instance) {
+  const std::int64_t all = instance.weight_bytes_ + instance.arena_bytes_ + instance.output_bytes_;
+  if (limit_ > 0 && all > limit_) {
+    fail(ErrorKind::memory, "the run needs ", all, " bytes (", instance.weight_bytes_,
+         " for weights, ", instance.arena_bytes_, " for the arena and ", instance.output_bytes_,
+         " for outputs), but the session's memory limit is ", limit_,
+         ". Use smaller inputs, or raise the limit");
+  }
   reserve(instance.arena_bytes_, instance.executable().program.checks.size());
   const std::int64_t staged = instance.script_->staging_bytes();
   if (staged > std::ssize(staging_)) staging_.resize(staged);
@@ -122,6 +144,36 @@ void Context::reserve(const Instance& instance) {
 
 void Context::touch() {
   if (arena_.bytes > 0) std::memset(arena_.data.get(), 0, arena_.bytes);
+}
+
+void Context::trim() noexcept {
+  if (arena_.bytes > std::max(kLargeBytes, arena_.kept) && !std::exchange(large_is_usual_, true)) {
+    arena_ = {.kept = arena_.kept};
+    requests_ = 0;
+  }
+  if (++requests_ < kRecentRequests) return;
+  requests_ = 0;
+  const auto review = [](Memory& memory) {
+    const bool wasted = std::exchange(memory.wanted, 0) < memory.bytes / 2;
+    if (wasted && memory.bytes > std::max(kSmallBytes, memory.kept)) memory = {.kept = memory.kept};
+  };
+  review(arena_);
+  std::ranges::for_each(inputs_, review);
+  std::ranges::for_each(outputs_, review);
+  large_is_usual_ = arena_.bytes > kLargeBytes;
+}
+
+void Context::keep() {
+  arena_.kept = arena_.bytes;
+  for (Memory& memory : inputs_) memory.kept = memory.bytes;
+  for (Memory& memory : outputs_) memory.kept = memory.bytes;
+}
+
+std::int64_t Context::held_bytes() const {
+  std::int64_t bytes = arena_.bytes;
+  for (const Memory& memory : inputs_) bytes += memory.bytes;
+  for (const Memory& memory : outputs_) bytes += memory.bytes;
+  return bytes;
 }
 
 void Context::run(Instance& instance) { play(instance, {}); }
@@ -135,14 +187,19 @@ std::vector<double> Context::profile(Instance& instance) {
 void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
                     Placement placement) {
   if (bytes > memory.bytes) {
-    memory = {};  // First, so that the old and the new are never held together.
-    memory = {allocate(*device_, bytes, purpose, placement), bytes};
+    // The old goes first, so that the two are never held together.
+    memory = {.kept = memory.kept};
+    memory.data = allocate(*device_, bytes, purpose, placement);
+    memory.bytes = bytes;
   }
+  memory.wanted = std::max(memory.wanted, bytes);
   return memory.data.get();
 }
 
 void Context::play(Instance& instance, std::span<double> seconds) {
   const std::size_t checks = instance.executable().program.checks.size();
+  require_usable(*device_);
+  Interruption::check();
   reserve(instance);
   if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
   instance.slots_[kArenaSlot] = arena_.data.get();

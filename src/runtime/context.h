@@ -48,6 +48,8 @@ class Instance {
   Bindings sizes_;
   std::vector<Output> outputs_;
   std::int64_t arena_bytes_ = 0;
+  std::int64_t weight_bytes_ = 0;
+  std::int64_t output_bytes_ = 0;
   std::vector<void*> slots_;
   int first_output_ = 0;
   std::unique_ptr<Script> script_;
@@ -59,10 +61,12 @@ struct HostInput {
   DType dtype;
 };
 
-/// The memory that one run at a time writes. It only grows, so a steady run allocates nothing.
+/// The memory that one run at a time writes. A steady run allocates nothing.
 class Context {
  public:
-  explicit Context(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  /// With a `limit`, it refuses an instance whose weights, arena and outputs take more bytes.
+  explicit Context(std::shared_ptr<Device> device, std::int64_t limit = 0)
+      : device_(std::move(device)), limit_(limit) {}
 
   /// Whether kernels can read a tensor that lies at `data` on the device.
   bool is_aligned(const void* data, DType dtype) const;
@@ -76,6 +80,12 @@ class Context {
   /// Writes all of an arena in host memory, so that its pages do not fault during a run.
   void touch();
 
+  /// Gives back what recent requests have had no use for. Call it between two requests.
+  void trim() noexcept;
+  /// Makes `trim` spare what it holds now.
+  void keep();
+  std::int64_t held_bytes() const;
+
   /// Runs to the end, and then throws if an index was out of range.
   void run(Instance& instance);
   /// Runs, and gives the seconds that each step took, over all the times that it ran.
@@ -85,6 +95,8 @@ class Context {
   struct Memory {
     std::shared_ptr<void> data;
     std::int64_t bytes = 0;
+    std::int64_t wanted = 0;  ///< The most that a recent request has asked for.
+    std::int64_t kept = 0;    ///< Up to this size it is never given back.
   };
 
   void* grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
@@ -93,6 +105,9 @@ class Context {
   void check(const Instance& instance) const;
 
   std::shared_ptr<Device> device_;
+  std::int64_t limit_;
+  int requests_ = 0;  ///< Those that count as recent.
+  bool large_is_usual_ = false;
   Memory arena_;
   Memory status_;
   std::vector<Memory> inputs_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,7 +11,8 @@ namespace treadle {
 std::string digest(std::string_view text);
 
 /// Files under TREADLE_CACHE_DIR, else under treadle/ in the user's cache folder, which processes
-/// may share. It only ever saves time: a folder that cannot be used acts as an empty one.
+/// may share. It only ever saves time: a folder that cannot be used acts as an empty one. The
+/// entries that have gone unused the longest make way once it holds TREADLE_CACHE_LIMIT bytes.
 class DiskCache {
  public:
   DiskCache();
@@ -20,7 +22,10 @@ class DiskCache {
   void write(const std::string& key, std::string_view content) const;
 
  private:
+  void sweep() const;
+
   std::string folder_;  ///< Empty if there is none.
+  std::int64_t limit_;
 };
 
 }  // namespace treadle

@@ -8,9 +8,11 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "codegen/print.h"
 #include "runtime/disk_cache.h"
 #include "runtime/weak_cache.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 namespace {
@@ -37,6 +39,7 @@ std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& d
     fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
          " bytes to be free");
   }
+  const NoFork no_fork;  // Compilers have locks of their own.
   const std::string key =
       digest(cat(device.target().architecture, '\n', device.compiler(), kernel));
   if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
@@ -52,7 +55,10 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   std::atomic<std::size_t> next = 0;
   const auto drain = [&] {
     try {
-      for (std::size_t i = next++; i < count; i = next++) work(i);
+      for (std::size_t i = next++; i < count; i = next++) {
+        Interruption::check();
+        work(i);
+      }
     } catch (...) {
       next = count;
       throw;

@@ -7,6 +7,7 @@
 
 #include "runtime/round_trip.h"
 #include "treadle/host_function.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 
@@ -28,8 +29,31 @@ std::byte* locate(const Run& run, const Address& address) {
   return static_cast<std::byte*>(run.slots[address.slot]) + address.offset;
 }
 
+/// Does the rounds of a loop in batches, between which the device is idle and the run can be
+/// interrupted. It learns how many take long enough that the wait costs nothing.
+class Pacer {
+ public:
+  /// `play(rounds, wait)` does some of them.
+  template <class Play>
+  void repeat(std::int64_t rounds, bool wait, const Play& play) {
+    using Clock = std::chrono::steady_clock;
+    while (rounds > batch_ && Interruption::is_possible()) {
+      const Clock::time_point start = Clock::now();
+      play(batch_, /*wait=*/true);
+      rounds -= batch_;
+      if (Clock::now() - start < std::chrono::milliseconds(10)) batch_ *= 4;
+      Interruption::check();
+    }
+    play(rounds, wait);
+  }
+
+ private:
+  std::int64_t batch_ = 1;
+};
+
 std::int32_t read_predicate(const Run& run, const Address& address) {
   run.check();
+  Interruption::check();
   std::int32_t value = 0;
   std::memcpy(&value, locate(run, address), sizeof value);
   return value;
@@ -41,16 +65,16 @@ class Segment final : public Part {
       : recording_(std::move(recording)), steps_(std::move(steps)), times_(times) {}
 
   void play(const Run& run, bool wait) override {
-    const bool timed = !run.seconds.empty();
-    const std::int64_t queued = wait || timed ? times_ - 1 : times_;
-    if (queued > 0) recording_->submit(run.slots, queued);
-    if (timed) {
-      const std::vector<double> seconds = recording_->profile(run.slots);
-      for (std::size_t i = 0; i < steps_.size(); ++i) {
-        run.seconds[steps_[i]] += seconds[i] * static_cast<double>(times_);
-      }
-    } else if (wait) {
-      recording_->run(run.slots);
+    const auto submit = [&](std::int64_t times, bool waits) {
+      const std::int64_t queued = waits ? times - 1 : times;
+      if (queued > 0) recording_->submit(run.slots, queued);
+      if (waits) recording_->run(run.slots);
+    };
+    if (run.seconds.empty()) return pacer_.repeat(times_, wait, submit);
+    pacer_.repeat(times_ - 1, /*wait=*/false, submit);
+    const std::vector<double> seconds = recording_->profile(run.slots);
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      run.seconds[steps_[i]] += seconds[i] * static_cast<double>(times_);
     }
   }
   bool starts_on_host() const override { return false; }
@@ -59,6 +83,13 @@ class Segment final : public Part {
   std::unique_ptr<Recording> recording_;
   std::vector<int> steps_;  ///< By command.
   std::int64_t times_;
+  Pacer pacer_;
+};
+
+/// A place at which a long row of kernels can be interrupted.
+class Pause final : public Part {
+ public:
+  void play(const Run& /*run*/, bool /*wait*/) override { Interruption::check(); }
 };
 
 /// Parts one after another, a number of times over.
@@ -68,18 +99,21 @@ class Sequence final : public Part {
 
   void play(const Run& run, bool wait) override {
     if (parts_.empty()) return;
-    for (std::int64_t left = times_; left > 0; --left) {
-      for (std::size_t i = 1; i < parts_.size(); ++i) {
-        parts_[i - 1]->play(run, parts_[i]->starts_on_host());
+    pacer_.repeat(times_, wait, [&](std::int64_t times, bool waits) {
+      for (std::int64_t left = times; left > 0; --left) {
+        for (std::size_t i = 1; i < parts_.size(); ++i) {
+          parts_[i - 1]->play(run, parts_[i]->starts_on_host());
+        }
+        parts_.back()->play(run, left > 1 ? starts_on_host() : waits);
       }
-      parts_.back()->play(run, left > 1 ? starts_on_host() : wait);
-    }
+    });
   }
   bool starts_on_host() const override { return parts_.empty() || parts_[0]->starts_on_host(); }
 
  private:
   Parts parts_;
   std::int64_t times_;
+  Pacer pacer_;
 };
 
 class While final : public Part {
@@ -127,6 +161,7 @@ class HostCall final : public Part {
 
   void play(const Run& run, bool /*wait*/) override {
     run.check();
+    Interruption::check();
     const auto start = std::chrono::steady_clock::now();
     const bool in_place = device_.shares_memory();
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
@@ -188,7 +223,14 @@ class Writer {
   }
 
  private:
+  /// Kernels of about this many operations take some tens of milliseconds.
+  double work_between_pauses() const {
+    const Target& target = source_.executable.device->target();
+    return (target.is_gpu() ? 2e11 : 4e9) * target.cores;
+  }
+
   std::unique_ptr<Part> segment(std::int64_t times) {
+    work_ = 0;
     return std::make_unique<Segment>(
         source_.executable.device->record(std::exchange(commands_, {})), std::exchange(steps_, {}),
         times);
@@ -207,6 +249,10 @@ class Writer {
   void add(int number, std::monostate /*launch*/) {
     const Program::Step& step = program_.steps[number];
     const Bindings& sizes = source_.sizes;
+    if (work_ > work_between_pauses()) append(std::make_unique<Pause>());
+    constexpr double kOperationsPerByte = 16;
+    work_ += static_cast<double>(step.flops.evaluate(sizes)) +
+             static_cast<double>(step.bytes.evaluate(sizes)) * kOperationsPerByte;
     Command command{.workgroups = step.workgroups.evaluate(sizes),
                     .scalars = evaluate(step.scalars, sizes),
                     .library = step.library};
@@ -276,6 +322,7 @@ class Writer {
   Parts parts_;
   std::vector<Command> commands_;
   std::vector<int> steps_;
+  double work_ = 0;  ///< Of those commands.
 };
 
 }  // namespace
