@@ -1,4 +1,4 @@
-"""Programs for onnxruntime. Each runs with both modules, and must give the same."""
+"""Programs for onnxruntime. On any device, Treadle must give what that does on the CPU."""
 
 import json
 import queue
@@ -12,6 +12,7 @@ import pytest
 
 import treadle
 from samples import ENCODER, WEIGHTS, assert_close, encode, model, normal, request
+from sampling import require
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 X = normal(4, 3)
@@ -47,9 +48,10 @@ def ports(found):
     return [(port.name, port.type, port.shape) for port in found]
 
 
-def described(value):
+def described(value, place):
     sizes = value.shape(), value.tensor_size_in_bytes()
-    return value.device_name(), value.data_type(), value.element_type(), value.is_tensor(), sizes
+    kind = value.data_type(), value.element_type(), value.is_tensor()
+    return value.device_name() == place, kind, sizes
 
 
 def failure(ort, kind, call):
@@ -91,7 +93,7 @@ def providers(ort, provider, place, folder):
     wanted = ["TensorrtExecutionProvider", (provider, {"device_id": 0} if place != "cpu" else {})]
     with pytest.warns(UserWarning, match="Tensorrt"):
         session = ort.InferenceSession(ENCODER, providers=wanted)
-    first = session.get_providers(), list(session.get_provider_options())
+    first = session.get_providers()[0] == provider, provider in session.get_provider_options()
     session.disable_fallback()
     session.set_providers([CPU])
     offered = provider in ort.get_available_providers(), ort.get_device() in ("CPU", "GPU")
@@ -129,12 +131,18 @@ def values(ort, provider, place, folder):
     session = ort.InferenceSession(SCALE, providers=[provider])
     array = X.copy()
     x = ort.OrtValue.ortvalue_from_numpy(array, place, 0)
-    seen = [described(x), x.data_ptr() == array.ctypes.data, session.run(None, {"x": x})]
+    seen = [
+        described(x, place),
+        (x.data_ptr() == array.ctypes.data) == (place == "cpu"),
+        session.run(None, {"x": x}),
+    ]
     x.update_inplace(2 * X)
     seen += [value.numpy() for value in session.run_with_ort_values(["z", "y"], {"x": x})]
     for kind in (np.float16, np.bool_, np.int64, onnx.TensorProto.BFLOAT16):
-        seen.append(described(ort.OrtValue.ortvalue_from_shape_and_type([2, 0], kind, place)))
-    return seen, array
+        seen.append(
+            described(ort.OrtValue.ortvalue_from_shape_and_type([2, 0], kind, place), place)
+        )
+    return seen
 
 
 @program
@@ -149,7 +157,10 @@ def outputs_bound_to_devices(ort, provider, place, folder):
         binding.synchronize_inputs()
         session.run_with_iobinding(binding)
         binding.synchronize_outputs()
-        seen += [binding.copy_outputs_to_cpu(), [described(y) for y in binding.get_outputs()]]
+        seen += [
+            binding.copy_outputs_to_cpu(),
+            list(map(described, binding.get_outputs(), [place, "cpu"])),
+        ]
         binding.bind_ortvalue_input("x", binding.get_outputs()[0])
         binding.clear_binding_outputs()
     return seen
@@ -236,9 +247,8 @@ def assert_alike(ours, theirs):
 @pytest.mark.parametrize(("provider", "place"), [(CPU, "cpu"), (CUDA, "cuda")], ids=["cpu", "cuda"])
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda run: run.__name__)
 def test_a_program_gives_the_same(run, provider, place, tmp_path):
-    if not all(provider in ort.get_available_providers() for ort in (treadle, onnxruntime)):
-        pytest.skip(f"both modules must have {provider}")
-    theirs = run(onnxruntime, provider, place, tmp_path)
+    require(place)
+    theirs = run(onnxruntime, CPU, "cpu", tmp_path)
     assert_alike(run(treadle, provider, place, tmp_path), theirs)
 
 
