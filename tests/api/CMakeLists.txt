@@ -32,7 +32,10 @@ add_library(tsan_cpu MODULE EXCLUDE_FROM_ALL ${cpu_code})
 get_target_property(cpu_libraries treadle_cpu LINK_LIBRARIES)
 list(REMOVE_ITEM cpu_libraries treadle_linkage)
 target_link_libraries(tsan_cpu PRIVATE ${cpu_libraries})
-add_dependencies(tsan_stress tsan_cpu)
+target_include_directories(tsan_cpu PRIVATE $<TARGET_PROPERTY:treadle_cpu,INCLUDE_DIRECTORIES>)
+add_dependencies(tsan_stress tsan_cpu treadle_llvm)
+add_custom_command(TARGET tsan_cpu POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+  $<TARGET_FILE:treadle_llvm> $<TARGET_FILE_DIR:tsan_cpu>/$<TARGET_FILE_NAME:treadle_llvm>)
 
 foreach(target tsan_stress tsan_cpu)
   target_compile_options(${target} PRIVATE -fsanitize=thread -O0 -g1)
