@@ -94,16 +94,21 @@ Memory memory_of(const TensorView& view) {
           {const_cast<void*>(view.data), view.bytes()}};
 }
 
-void run_into(Session session, nb::handle inputs, nb::handle outputs, const Stop* stop) {
-  const auto bind = [](std::span<const Feed> feeds) {
-    std::vector<Binding> bindings;
-    for (const Feed& feed : feeds) bindings.push_back({feed.name, memory_of(feed.tensor)});
-    return bindings;
-  };
-  std::array<Borrowed, 2> borrowed;
-  const std::span<const Feed> read = borrowed[0].feeds(inputs);
-  const std::span<const Feed> written = borrowed[1].feeds(outputs);
-  until(stop, [&] { session.run_into(bind(read), bind(written)); });
+/// Tensors for some inputs or outputs, checked once for many runs.
+struct Bound {
+  explicit Bound(const std::map<std::string, Value>& given) : values(given) {
+    for (const auto& [name, value] : values) bindings.push_back({name, memory_of(value.tensor)});
+  }
+  Bound(const Bound&) = delete;
+  Bound& operator=(const Bound&) = delete;
+  ~Bound() = default;
+
+  std::map<std::string, Value> values;
+  std::vector<Binding> bindings;
+};
+
+void run_into(Session session, const Bound& inputs, const Bound& outputs, const Stop* stop) {
+  until(stop, [&] { session.run_into(inputs.bindings, outputs.bindings); });
 }
 
 void prepare(Session session, const std::map<std::string, Bounds>& bounds, const Names& outputs) {
@@ -183,6 +188,7 @@ void bind_onnxruntime_parts(nb::module_& module) {
       .def_ro("_tensor", &Value::tensor)
       .def("data_ptr",
            [](const Value& self) { return std::bit_cast<std::uintptr_t>(self.tensor.data()); });
+  nb::class_<Bound>(module, "Bound").def(nb::init<const std::map<std::string, Value>&>());
   module.def("share_tensor", share_tensor);
   module.def("make_tensor", make_tensor, "like"_a, "shape"_a, "device"_a, "address"_a = nb::none());
   module.def("copy_tensor", copy_tensor);

@@ -142,10 +142,13 @@ class IOBinding:
         # For each output its memory, or else the device on which each run gives it new memory.
         self._outputs: dict[str, OrtValue | str] = {}
         self._results: dict[str, OrtValue] = {}
+        # Set while the bindings stay the same, and a run can use all of them in place.
+        self._in_place: tuple[_core.Bound, _core.Bound] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         """A session on a GPU copies the array now, and one on the CPU reads it at each run."""
-        self._inputs[name] = OrtValue(_moved(_core.share_tensor(arr_on_cpu), self._session.device))
+        tensor = _moved(_core.share_tensor(arr_on_cpu), self._session.device)
+        self.bind_ortvalue_input(name, OrtValue(tensor))
 
     def bind_input(
         self,
@@ -158,12 +161,12 @@ class IOBinding:
     ) -> None:
         """The memory at `buffer_ptr` must outlive the runs."""
         device = _device(device_type, device_id)
-        self._inputs[name] = OrtValue(
-            _core.make_tensor(_like(element_type), shape, device, buffer_ptr)
-        )
+        tensor = _core.make_tensor(_like(element_type), shape, device, buffer_ptr)
+        self.bind_ortvalue_input(name, OrtValue(tensor))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self._inputs[name] = ortvalue
+        self._in_place = None
 
     def bind_output(
         self,
@@ -179,6 +182,7 @@ class IOBinding:
         if buffer_ptr is None:
             self._outputs[name] = device
             self._results.pop(name, None)
+            self._in_place = None
         elif element_type is None or shape is None:
             raise ArgumentError(f'the buffer for "{name}" needs an element_type and a shape')
         else:
@@ -187,6 +191,7 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = self._results[name] = ortvalue
+        self._in_place = None
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
@@ -199,10 +204,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
+        self._in_place = None
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._results.clear()
+        self._in_place = None
 
     def synchronize_inputs(self) -> None:
         """A run follows the work on the default stream by itself."""
@@ -210,7 +217,7 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """A run has finished when it returns."""
 
-    def _run(self, session: _core.Session, stop: _core.Stop | None) -> None:
+    def _bind_in_place(self) -> tuple[_core.Bound, _core.Bound] | None:
         if not self._outputs:
             raise ArgumentError("no output is bound. Call bind_output first")
         given = {name: out for name, out in self._outputs.items() if isinstance(out, OrtValue)}
@@ -218,7 +225,12 @@ class IOBinding:
             value.data_ptr() % _ALIGNMENT == 0 and value._tensor.dtype.kind in "biuf"
             for value in (*self._inputs.values(), *given.values())
         ):
-            session._run_into(self._inputs, given, stop)
+            self._in_place = _core.Bound(self._inputs), _core.Bound(given)
+        return self._in_place
+
+    def _run(self, session: _core.Session, stop: _core.Stop | None) -> None:
+        if in_place := self._in_place or self._bind_in_place():
+            session._run_into(in_place[0], in_place[1], stop)
             return
 
         feeds = {name: value._tensor for name, value in self._inputs.items()}

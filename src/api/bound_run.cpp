@@ -14,7 +14,8 @@ std::vector<Resident> residents(std::span<const Binding> bindings, std::string_v
   std::vector<Resident> found;
   found.reserve(bindings.size());
   for (const auto& [name, memory] : bindings) {
-    found.push_back(resident(memory, cat(kind, " \"", name, '"')));
+    // The name is spelled out only for the error.
+    found.push_back(resident(memory, memory.has_buffer() ? "" : cat(kind, " \"", name, '"')));
     found.back().join();
   }
   return found;

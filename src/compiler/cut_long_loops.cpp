@@ -13,7 +13,7 @@ using ops::Arrays;
 
 /// A piece of a loop takes about this many cycles of every core.
 constexpr double kCyclesInPiece = 1 << 27;
-/// A loop of heavier steps is not one kernel, or else gains little from being cut.
+/// A loop of heavier steps is replayed, and can be interrupted as it is, unless it is element-wise.
 constexpr std::int64_t kFewestSteps = 64;
 
 /// Roughly, for one step.
@@ -43,6 +43,13 @@ double cycles_of(const Graph& body, const Target& target) {
     cycles += operations * std::max(least, elements / lanes);
   }
   return cycles;
+}
+
+bool is_elementwise(const Graph& body) {
+  for (ValueId value = 0; value < body.size(); ++value) {
+    if (is_anchor(body[value]) || body[value].is<prim::Gather>()) return false;
+  }
+  return true;
 }
 
 /// `steps` of the scan, from step `first` on. Each of its sequences is the step's number.
@@ -99,7 +106,8 @@ std::int64_t choose_piece(const Graph& graph, const Node& node, const Target& ta
                            counts)) {
     return 0;
   }
-  const auto piece = static_cast<std::int64_t>(kCyclesInPiece / cycles_of(*scan->body, target));
+  auto piece = static_cast<std::int64_t>(kCyclesInPiece / cycles_of(*scan->body, target));
+  if (is_elementwise(*scan->body)) piece = std::max(piece, kFewestSteps);
   return piece >= kFewestSteps && graph.guards().less(2 * piece, scan->length) ? piece : 0;
 }
 
