@@ -158,7 +158,7 @@ class Session::State {
     }
     std::vector<Port> inputs = model.inputs();
     for (const int i : chosen) inputs.push_back(model.optional_inputs()[i]);
-    const std::shared_ptr<State> wider =
+    std::shared_ptr<State> wider =
         share(setup.device, setup.options, model.with_ports(std::move(inputs), model.outputs()),
               /*as_declared=*/false);
     const std::scoped_lock lock(mutex_);
