@@ -39,7 +39,6 @@ std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& d
     fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
          " bytes to be free");
   }
-  const NoFork no_fork;  // Compilers have locks of their own.
   const std::string key =
       digest(cat(device.target().architecture, '\n', device.compiler(), kernel));
   if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
@@ -109,9 +108,11 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
   in_parallel(missing.size(), [&](std::size_t n) {
     const std::size_t i = missing[n];
     const bool is_ready = ready != nullptr && ready->binaries.contains(keys[i]);
-    std::unique_ptr<LoadedKernel> loaded =
-        is_ready ? device->load(ready->binaries.at(keys[i]))
-                 : load_or_compile(*device, disk, keys[i], sources[i]);
+    std::unique_ptr<LoadedKernel> loaded = [&] {
+      const NoFork no_fork;  // Compilers and loaders have locks of their own.
+      return is_ready ? device->load(ready->binaries.at(keys[i]))
+                      : load_or_compile(*device, disk, keys[i], sources[i]);
+    }();
     compiled[i] = std::make_shared<const CompiledKernel>(
         device, std::move(sources[i]), std::move(loaded), kernels[i]->threads,
         kernels[i]->workgroup_bytes, kernels[i]->cooperative);
