@@ -17,15 +17,25 @@ namespace dlpack {
 inline constexpr std::string_view kCuda = "cuda:";
 
 inline DLDataType type_of(DType dtype) {
+  if (bit_width(dtype) < 8) {
+    throw Error(ErrorKind::argument, "DLPack would take " + std::string(to_string(dtype)) +
+                                         " for packed, but a tensor has one element to a byte");
+  }
   DLDataTypeCode code = is_signed(dtype) ? kDLInt : kDLUInt;
   if (is_float(dtype)) code = dtype == DType::bf16 ? kDLBfloat : kDLFloat;
   if (dtype == DType::boolean) code = kDLBool;
+  if (dtype == DType::f8e4m3fn) code = kDLFloat8_e4m3fn;
+  if (dtype == DType::f8e4m3fnuz) code = kDLFloat8_e4m3fnuz;
+  if (dtype == DType::f8e5m2) code = kDLFloat8_e5m2;
+  if (dtype == DType::f8e5m2fnuz) code = kDLFloat8_e5m2fnuz;
+  if (dtype == DType::f8e8m0) code = kDLFloat8_e8m0fnu;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(bit_width(dtype)), 1};
 }
 
 /// `name` is for the error, here and below.
 inline DType dtype_of(DLDataType type, std::string_view name) {
-  for (std::size_t i = 0; i < kPlainDTypes; ++i) {
+  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
+    if (bit_width(DType(i)) < 8) continue;
     const DLDataType known = type_of(DType(i));
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return DType(i);
   }

@@ -76,6 +76,11 @@ std::optional<Array> find_array(nb::handle value) {
 
 Array to_array(nb::handle value) {
   if (std::optional<Array> array = find_array(value)) return std::move(*array);
+  if (is_numpy(value)) {
+    throw nb::type_error(
+        cat("arrays cannot hold ", nb::str(value.attr("dtype")).c_str(), ". Convert it first")
+            .c_str());
+  }
   throw nb::type_error(
       cat("expected an array or a number, but got a value of type ", nb::inst_name(value).c_str())
           .c_str());

@@ -36,8 +36,11 @@ DType dtype_of(std::string_view name, PyArrayObject* array) {
   const std::optional<ElementType> type = find_type(PyArray_DESCR(array));
   if (type && !type->complex) return type->real;
   const nb::handle dtype(reinterpret_cast<const PyObject*>(PyArray_DESCR(array)));
+  for (std::size_t i = kPlainDTypes; i < kDTypes.size(); ++i) {
+    if (dtype.equal(numpy_dtype(DType(i)))) return DType(i);
+  }
   fail(ErrorKind::argument, '"', name, "\" has type ", nb::str(dtype).c_str(),
-       ", but a tensor must be an array of booleans, integers or real floats of 16 to 64 bits");
+       ", but a tensor must be an array of booleans, integers or real floats of up to 64 bits");
 }
 
 }  // namespace
@@ -92,7 +95,8 @@ nb::object numpy_dtype(DType dtype) {
   static std::array<nb::handle, kDTypes.size()> known;  // The GIL guards it.
   nb::handle& entry = known.at(static_cast<std::size_t>(dtype));
   if (!entry) {
-    if (dtype == DType::bf16) nb::module_::import_("ml_dtypes");  // It registers the name.
+    // That module registers the names.
+    if (dtype == DType::bf16 || is_narrow(dtype)) nb::module_::import_("ml_dtypes");
     const std::string_view name = to_string(dtype);
     entry =
         nb::module_::import_("numpy").attr("dtype")(nb::str(name.data(), name.size())).release();

@@ -28,8 +28,11 @@ std::int64_t multiply(const Dims& dims, std::int64_t a, std::int64_t b, std::int
 }
 
 void check_dims(const Dims& dims, DType dtype) {
-  if (static_cast<std::size_t>(dtype) >= kPlainDTypes) {
+  if (static_cast<std::size_t>(dtype) >= kDTypes.size()) {
     fail(ErrorKind::argument, static_cast<int>(dtype), " is not an element type");
+  }
+  if (is_narrow(dtype)) {
+    fail(ErrorKind::argument, "a memory object cannot hold ", dtype, ". Use a Tensor");
   }
   if (dims.size() > Descriptor::kMaxRank) {
     fail(ErrorKind::argument, "a descriptor has at most ", Descriptor::kMaxRank,

@@ -53,6 +53,19 @@ onnx::Model with_sizes(onnx::Model model, const std::map<std::string, std::int64
   return model.with_ports(fixed(model.inputs()), fixed(model.outputs()));
 }
 
+/// Programs give the bytes of a narrow output as u8.
+void retype_narrow(std::span<Tensor> results, const std::vector<Port>& ports,
+                   std::span<const std::string> names) {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Tensor& result = results[i];
+    if (result.dtype() != DType::u8) continue;
+    const auto port = names.empty() ? ports.begin() + static_cast<std::ptrdiff_t>(i)
+                                    : std::ranges::find(ports, names[i], &Port::name);
+    if (port == ports.end() || !is_narrow(port->dtype)) continue;
+    result = Tensor(port->dtype, result.shape(), result.memory(), result.device());
+  }
+}
+
 }  // namespace
 
 class Session::State {
@@ -215,7 +228,10 @@ std::vector<std::vector<std::int64_t>> Session::input_shapes(
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds,
                                  std::span<const std::string> outputs) {
-  return state_->with_worker(feeds, [&](Worker& worker) { return worker.run(feeds, outputs); });
+  std::vector<Tensor> results =
+      state_->with_worker(feeds, [&](Worker& worker) { return worker.run(feeds, outputs); });
+  retype_narrow(results, state_->setup.outputs, outputs);
+  return results;
 }
 
 void Session::run_into(std::span<const Binding> inputs, std::span<const Binding> outputs) {

@@ -13,7 +13,15 @@ using namespace array;
 
 struct ModelFunction::State {
   explicit State(onnx::Model parsed)
-      : model(std::move(parsed)), signature(model.inputs(), model.weight_names()) {}
+      : model(std::move(parsed)), signature(model.inputs(), model.weight_names()) {
+    for (const auto* ports : {&model.inputs(), &model.outputs()}) {
+      for (const Port& port : *ports) {
+        if (!is_narrow(port.dtype)) continue;
+        fail(ErrorKind::unsupported, '"', port.name, "\" has type ", port.dtype,
+             ", which arrays lack. Run the model in a session");
+      }
+    }
+  }
 
   /// Checks the inputs as a session does, and gives them in the model's element types.
   Arrays checked(const Arrays& inputs) const {
@@ -84,7 +92,7 @@ ModelFunction::Weights ModelFunction::weights() const {
   Weights weights;
   for (const std::string& name : state_->model.weight_names()) {
     const Literal value = state_->model.weight(name);
-    if (!is_float(value.dtype())) continue;
+    if (!is_float(value.dtype()) || is_narrow(value.dtype())) continue;
     weights.emplace(name, Tensor::copy({value.dtype(), value.sizes(), value.bytes().data()}));
   }
   return weights;

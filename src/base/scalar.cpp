@@ -6,45 +6,54 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/float_format.h"
 
 namespace treadle {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 std::uint64_t ones(int count) { return count == 64 ? ~0ULL : (1ULL << count) - 1; }
 
-/// A 16-bit IEEE-style float.
-struct Half {
-  int mantissa;
-  int bias;
+/// Rounds to a float with a sign and at most 16 bits.
+std::uint64_t encode(DType dtype, double value) {
+  const FloatFormat format = FloatFormat::of(dtype);
+  const std::uint64_t sign = std::signbit(value) ? 1ULL << (bit_width(dtype) - 1) : 0;
+  if (std::isnan(value)) return sign | format.nan;
+  if (std::isinf(value)) return sign | format.overflow();
+  const int exponent = std::max(value == 0 ? -format.bias : std::ilogb(value), 1 - format.bias);
+  const double steps = std::nearbyint(std::ldexp(std::abs(value), format.fraction - exponent));
+  // The leading one of `steps` carries into the exponent field.
+  const auto size = (std::int64_t{exponent + format.bias - 1} << format.fraction) +
+                    static_cast<std::int64_t>(steps);
+  if (size == 0 && format.has_one_zero()) return 0;
+  return sign | (size > format.largest ? format.overflow() : size);
+}
 
-  explicit Half(DType dtype)
-      : mantissa(dtype == DType::f16 ? 10 : 7), bias(dtype == DType::f16 ? 15 : 127) {}
-  std::uint64_t infinity() const { return ones(15) & ~ones(mantissa); }
+double decode(DType dtype, std::uint64_t bits) {
+  const FloatFormat format = FloatFormat::of(dtype);
+  const int digits = bit_width(dtype) - 1;
+  const auto size = static_cast<std::int64_t>(bits & ones(digits));
+  const bool negative = ((bits >> digits) & 1U) != 0;
+  const auto field = static_cast<int>(size >> format.fraction);
+  const auto steps = (size & ones(format.fraction)) + (field > 0 ? 1ULL << format.fraction : 0);
+  double value =
+      std::ldexp(static_cast<double>(steps), std::max(field, 1) - format.bias - format.fraction);
+  if (size > format.largest) value = size == format.infinity ? kInfinity : kNan;
+  if (size == 0 && negative && format.has_one_zero()) value = kNan;
+  return negative ? -value : value;
+}
 
-  std::uint64_t encode(double value) const {
-    const std::uint64_t sign = std::signbit(value) ? 0x8000 : 0;
-    if (std::isnan(value)) return sign | infinity() | (1U << (mantissa - 1));
-    if (std::isinf(value)) return sign | infinity();
-    const int exponent = std::max(value == 0 ? -bias : std::ilogb(value), 1 - bias);
-    const double steps = std::nearbyint(std::ldexp(std::abs(value), mantissa - exponent));
-    // The leading one of `steps` carries into the exponent field.
-    const auto magnitude = (static_cast<std::uint64_t>(exponent + bias - 1) << mantissa) +
-                           static_cast<std::uint64_t>(steps);
-    return sign | std::min(magnitude, infinity());
-  }
+/// An f8e8m0 is a power of two, or NaN.
+constexpr int kPowerBias = 127;
+constexpr std::uint64_t kPowerNan = 0xFF;
 
-  double decode(std::uint64_t bits) const {
-    const std::uint64_t magnitude = bits & ones(15);
-    const auto field = static_cast<int>(magnitude >> mantissa);
-    const auto steps = (magnitude & ones(mantissa)) + (field > 0 ? 1ULL << mantissa : 0);
-    double value = std::ldexp(static_cast<double>(steps), std::max(field, 1) - bias - mantissa);
-    if (magnitude == infinity()) value = kInfinity;
-    if (magnitude > infinity()) value = std::numeric_limits<double>::quiet_NaN();
-    return bits == magnitude ? value : -value;
-  }
-};
+std::uint64_t encode_power(double value) {
+  if (std::isnan(value)) return kPowerNan;
+  const double size = std::clamp(std::abs(value), 0x1p-127, 0x1p127);
+  return std::ilogb(size * 4 / 3) + kPowerBias;
+}
 
 std::uint64_t saturate(DType dtype, double value) {
   const int digits = bit_width(dtype) - (is_signed(dtype) ? 1 : 0);
@@ -61,11 +70,10 @@ std::uint64_t saturate(DType dtype, double value) {
 Scalar Scalar::from_double(DType dtype, double value) {
   switch (dtype) {
     case DType::boolean: return {dtype, value != 0 ? 1U : 0U};
-    case DType::f16:
-    case DType::bf16: return {dtype, Half(dtype).encode(value)};
+    case DType::f8e8m0: return {dtype, encode_power(value)};
     case DType::f32: return {dtype, std::bit_cast<std::uint32_t>(static_cast<float>(value))};
     case DType::f64: return {dtype, std::bit_cast<std::uint64_t>(value)};
-    default: return {dtype, saturate(dtype, value)};
+    default: return {dtype, is_float(dtype) ? encode(dtype, value) : saturate(dtype, value)};
   }
 }
 
@@ -90,12 +98,12 @@ Scalar Scalar::identity(Fn fn, DType dtype) {
 
 double Scalar::to_double() const {
   switch (dtype) {
-    case DType::f16:
-    case DType::bf16: return Half(dtype).decode(bits);
+    case DType::f8e8m0:
+      return bits == kPowerNan ? kNan : std::ldexp(1.0, static_cast<int>(bits) - kPowerBias);
     case DType::f32: return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
     case DType::f64: return std::bit_cast<double>(bits);
     case DType::u64: return static_cast<double>(bits);
-    default: return static_cast<double>(to_int());
+    default: return is_float(dtype) ? decode(dtype, bits) : static_cast<double>(to_int());
   }
 }
 

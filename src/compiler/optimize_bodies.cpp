@@ -19,10 +19,11 @@ std::vector<ValueId> find_hoisted(const Graph& body, const std::vector<bool>& in
     const auto* input = node.as<prim::Input>();
     const bool risky = node.is<prim::Gather, prim::Scatter>() || has_results(node.primitive);
     invariant[value] =
-        input != nullptr ? invariant_inputs[input->number]
-                         : !has_effect(node.primitive) && !(may_not_run && risky) &&
-                               std::ranges::all_of(node.operands,
-                                                   [&](ValueId v) -> bool { return invariant[v]; });
+        input != nullptr
+            ? invariant_inputs[input->number]
+            : !has_effect(node.primitive) && !has_source(node) && !(may_not_run && risky) &&
+                  std::ranges::all_of(node.operands,
+                                      [&](ValueId v) -> bool { return invariant[v]; });
   }
   return find_precomputed(body, invariant);
 }

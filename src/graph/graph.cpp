@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "graph/subgraphs.h"
@@ -42,6 +43,10 @@ ValueId Graph::add_input(TensorType type) {
 ValueId Graph::add(Primitive primitive, std::vector<ValueId> operands) {
   Interruption::check();  // Every stage of the compiler comes by here.
   TensorType type = infer_type(primitive, types(operands), *guards_);
+  if (is_narrow(type.dtype)) {
+    fail(ErrorKind::argument, "only an ONNX model's inputs, outputs and weights can hold ",
+         type.dtype, ". Convert it to a wider type first");
+  }
   Node node{std::move(primitive), std::move(operands), std::move(type), origin_};
 
   if (has_effect(node.primitive)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/importer.h"
+#include "ops/narrow.h"
 
 namespace treadle::onnx {
 
@@ -22,6 +23,10 @@ Sequence Sequence::with(std::int64_t position, int dropped, const Arrays& added,
 }
 
 Array tensor_of(const Value& value, std::string_view role) {
+  if (const auto* narrow = std::get_if<Narrow>(&value)) {
+    fail(ErrorKind::unsupported, role, " has type ", narrow->dtype,
+         ", which can only be moved, cast or dequantized");
+  }
   const auto* array = std::get_if<Array>(&value);
   if (array == nullptr) fail(ErrorKind::model, role, " must be a tensor");
   return *array;
@@ -60,6 +65,17 @@ const Sequence& Call::sequence(int input) const {
     fail(ErrorKind::model, "its input number ", input + 1, " must be a sequence");
   return *items;
 }
+
+DType Call::type_of(int input) const {
+  const auto* narrow = has(input) ? std::get_if<Narrow>(&values()[input]) : nullptr;
+  return narrow != nullptr ? narrow->dtype : (*this)[input].dtype();
+}
+
+Array Call::held(int input) const {
+  return is_narrow(type_of(input)) ? std::get<Narrow>(values()[input]).held : (*this)[input];
+}
+
+Array Call::numbers(int input) const { return decode(held(input), type_of(input)); }
 
 Folded Call::fold(int input) const {
   const Array x = (*this)[input];
@@ -128,6 +144,12 @@ double Call::real(std::string_view name, std::optional<double> otherwise) const 
 Ints Call::integers(std::string_view name) const { return get<Ints>(name, Ints()); }
 
 DType Call::dtype(std::string_view name, std::optional<DType> otherwise) const {
+  const DType type = any_dtype(name, otherwise);
+  if (is_narrow(type)) fail(ErrorKind::unsupported, "its ", name, " cannot be ", type);
+  return type;
+}
+
+DType Call::any_dtype(std::string_view name, std::optional<DType> otherwise) const {
   const std::int64_t code = integer(name, otherwise ? std::optional(0) : std::nullopt);
   const std::optional<DType> type = code == 0 ? otherwise : dtype_of(code);
   if (!type) fail(ErrorKind::unsupported, describe_type(code), " is not supported");
@@ -177,6 +199,7 @@ Arrays Call::captured() const {
   for (const std::string& name : std::span(statement_->reads).subspan(own)) {
     const Value value = importer_->find(*scope_, name);
     if (const auto* array = std::get_if<Array>(&value)) arrays.push_back(*array);
+    if (const auto* narrow = std::get_if<Narrow>(&value)) arrays.push_back(narrow->held);
     if (const auto* sequence = std::get_if<Sequence>(&value)) {
       arrays.insert(arrays.end(), sequence->items().begin(), sequence->items().end());
     }

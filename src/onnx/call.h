@@ -38,8 +38,14 @@ class Sequence {
   std::shared_ptr<Arrays> shared_;
 };
 
+/// A tensor of a narrow type, as a graph holds it.
+struct Narrow {
+  Array held;
+  DType dtype;
+};
+
 /// Nothing, a tensor or a sequence. An optional is its content, or nothing.
-using Value = std::variant<std::monostate, Array, Sequence>;
+using Value = std::variant<std::monostate, Array, Sequence, Narrow>;
 using Values = std::vector<Value>;
 
 /// One use of an operator: what its converter may ask. A missing or mistyped input or attribute is
@@ -65,6 +71,14 @@ class Call {
   std::optional<Array> maybe(int input) const;
   Arrays arrays() const;
   const Sequence& sequence(int input) const;
+  /// The same node, on other inputs.
+  Call with(const Values& inputs) const { return {*importer_, *scope_, *statement_, inputs}; }
+
+  // Inputs that may have a narrow type, which those above refuse.
+  DType type_of(int input) const;
+  Array held(int input) const;
+  /// The values, in a type that has arithmetic.
+  Array numbers(int input) const;
 
   // The contents of inputs that decide shapes, and so must be known at import.
   Folded fold(int input) const;
@@ -96,6 +110,8 @@ class Call {
   /// Empty if the attribute is missing.
   Ints integers(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
+  /// The same, where it may be narrow.
+  DType any_dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
   /// The attribute "axis", counted from the front of `rank` axes.
   int axis(int rank, std::optional<std::int64_t> otherwise = {}) const;
   /// Which of `choices` a string is. The first is the default.

@@ -62,6 +62,8 @@ struct Body {
   std::vector<std::string> outputs;
   /// Those of a graph's outputs for which it states a type and a rank.
   std::vector<Port> declared = {};
+  /// The types of the narrow initializers, of which `initializers` has the packed bytes.
+  std::map<std::string, TensorType, std::less<>> packed = {};
 };
 
 struct Function {

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "onnx/operators.h"
+#include "onnx/narrow.h"
 
 namespace treadle::onnx {
 namespace {
@@ -73,18 +73,18 @@ Value Importer::find(Scope& scope, const std::string& name) {
     }
     const auto& initializers = place->body->initializers;
     if (const auto found = initializers.find(name); found != initializers.end()) {
-      return place->values[found->first] = weight(name, found->second);
+      return place->values[found->first] = weight(*place->body, name, found->second);
     }
   }
   fail(ErrorKind::model, "the value \"", name, "\" is not defined");
 }
 
-Value Importer::weight(const std::string& name, const Literal& value) {
+Value Importer::weight(const Body& body, const std::string& name, const Literal& value) {
   const std::string origin = graph_->origin();
   graph_->set_origin(name);
-  const Array array = constant(*graph_, value);
+  Value weight = weight_of(*graph_, body, name, value);
   graph_->set_origin(origin);
-  return array;
+  return weight;
 }
 
 void Importer::execute(const Statement& statement, Scope& scope) {

@@ -56,7 +56,8 @@ class Importer {
   void execute(const Statement& statement, Scope& scope);
 
   Value find(Scope& scope, const std::string& name);
-  Value weight(const std::string& name, const Literal& value);
+  /// An initializer of `body`, or what replaces it.
+  Value weight(const Body& body, const std::string& name, const Literal& value);
 
   /// Whether nothing but sizes, constants and boolean settings decides `x`.
   bool follows_flags(const Array& x);

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "onnx/document.h"
 #include "onnx/importer.h"
+#include "onnx/narrow.h"
+#include "onnx/packing.h"
 
 namespace treadle::onnx {
 namespace {
@@ -56,6 +58,12 @@ Model Model::with_ports(std::vector<Port> inputs, std::vector<Port> outputs) con
 }
 
 Literal Model::weight(std::string_view name) const {
+  const auto packed = document_->main.packed.find(name);
+  if (packed == document_->main.packed.end()) return packed_weight(name);
+  return unpack(packed_weight(name), packed->second);
+}
+
+Literal Model::packed_weight(std::string_view name) const {
   check_unchanged(*document_);
   for (const auto* weights : {&replaced_, &document_->main.initializers}) {
     if (const auto found = weights->find(name); found != weights->end()) return found->second;
@@ -69,6 +77,7 @@ void Model::set_weight(std::string_view name, Literal value) {
     fail(ErrorKind::argument, "weight \"", name, "\" is ", old.dtype(), old.sizes(),
          ", so it cannot be replaced by ", value.dtype(), value.sizes());
   }
+  if (is_narrow(value.dtype())) value = pack(value);
   replaced_.insert_or_assign(std::string(name), std::move(value));
 }
 
@@ -113,15 +122,15 @@ void Model::import_with(Importer& importer, std::span<const TensorType> inputs,
     const std::string& name =
         i < declared_inputs ? document_->inputs[i].name : fed_weights[i - declared_inputs];
     graph.set_origin(name);
-    Array input = ops::input(graph, inputs[i]);
+    Value input = input_of(graph, inputs[i]);
     if (const auto value = values.empty() ? std::nullopt : values[i]) {
-      ensure(graph.guards().equal(input.shape(), value->shape()), "a value must fit its input");
-      input = constant(graph, *value);
+      ensure(graph.guards().equal(inputs[i].shape, value->shape()), "a value must fit its input");
+      input = constant_of(graph, *value);
     }
     scope.values.emplace(name, input);
   }
   for (const auto& [name, value] : replaced_) {
-    scope.values.emplace(name, importer.weight(name, value));
+    scope.values.emplace(name, importer.weight(document_->main, name, value));
   }
 
   std::map<std::string_view, DType> declared;
@@ -129,16 +138,22 @@ void Model::import_with(Importer& importer, std::span<const TensorType> inputs,
   const Values results = importer.run(scope, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* array = std::get_if<Array>(&results[i]);
-    if (array == nullptr) {
+    const auto* narrow = std::get_if<Narrow>(&results[i]);
+    if (array == nullptr && narrow == nullptr) {
       fail(ErrorKind::unsupported, '"', outputs[i],
            "\" is not a tensor, so it cannot be an output");
     }
-    if (const auto port = declared.find(outputs[i]);
-        port != declared.end() && port->second != array->dtype()) {
+    const DType dtype = narrow != nullptr ? narrow->dtype : array->dtype();
+    const auto port = declared.find(outputs[i]);
+    if (port != declared.end() && port->second != dtype) {
       fail(ErrorKind::model, "output \"", outputs[i], "\" is declared as ", port->second,
-           ", but the model computes ", array->dtype());
+           ", but the model computes ", dtype);
     }
-    graph.add_output(array->id());
+    if (port == declared.end() && narrow != nullptr) {
+      fail(ErrorKind::unsupported, '"', outputs[i], "\" has type ", dtype,
+           ", so it can be an output only if the model declares it as one");
+    }
+    graph.add_output(narrow != nullptr ? to_low_bits(narrow->held, dtype).id() : array->id());
   }
 }
 

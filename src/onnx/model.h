@@ -68,6 +68,8 @@ class Model {
   /// The main graph's initializers, in the file's order.
   const std::vector<std::string>& weight_names() const;
   Literal weight(std::string_view name) const;
+  /// The same, but for a narrow type the bytes that it is packed in.
+  Literal packed_weight(std::string_view name) const;
   /// Affects later imports. The type and shape must stay. Not safe beside other calls on this copy.
   void set_weight(std::string_view name, Literal value);
   /// Gives back the memory under a weight that lies in a mapped file. It stays readable.

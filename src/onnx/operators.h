@@ -34,21 +34,40 @@ const Operator* find_operator(std::string_view type);
 
 // The table's parts, each in the file of that name under operators/.
 Operators attention_operators();
+Operators block_operators();
 Operators control_operators();
+Operators conversion_operators();
 Operators sequence_operators();
 Operators convolution_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
+Operators microsoft_operators();
+Operators microsoft_attention_operators();
 Operators normalization_operators();
+Operators optimizer_operators();
 Operators quantization_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
+Operators region_operators();
 Operators resize_operators();
 Operators selection_operators();
 Operators shape_operators();
 Operators spectral_operators();
+Operators stateful_operators();
 
 // What several parts share.
+/// The same operator, which refuses more than so many `inputs`, and other `attributes` unless they
+/// are off. Those of com.microsoft gain both without a new version.
+Operator only(const Operator& known, int inputs, std::vector<std::string_view> attributes);
+
+template <class Number>
+Array vector_of(const Call& call, DType dtype, const std::vector<Number>& numbers) {
+  std::vector<Scalar> elements;
+  for (const Number number : numbers) elements.push_back(Scalar::of(dtype, number));
+  return constant(call.graph(), Literal::of(dtype, {std::ssize(elements)}, elements));
+}
+
 /// The parts of `x` along `axis` that have these sizes.
 Arrays split(const Array& x, int axis, const Shape& sizes);
 /// A position in a sequence, counted from the front. `spare` is 1 if it may be the end.

@@ -183,7 +183,7 @@ Scope& Outline::open(Opening& opening) const {
     if (constants_.contains(name)) return evaluate(importer, scope, name);
     if (const std::string* argument = argument_for(name)) return importer.find(*around, *argument);
     if (outer_ != nullptr || !body_->initializers.contains(name)) return std::nullopt;
-    return importer.weight(name, model_->weight(name));
+    return importer.weight(model_->document().main, name, model_->packed_weight(name));
   };
   return scope;
 }

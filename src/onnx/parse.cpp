@@ -23,6 +23,11 @@ std::vector<std::string> names_of(std::span<const onnx_ValueInfoProto* const> va
   return names;
 }
 
+/// Call this once the tensor has been read, which checks that it has values.
+std::string name_of(const onnx_SparseTensorProto* sparse) {
+  return text(onnx_TensorProto_name(onnx_SparseTensorProto_values(sparse)));
+}
+
 std::string domain_of(upb_StringView view) { return text(view) == "ai.onnx" ? "" : text(view); }
 
 std::string qualified(const std::string& domain, upb_StringView name, upb_StringView overload) {
@@ -96,6 +101,9 @@ class Parser {
     for (const auto* tensor : items(onnx_GraphProto_initializer, graph)) {
       document_->weight_names.push_back(text(onnx_TensorProto_name(tensor)));
     }
+    for (const auto* sparse : items(onnx_GraphProto_sparse_initializer, graph)) {
+      document_->weight_names.push_back(name_of(sparse));
+    }
     for (const auto* value : items(onnx_GraphProto_input, graph)) {
       if (!main.initializers.contains(text(onnx_ValueInfoProto_name(value)))) {
         document_->inputs.push_back(read(value));
@@ -167,8 +175,9 @@ class Parser {
     if (const auto* graph = onnx_AttributeProto_g(attribute)) {
       return std::make_shared<Body>(read(graph, opsets));
     }
-    if (onnx_AttributeProto_has_sparse_tensor(attribute))
-      document_->unsupported.insert("sparse tensors");
+    if (const auto* sparse = onnx_AttributeProto_sparse_tensor(attribute)) {
+      return tensors_.read(sparse);
+    }
     return {};
   }
 
@@ -205,11 +214,20 @@ class Parser {
     Body body{.inputs = names_of(items(onnx_GraphProto_input, graph)),
               .statements = read(items(onnx_GraphProto_node, graph), opsets),
               .outputs = names_of(items(onnx_GraphProto_output, graph))};
-    for (const auto* tensor : items(onnx_GraphProto_initializer, graph)) {
-      const std::string name = text(onnx_TensorProto_name(tensor));
-      if (!body.initializers.emplace(name, tensors_.read(tensor)).second) {
+    const auto add = [&](const std::string& name, const Literal& value) {
+      if (!body.initializers.emplace(name, value).second) {
         fail(ErrorKind::model, "the model has two initializers named \"", name, '"');
       }
+    };
+    for (const auto* tensor : items(onnx_GraphProto_initializer, graph)) {
+      const std::string name = text(onnx_TensorProto_name(tensor));
+      const TensorReader::Packed packed = tensors_.read_packed(tensor);
+      add(name, packed.value);
+      if (is_narrow(packed.type.dtype)) body.packed.emplace(name, packed.type);
+    }
+    for (const auto* sparse : items(onnx_GraphProto_sparse_initializer, graph)) {
+      const Literal dense = tensors_.read(sparse);
+      add(name_of(sparse), dense);
     }
     for (const auto* output : items(onnx_GraphProto_output, graph)) {
       const onnx_TypeProto* type = onnx_ValueInfoProto_type(output);
@@ -221,9 +239,6 @@ class Parser {
     }
     std::erase_if(body.inputs,
                   [&](const std::string& name) { return body.initializers.contains(name); });
-    if (!items(onnx_GraphProto_sparse_initializer, graph).empty()) {
-      document_->unsupported.insert("sparse tensors");
-    }
     return body;
   }
 

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <charconv>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
 #include "base/error.h"
+#include "onnx/packing.h"
 
 namespace treadle::onnx {
 namespace {
@@ -34,16 +36,18 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"COMPLEX64"},
     {"COMPLEX128"},
     {"BFLOAT16", DType::bf16},
-    {"FLOAT8E4M3FN"},
-    {"FLOAT8E4M3FNUZ"},
-    {"FLOAT8E5M2"},
-    {"FLOAT8E5M2FNUZ"},
-    {"UINT4"},
-    {"INT4"},
-    {"FLOAT4E2M1"},
-    {"FLOAT8E8M0"},
-    {"UINT2"},
-    {"INT2"},
+    {"FLOAT8E4M3FN", DType::f8e4m3fn},
+    {"FLOAT8E4M3FNUZ", DType::f8e4m3fnuz},
+    {"FLOAT8E5M2", DType::f8e5m2},
+    {"FLOAT8E5M2FNUZ", DType::f8e5m2fnuz},
+    {"UINT4", DType::u4},
+    {"INT4", DType::i4},
+    {"FLOAT4E2M1", DType::f4e2m1},
+    {"FLOAT8E8M0", DType::f8e8m0},
+    {"UINT2", DType::u2},
+    {"INT2", DType::i2},
+    {"FLOAT6E2M3", DType::f6e2m3},
+    {"FLOAT6E3M2", DType::f6e3m2},
 });
 
 bool is_listed(std::int64_t code) { return code >= 0 && code < std::ssize(kElementTypes); }
@@ -74,8 +78,9 @@ std::vector<std::byte> typed_data(const onnx_TensorProto* tensor, DType dtype) {
   }
 }
 
-std::uint64_t byte_count(const onnx_TensorProto* tensor, DType dtype) {
-  const auto sizes = items(onnx_TensorProto_dims, tensor);
+/// The bytes that a tensor of this shape takes in memory. `tensor` has its name.
+std::uint64_t byte_count(const onnx_TensorProto* tensor, DType dtype,
+                         std::span<const std::int64_t> sizes) {
   if (sizes.size() > kMaxRank) bad_tensor(tensor, "has more than ", kMaxRank, " axes");
   std::int64_t count = byte_width(dtype);
   for (const std::int64_t size : sizes) {
@@ -104,34 +109,87 @@ std::string describe_type(std::int64_t code) {
 }
 
 Literal TensorReader::read(const onnx_TensorProto* tensor) {
-  const std::optional<DType> dtype = dtype_of(onnx_TensorProto_data_type(tensor));
-  if (!dtype) {
+  const auto [type, value] = read_packed(tensor);
+  return is_narrow(type.dtype) ? unpack(value, type) : value;
+}
+
+TensorReader::Packed TensorReader::read_packed(const onnx_TensorProto* tensor) {
+  const std::optional<DType> known = dtype_of(onnx_TensorProto_data_type(tensor));
+  if (!known) {
     document_->unsupported.insert(describe_type(onnx_TensorProto_data_type(tensor)));
-    return Literal::of(DType::f32, {0}, {});
+    return {{DType::f32, {0}}, Literal::of(DType::f32, {0}, {})};
   }
-  const std::uint64_t size = byte_count(tensor, *dtype);
   const auto dims = items(onnx_TensorProto_dims, tensor);
-  const std::vector<std::int64_t> sizes(dims.begin(), dims.end());
-  const auto expect = [&](std::size_t found) {
-    if (found != size) {
-      bad_tensor(tensor, "has ", found, " bytes of data, but ", *dtype, sizes, " takes ", size);
+  const std::uint64_t unpacked = byte_count(tensor, *known, dims);
+  const std::vector<std::int64_t> shape(dims.begin(), dims.end());
+  const DType dtype = is_narrow(*known) ? DType::u8 : *known;
+  const std::vector<std::int64_t> sizes = is_narrow(*known) ? packed_sizes(*known, shape) : shape;
+  const std::uint64_t size = byte_count(tensor, dtype, sizes);
+  const auto expect = [&](std::size_t found, std::uint64_t wanted) {
+    if (found != wanted) {
+      bad_tensor(tensor, "has ", found, " bytes of data, but ", *known, shape, " takes ", wanted);
     }
   };
   const Literal literal = [&]() -> Literal {
     if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) {
-      return {*dtype, sizes, external(tensor, size)};
+      return {dtype, sizes, external(tensor, size)};
     }
     if (const upb_StringView raw = onnx_TensorProto_raw_data(tensor); raw.size > 0) {
-      expect(raw.size);
-      return {*dtype, sizes,
+      expect(raw.size, size);
+      return {dtype, sizes,
               std::shared_ptr<const std::byte>(document_->files[0],
                                                reinterpret_cast<const std::byte*>(raw.data))};
     }
-    std::vector<std::byte> bytes = typed_data(tensor, *dtype);
-    expect(bytes.size());
-    return {*dtype, sizes, std::move(bytes)};
+    std::vector<std::byte> bytes = typed_data(tensor, dtype);
+    // Only in the typed field, and only the 6-bit floats, are not packed.
+    const bool loose = bit_width(*known) == 6;
+    expect(bytes.size(), loose ? unpacked : size);
+    return loose ? pack({*known, shape, std::move(bytes)})
+                 : Literal(dtype, sizes, std::move(bytes));
   }();
-  return dtype == DType::boolean ? normalized(literal) : literal;
+  return {{*known, {shape.begin(), shape.end()}},
+          dtype == DType::boolean ? normalized(literal) : literal};
+}
+
+Literal TensorReader::read(const onnx_SparseTensorProto* sparse) {
+  const onnx_TensorProto* tensor = onnx_SparseTensorProto_values(sparse);
+  if (tensor == nullptr) fail(ErrorKind::model, "a sparse tensor has no values");
+  const Literal values = read(tensor);
+  if (is_narrow(values.dtype())) document_->unsupported.insert(cat("sparse ", values.dtype()));
+  const auto dims = items(onnx_SparseTensorProto_dims, sparse);
+  const std::uint64_t size = byte_count(tensor, values.dtype(), dims);
+  if (size > sparse_bytes_left_) {
+    fail(ErrorKind::unsupported, "with their zeros, the sparse tensors pass the limit of 2 GiB");
+  }
+  sparse_bytes_left_ -= size;
+  // Pages that hold only zeros cost nothing.
+  const std::shared_ptr<std::byte> dense(static_cast<std::byte*>(std::calloc(size + 1, 1)),
+                                         std::free);  // NOLINT(*-no-malloc)
+  if (!dense) throw std::bad_alloc();
+  const Literal result(values.dtype(), {dims.begin(), dims.end()}, dense);
+  if (values.count() == 0) return result;
+
+  // An element has one index into all elements, or one for each axis.
+  const onnx_TensorProto* places = onnx_SparseTensorProto_indices(sparse);
+  if (places == nullptr) bad_tensor(tensor, "is sparse, but has no indices");
+  const Literal indices = read(places);
+  const auto bounds = indices.sizes().size() == 1 ? std::vector{result.count()} : result.sizes();
+  if (!is_integer(indices.dtype()) || is_narrow(indices.dtype()) ||
+      indices.count() != values.count() * std::ssize(bounds)) {
+    bad_tensor(tensor, "has ", values.count(), " values, but the indices ", indices.dtype(),
+               indices.sizes());
+  }
+  const int width = byte_width(values.dtype());
+  for (std::int64_t i = 0, next = 0; i < values.count(); ++i) {
+    std::int64_t place = 0;
+    for (const std::int64_t bound : bounds) {
+      const std::int64_t index = indices[next++].to_int();
+      if (index < 0 || index >= bound) bad_tensor(tensor, "has the index ", index, " of ", bound);
+      place = place * bound + index;
+    }
+    std::memcpy(dense.get() + place * width, values.bytes().data() + i * width, width);
+  }
+  return result;
 }
 
 std::shared_ptr<const std::byte> TensorReader::external(const onnx_TensorProto* tensor,

@@ -28,12 +28,21 @@ class TensorReader {
 
   /// A tensor of a type that Treadle lacks is noted in the document, and comes back empty.
   Literal read(const onnx_TensorProto* tensor);
+  /// With its zeros filled in.
+  Literal read(const onnx_SparseTensorProto* sparse);
+
+  struct Packed {
+    TensorType type;
+    Literal value;  ///< For a narrow type, the bytes that it is packed in.
+  };
+  Packed read_packed(const onnx_TensorProto* tensor);
 
  private:
   std::shared_ptr<const std::byte> external(const onnx_TensorProto* tensor, std::uint64_t size);
   std::shared_ptr<const File> open(const std::string& location);
 
   Document* document_;
+  std::uint64_t sparse_bytes_left_ = std::uint64_t{1} << 31U;
   std::optional<std::string> folder_;
 };
 

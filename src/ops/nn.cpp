@@ -4,6 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/linalg.h"
+#include "ops/logarithms.h"
 #include "ops/reductions.h"
 #include "ops/rules.h"
 #include "ops/slopes.h"
@@ -117,7 +118,7 @@ Array log_softmax(const Array& x, int axis) {
       "log_softmax", x, {{"axis", axis}},
       [=](const Array& x) {
         const Array shifted = x - max(x, {axis}, kKeepDims);
-        return shifted - log(sum(exp(shifted), {axis}, kKeepDims));
+        return shifted - log_sum_exp_shifted(shifted, {axis}, kKeepDims);
       },
       [=](const Array& x, const Array&, const Array& t) {
         return t - sum(softmax(x, axis) * t, {axis}, kKeepDims);

@@ -6,6 +6,7 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/reductions.h"
+#include "ops/sampling.h"
 #include "ops/views.h"
 
 namespace treadle::ops {
@@ -81,6 +82,18 @@ Array grid_sample(const Array& x, const Array& grid, Kind kind, Outside outside,
   if (rank < 1 || grid.rank() != x.rank() || !x.guards().equal(grid.size(-1), rank)) {
     fail(ErrorKind::argument, "the grid ", grid.type(), " does not hold points of ", x.type());
   }
+  Arrays positions;
+  for (int i = 0; i < rank; ++i) {
+    const Dim size = x.size(i + 2);
+    const Array unit = widen(pick(grid, -1, rank - 1 - i)) + 1;
+    positions.push_back(align_corners ? unit / 2 * (size - 1) : (unit * size - 1) / 2);
+  }
+  return sample_at(x, positions, kind, outside, align_corners);
+}
+
+Array sample_at(const Array& x, const Arrays& positions, Kind kind, Outside outside,
+                bool align_corners) {
+  const int rank = x.rank() - 2;
   // Everything below is [batch, channel, neighbours..., positions...].
   const DType wide = is_float(x.dtype()) ? compute_type(x.dtype()) : DType::f32;
   Array weight = constant(x.graph(), Scalar::of(wide, 1));
@@ -88,12 +101,10 @@ Array grid_sample(const Array& x, const Array& grid, Kind kind, Outside outside,
   Arrays operands{x};
   for (int i = 0; i < rank; ++i) {
     const Dim size = x.size(i + 2);
-    const Array unit =
-        expand_dims(widen(pick(grid, -1, rank - 1 - i)), axis_range(1, rank + 2)) + 1;
-    const Array positions = align_corners ? unit / 2 * (size - 1) : (unit * size - 1) / 2;
-    Array indices = cast(round(positions), DType::i64);
+    const Array places = expand_dims(positions[i], axis_range(1, rank + 2));
+    Array indices = cast(round(places), DType::i64);
     if (kind != Kind::nearest) {
-      const auto neighbours = Neighbours::of(positions, i + 2, {.kind = kind});
+      const auto neighbours = Neighbours::of(places, i + 2, {.kind = kind});
       indices = neighbours.indices;
       weight = weight * cast(neighbours.weights, wide);
     }

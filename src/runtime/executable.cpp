@@ -31,6 +31,20 @@ std::size_t source_bytes(const Program::Weight& weight) {
   return bytes;
 }
 
+/// A huge table that needs no packing is read where it lies, if the device can. Of a mapped file,
+/// only the pages that runs touch are then ever loaded.
+std::shared_ptr<const PackedWeight> in_place(const Program::Weight& weight, const Device& device) {
+  constexpr std::size_t kLeastBytes = std::size_t{256} << 20U;
+  if (weight.recipe || !device.uses_host_memory()) return nullptr;
+  const auto source = std::make_shared<Literal>(weight.sources.front());
+  auto* data = const_cast<std::byte*>(source->bytes().data());
+  if (source->bytes().size() < kLeastBytes ||
+      reinterpret_cast<std::uintptr_t>(data) % byte_width(source->dtype()) != 0) {
+    return nullptr;
+  }
+  return std::make_shared<const PackedWeight>(std::shared_ptr<void>(source, data), 0);
+}
+
 /// Fills weights on a device.
 class Packer {
  public:
@@ -128,6 +142,8 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   std::vector<int> missing;
   for (int i = 0; i < std::ssize(weights); ++i) {
     executable.weights.push_back(packed_weights().find(*executable.device, weights[i].key));
+    if (!executable.weights.back())
+      executable.weights.back() = in_place(weights[i], *executable.device);
     if (executable.weights.back()) continue;
     missing.push_back(i);
     if (!weights[i].recipe) continue;

@@ -121,16 +121,16 @@ def test_a_weight_whose_shape_does_not_fit_its_data(dims, message):
 def test_all_that_is_unsupported_is_listed_at_once():
     model = model_of("""
         g (float[2, 2] x, bool c) => (float[] y) {
-            a = RegexFullMatch(x)
+            a = ImageDecoder(x)
             b = local.Wrapper(a)
             y = If(c) <
                 then_branch = t () => (z) { z = local.Mystery(b) },
-                else_branch = e () => (z) { z = Cast<to = 19>(b) }>
+                else_branch = e () => (z) { z = Cast<to = 14>(b) }>
         }
         <domain: "local", opset_import: ["": 21]>
         Wrapper(a) => (b) { b = StringSplit(a) }""")
     with pytest.raises(
-        treadle.UnsupportedError, match=r"RegexFullMatch, StringSplit, .*FLOAT8E5M2, local.Mystery"
+        treadle.UnsupportedError, match=r"ImageDecoder, StringSplit, .*COMPLEX64, local.Mystery"
     ):
         session_of(model)
 

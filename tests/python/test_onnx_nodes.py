@@ -1,54 +1,43 @@
 """The onnx package's conformance cases: each is computed rightly or refused, and never wrong."""
 
-from pathlib import Path
-
+import numpy as np
 import onnx
-from onnx import numpy_helper
+import pytest
 
-import treadle
-from onnx_text import assert_same
+import treadle.backend
+from conformance import judge, load_cases
+from onnx_text import model_of
 from sampling import EVERYTHING, is_software
 
-CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-FEWEST_PASSING = 1339
 
-# Where the stored result is not what onnxruntime computes either.
-DISPUTED = {
-    "qk_matmul_softcap": "later ONNX releases cap the scores before masking them",
-    "qk_matmul_bias": "later ONNX releases swap the second and third stage",
-    "qlinearmatmul_2D_int8": "the stored result wraps, where the specification saturates",
-    "qlinearmatmul_3D_int8": "the stored result wraps, where the specification saturates",
-    "maxunpool_export_with_output_shape": "the stored result reads indices against another shape",
-    "downsample_scales_cubic_align_corners": "the stored result takes a fractional length",
-    "downsample_scales_linear_align_corners": "the stored result takes a fractional length",
-}
+@pytest.fixture(scope="module")
+def cases():
+    return load_cases()
 
 
-def tensors(case, kind):
-    paths = sorted(case.glob(f"test_data_set_0/{kind}_*.pb"), key=lambda p: (len(p.name), p.name))
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+def test_each_case_is_right_or_refused(cases, every_device):
+    taken = cases[::80] if is_software(every_device) and not EVERYTHING else cases
+    verdicts = {case.name: judge(case, every_device) for case in taken}
+    wrong = [f"{name}: {why}" for name, (kind, why) in verdicts.items() if kind == "wrong"]
+    assert not wrong, "\n".join(wrong)
+    passed = [verdicts[case.name][0] == "passed" for case in taken if case.numeric]
+    # Other devices may lack 64-bit types.
+    assert np.mean(passed) >= (0.99 if every_device.startswith(("cpu", "cuda")) else 0.8)
+    assert all(verdicts[case.name][0] == "refused" for case in taken if not case.numeric)
 
 
-def check(case, device):
-    session = treadle.InferenceSession(case / "model.onnx", device)
-    names = [port.name for port in session.get_inputs()]
-    actual = session.run(None, dict(zip(names, tensors(case, "input"), strict=True)))
-    narrow = any(result.itemsize == 2 for result in actual)
-    assert_same(actual, tensors(case, "output"), rtol=1e-2 if narrow else 1e-3)
-
-
-def test_each_case_is_right_or_refused(every_device):
-    passed, wrong = 0, {}
-    step = 60 if is_software(every_device) and not EVERYTHING else 1
-    for case in sorted(CASES.iterdir())[::step]:
-        if any(part in case.name for part in DISPUTED) and "expanded" not in case.name:
-            continue
-        try:
-            check(case, every_device)
-            passed += 1
-        except treadle.UnsupportedError:
-            pass
-        except (treadle.Error, AssertionError) as error:
-            wrong[case.name] = " ".join(str(error).split())[:200]
-    assert not wrong, "\n".join(f"{name}: {fault}" for name, fault in wrong.items())
-    assert passed >= (FEWEST_PASSING if step == 1 else FEWEST_PASSING // step // 2)
+def test_backend():
+    backend = treadle.backend
+    model = model_of("g (float[2] a, float[2] b) => (float[2] sum) { sum = Add(a, b) }")
+    a, b = np.float32([1, 2]), np.float32([3, 4])
+    prepared = backend.prepare(model, "CPU")
+    assert prepared.run([a, b])[0].tolist() == prepared.run({"b": b, "a": a})["sum"].tolist()
+    assert backend.run_model(model, (a, b)).sum.tolist() == [4, 6]
+    node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
+    assert backend.run_node(node, [b, np.float32(3.5)])[0].tolist() == [3, 3.5]
+    with pytest.raises(ValueError, match=r"takes the inputs \['a', 'b'\], but got 1"):
+        prepared.run(a)
+    assert backend.supports_device("CPU")
+    assert not backend.supports_device("TPU")
+    assert backend.is_compatible(model)
+    assert not backend.is_compatible(model_of("g (string a) => (string b) { b = Identity(a) }"))

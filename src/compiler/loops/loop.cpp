@@ -147,6 +147,7 @@ std::vector<Varies> find_variance(const Loop& loop) {
   for (const Loop::Carry& carry : loop.carries) varies[carry.inner] = Varies::with_carries;
   for (const ValueId effect : loop.body.effects()) varies[effect] = Varies::with_carries;
   for (ValueId value = 0; value < loop.body.size(); ++value) {
+    if (has_source(loop.body[value])) varies[value] = Varies::with_carries;
     for (const ValueId operand : loop.body[value].operands) {
       varies[value] = std::max(varies[value], varies[operand]);
     }

@@ -1,123 +1,164 @@
-#include <cmath>
-#include <limits>
+#include "onnx/operators/attention.h"
 
-#include "onnx/operators.h"
+#include <cmath>
 
 namespace treadle::onnx {
 namespace {
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
 /// `x` as [batch, head, position, width]. With 3 axes, the attribute `heads` splits its last.
 Array by_head(const Call& call, const Array& x, std::string_view heads) {
-  require(x.rank() == 3 || x.rank() == 4, x.type(), " must have 3 or 4 axes");
-  if (x.rank() == 4) return x;
-  const Dim count = call.integer(heads);
-  return swap_axes(split_axis(x, 2, {count, x.size(2) / count}), 1, 2);
+  return x.rank() == 4 ? x : split_heads(x, x.rank() == 3 ? call.integer(heads) : 1);
 }
 
 /// Undoes `by_head` for a result that is shaped like `original`.
 Array like(const Array& x, const Array& original) {
-  return original.rank() == 4 ? x : merge_axes(swap_axes(x, 1, 2), 2, 4);
+  return original.rank() == 4 ? x : merge_heads(x);
 }
 
-/// What is added to the scores: the mask, each batch entry's number of keys, causality and windows.
-std::optional<Array> bias_of(const Call& call, DType dtype, const Dim& queries, const Dim& keys) {
+/// The mask, each batch entry's number of keys, causality and windows.
+Bias bias_of(const Call& call, DType dtype, const Dim& queries, const Dim& keys) {
   Graph& graph = call.graph();
-  const Array zero = constant(graph, Scalar::of(dtype, 0));
-  std::optional<Array> bias;
-  const auto show_only = [&](const Array& visible) {
-    bias = where(visible, bias.value_or(zero), kHidden);
-  };
+  Bias bias(graph, dtype);
   if (call.has(3)) {
     const Array mask = call[3];
-    const Array given =
-        mask.dtype() == DType::boolean ? where(mask, zero, kHidden) : cast(mask, dtype);
-    bias = mask.size(-1) == 1 ? given : pad(given, -1, 0, keys - mask.size(-1), kHidden);
+    const Dim missing = mask.size(-1) == 1 ? 0 : keys - mask.size(-1);
+    if (mask.dtype() == DType::boolean) {
+      bias.show_only(pad(mask, -1, 0, missing, false));
+    } else {
+      bias.add(pad(cast(mask, compute_type(dtype)), -1, 0, missing, kHidden));
+    }
   }
   const Array key = iota(graph, keys);
   Array query = iota(graph, queries, 0, 2);
   if (call.has(4)) query = query + call[4].size(2);
   if (call.has(6)) {
     const Array count = along(call[6], 0, 4);
-    show_only(key < count);
+    bias.show_only(key < count);
     if (!call.has(4)) query = query + (count - queries);
   }
   const std::int64_t left = call.integer("left_window_size", -1);
   const std::int64_t right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
-  if (left >= 0) show_only(query - key <= left);
-  if (right >= 0) show_only(key - query <= right);
+  if (left >= 0) bias.show_only(query - key <= left);
+  if (right >= 0) bias.show_only(key - query <= right);
   return bias;
 }
 
-double scale_of(const Call& call, const Array& query) {
-  if (const auto* given = call.find<double>("scale")) return *given;
-  return 1 / std::sqrt(static_cast<double>(call.guards().pin(query.size(3))));
-}
-
-Arrays attend(const Call& call) {
+Arrays standard_attention(const Call& call) {
   const Array query = by_head(call, call[0], "q_num_heads");
   const auto with_past = [&](int input, int past) {
     const Array x = by_head(call, call[input], "kv_num_heads");
     return call.has(past) ? concatenate({call[past], x}, 2) : x;
   };
-  const Array all_keys = with_past(1, 4);
-  const Array all_values = with_past(2, 5);
-  const Array key = repeat(all_keys, 1, query.size(1) / all_keys.size(1));
-  const Array value = repeat(all_values, 1, query.size(1) / all_values.size(1));
-  const double scale = scale_of(call, query);
-  const auto bias = bias_of(call, compute_type(query.dtype()), query.size(2), key.size(2));
+  const Array key = with_past(1, 4);
+  const Array value = with_past(2, 5);
+  const Bias bias = bias_of(call, query.dtype(), query.size(2), key.size(2));
   // A query that sees no key gives zeros. Causality alone always leaves it the first.
   const bool may_see_nothing =
       call.has(3) || call.has(6) || call.integer("left_window_size", -1) >= 0;
   const auto guarded = [&](const Array& rows) {
-    return bias && may_see_nothing ? where(equal(max(*bias, {-1}, kKeepDims), kHidden), 0, rows)
-                                   : rows;
+    if (!may_see_nothing) return rows;
+    return where(equal(max(bias.total().value(), {-1}, kKeepDims), kHidden), 0, rows);
   };
-  const double cap = call.real("softcap", 0);
-  if (cap == 0 && !call.wants(3)) {
-    return {like(guarded(attention(query, key, value, scale, bias)), call[0]), all_keys,
-            all_values};
-  }
-
-  const Array scores = widen(matmul(query, swap_axes(key, 2, 3))) * scale;
-  const Array capped = cap == 0 ? scores : tanh(scores / cap) * cap;
-  const Array biased = bias ? capped + *bias : capped;
-  const Arrays stages{scores, capped, biased, guarded(softmax(biased))};
+  const Attended all =
+      attend(query, key, value, scale_of(call, query), bias, call.real("softcap", 0));
+  const Arrays stages{all.scores, all.capped, all.biased, guarded(all.weights)};
   const std::int64_t stage = call.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage < std::ssize(stages), "qk_matmul_output_mode must be from 0 to 3");
-  return {like(matmul(cast(stages.back(), value.dtype()), value), call[0]), all_keys, all_values,
-          cast(stages[stage], query.dtype())};
+  return {like(guarded(all.result), call[0]), key, value, cast(stages[stage], query.dtype())};
+}
+
+Array flex_attention(const Call& call) {
+  const Array query = call[0];
+  require(query.rank() == 4, "its query must have 4 axes, not be ", query.type());
+  const auto modified = [&](std::string_view name, const Array& x) {
+    if (call.find(name) == nullptr) return x;
+    const Values results = call.run(name, {x});
+    require(results.size() == 1, "its ", name, " must have one output");
+    return tensor_of(results[0], name);
+  };
+  const DType precision = call.dtype("softmax_precision", compute_type(query.dtype()));
+  const Array scores =
+      attend(query, call[1], call[2], scale_of(call, query), {call.graph(), precision}).scores;
+  const Array weights =
+      modified("prob_mod", softmax(modified("score_mod", cast(scores, precision))));
+  return matmul(cast(weights, query.dtype()), share_heads(call[2], query.size(1)));
 }
 
 Array rotary_embedding(const Call& call) {
-  const Array x = widen(by_head(call, call[0], "num_heads"));
+  const Array x = by_head(call, call[0], "num_heads");
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
-  const Dim rotated = given == 0 ? x.size(3) : given;
   const auto table = [&](int input) {
     const Array rows = call.has(3) ? take(call[input], call[3], 0) : call[input];
-    return expand_dims(widen(slice(rows, -1, 0, rotated / 2)), {1});
+    return slice(rows, -1, 0, (given == 0 ? x.size(3) : given) / 2);
   };
-  // The two parts of each pair are neighbours, or lie half the width apart.
-  const bool interleaved = call.flag("interleaved");
-  const int part = interleaved ? 4 : 3;
-  const Array pairs = split_axis(slice(x, 3, 0, rotated), 3,
-                                 interleaved ? Shape{rotated / 2, 2} : Shape{2, rotated / 2});
-  const Array real = pick(pairs, part, 0);
-  const Array imaginary = pick(pairs, part, 1);
-  const Array cos = table(1);
-  const Array sin = table(2);
-  Array result =
-      merge_axes(stack({real * cos - imaginary * sin, real * sin + imaginary * cos}, part), 3, 5);
-  if (rotated != x.size(3))
-    result = concatenate({result, slice(x, 3, rotated, x.size(3) - rotated)}, 3);
-  return like(cast(result, call[0].dtype()), call[0]);
+  return like(rotate(x, table(1), table(2), call.flag("interleaved")), call[0]);
 }
 
 }  // namespace
 
+Array split_heads(const Array& x, const Dim& heads) {
+  require(x.rank() == 3 && x.guards().less(0, heads), x.type(), " cannot be split into ", heads,
+          " heads");
+  return swap_axes(split_axis(x, 2, {heads, x.size(2) / heads}), 1, 2);
+}
+
+Array merge_heads(const Array& x) { return merge_axes(swap_axes(x, 1, 2), 2, 4); }
+
+Array share_heads(const Array& x, const Dim& heads) {
+  require(x.rank() == 4 && x.size(1) != 0 && x.guards().equal(heads % x.size(1), 0), heads,
+          " heads cannot share those of ", x.type());
+  return repeat(x, 1, heads / x.size(1));
+}
+
+double scale_of(const Call& call, const Array& query) {
+  const double given = call.real("scale", 0);
+  return given != 0 ? given : 1 / std::sqrt(static_cast<double>(call.guards().pin(query.size(-1))));
+}
+
+void Bias::add(const Array& term) {
+  const Array wide = cast(term, zero_.dtype());
+  total_ = total_ ? *total_ + wide : wide;
+}
+
+void Bias::show_only(const Array& visible, double penalty) {
+  const Array before = total_.value_or(zero_);
+  total_ = penalty == kHidden ? where(visible, before, kHidden)
+                              : where(visible, before, before + penalty);
+}
+
+Attended attend(const Array& query, const Array& key, const Array& value, double scale,
+                const Bias& bias, double cap) {
+  const Array keys = share_heads(key, query.size(1));
+  const Array values = share_heads(value, query.size(1));
+  const Array scores = widen(matmul(query, swap_axes(keys, 2, 3))) * scale;
+  const Array capped = cap == 0 ? scores : tanh(scores / cap) * cap;
+  const Array biased = bias.total() ? capped + *bias.total() : capped;
+  const Array weights = softmax(biased);
+  return {scores, capped, biased, weights,
+          cap == 0 ? attention(query, keys, values, scale, bias.total())
+                   : matmul(cast(weights, value.dtype()), values)};
+}
+
+Array rotate(const Array& x, const Array& cosines, const Array& sines, bool interleaved) {
+  const Dim count = cosines.size(-1);
+  // The two parts of each pair are neighbours, or lie half the width apart.
+  const int part = interleaved ? 4 : 3;
+  const Array pairs = split_axis(widen(slice(x, 3, 0, 2 * count)), 3,
+                                 interleaved ? Shape{count, 2} : Shape{2, count});
+  const Array real = pick(pairs, part, 0);
+  const Array imaginary = pick(pairs, part, 1);
+  const Array cos = expand_dims(cast(cosines, pairs.dtype()), {1});
+  const Array sin = expand_dims(cast(sines, pairs.dtype()), {1});
+  const Array turned = stack({real * cos - imaginary * sin, real * sin + imaginary * cos}, part);
+  const Array result = cast(merge_axes(turned, 3, 5), x.dtype());
+  if (2 * count == x.size(3)) return result;
+  return concatenate({result, slice(x, 3, 2 * count, x.size(3) - 2 * count)}, 3);
+}
+
 Operators attention_operators() {
-  return {{"Attention", attend}, {"RotaryEmbedding", rotary_embedding}};
+  return {{"Attention", standard_attention},
+          {"RotaryEmbedding", rotary_embedding},
+          {"ai.onnx.preview.FlexAttention", flex_attention}};
 }
 
 }  // namespace treadle::onnx

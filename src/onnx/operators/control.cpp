@@ -283,9 +283,7 @@ std::optional<Values> kept_scan(const Call& call, const Arrays& state, const Arr
   return Values(results.begin(), results.end());
 }
 
-Values scan(const Call& call) {
-  if (call.opset() < 9) fail(ErrorKind::unsupported, "Scan is not supported before opset 9");
-  const Arrays inputs = call.arrays();
+Values scan_over(const Call& call, const Arrays& inputs) {
   const std::int64_t scanned = call.integer("num_scan_inputs");
   require(scanned > 0 && scanned <= std::ssize(inputs), "num_scan_inputs does not fit its inputs");
   const auto setting = [&](std::string_view name, std::size_t i) {
@@ -295,7 +293,8 @@ Values scan(const Call& call) {
   Arrays sources;
   for (Array x : std::span(inputs).last(scanned)) {
     x = move_axis(x, normalize_axis(setting("scan_input_axes", sources.size()), x.rank()), 0);
-    sources.push_back(setting("scan_input_directions", sources.size()) == 0 ? x : flip(x, 0));
+    const auto* directions = call.opset() < 9 ? "directions" : "scan_input_directions";
+    sources.push_back(setting(directions, sources.size()) == 0 ? x : flip(x, 0));
     require(call.guards().equal(x.size(0), sources[0].size(0)), "its scan inputs differ in length");
   }
 
@@ -309,6 +308,40 @@ Values scan(const Call& call) {
     rows = move_axis(rows, 0, normalize_axis(setting("scan_output_axes", i), rows.rank()));
   }
   return outputs;
+}
+
+/// In opset 8 everything has a batch as its first axis, and the first input has each entry's
+/// length.
+Values batched_scan(const Call& call) {
+  const int count = static_cast<int>(call.values().size());
+  const std::int64_t states = count - 1 - call.integer("num_scan_inputs");
+  const std::int64_t batch = call.guards().pin(call[count - 1].size(0));
+  const Dim longest = call[count - 1].size(1);
+  call.spend(batch);
+  const Shape lengths = call.has(0) ? call.dims(0) : Shape(batch, longest);
+  require(batch > 0 && std::ssize(lengths) == batch,
+          "it needs a batch, and a length for each entry");
+  std::vector<Arrays> entries(call.output_count());
+  for (std::int64_t entry = 0; entry < batch; ++entry) {
+    Arrays inputs;
+    for (int i = 1; i < count; ++i) {
+      const Array x = pick(call[i], 0, entry);
+      inputs.push_back(i <= states ? x : slice(x, 0, 0, lengths[entry]));
+    }
+    const Values results = scan_over(call, inputs);
+    require(results.size() >= entries.size(), "its body has too few outputs");
+    for (int i = 0; i < std::ssize(entries); ++i) {
+      const Array x = tensor_of(results[i], "each result");
+      entries[i].push_back(i < states ? x : pad(x, 0, 0, longest - lengths[entry]));
+    }
+  }
+  Values outputs;
+  for (const Arrays& each : entries) outputs.emplace_back(stack(each, 0));
+  return outputs;
+}
+
+Values scan(const Call& call) {
+  return call.opset() < 9 ? batched_scan(call) : scan_over(call, call.arrays());
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "onnx/operators.h"
+#include "ops/sampling.h"
 
 namespace treadle::onnx {
 namespace {
@@ -88,6 +89,47 @@ Array transposed_convolution(const Call& call) {
     sliding.after[i] += -extra[i];
   }
   return with_bias(conv_transpose(x, call[1], sliding, call.integer("group", 1)), call.maybe(2));
+}
+
+/// Samples each window at its offsets, and multiplies the samples by the weight.
+Array deformable_convolution(const Call& call) {
+  const Array x = call[0];
+  const Array weight = call[1];
+  const Geometry geometry(call, x, window_of(call, weight));
+  const int rank = geometry.rank;
+  const Sliding& sliding = geometry.sliding;
+  const Dim sets = call.integer("offset_group", 1);
+  const Dim groups = call.integer("group", 1);
+
+  // Offsets and positions are [batch and set, window..., result...].
+  Shape shape{x.size(0) * sets};
+  shape.insert(shape.end(), geometry.window.begin(), geometry.window.end());
+  Shape result{x.size(0), weight.size(0)};
+  for (int i = 0; i < rank; ++i) {
+    const Dim room = x.size(i + 2) + sliding.before[i] + sliding.after[i] - geometry.reach(i);
+    shape.push_back(result.emplace_back(room / sliding.strides[i] + 1));
+  }
+  Shape each = shape;
+  each.insert(each.begin() + 1 + rank, rank);
+  const Array offsets = reshape(widen(call[2]), each);
+  Arrays positions;
+  for (int i = 0; i < rank; ++i) {
+    const auto steps = [&](int axis) {
+      return iota(call.graph(), shape[axis], axis, 1 + 2 * rank);
+    };
+    const Array plain = steps(1 + rank + i) * sliding.strides[i] +
+                        steps(1 + i) * sliding.dilations[i] - sliding.before[i];
+    positions.push_back(cast(plain, offsets.dtype()) + pick(offsets, 1 + rank, i));
+  }
+  const Array planes = merge_axes(split_axis(x, 1, {sets, x.size(1) / sets}), 0, 2);
+  Array samples = sample_at(planes, positions, Interpolation::Kind::linear, Outside::zeros);
+  if (call.has(4)) samples = samples * expand_dims(reshape(call[4], shape), {1});
+
+  const Dim depth = weight.size(1) * product(geometry.window);
+  const Array columns =
+      reshape(samples, {x.size(0), groups, depth, product(std::span(result).subspan(2))});
+  const Array rows = reshape(weight, {groups, weight.size(0) / groups, depth});
+  return with_bias(reshape(matmul(rows, columns), result), call.maybe(3));
 }
 
 /// A pool's geometry. With ceil_mode, the last window may hang over the padding that was asked for.
@@ -206,6 +248,7 @@ Operators convolution_operators() {
       {"Col2Im", blocks_to_image},
       {"Conv", [](const Call& call) { return convolve(call, call[0], call[1], call.maybe(2)); }},
       {"ConvTranspose", transposed_convolution},
+      {"DeformConv", deformable_convolution},
       {"GlobalAveragePool",
        [](const Call& call) { return mean(call[0], space_of(call[0]), kKeepDims); }},
       {"GlobalLpPool",

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "onnx/operators.h"
+#include "ops/logarithms.h"
 
 namespace treadle::onnx {
 namespace {
@@ -64,13 +65,13 @@ Array is_inf(const Call& call) {
   return found;
 }
 
-Arrays dropout(const Call& call) {
-  if (call.has(2) && call.dim(2) != 0 && (!call.has(1) || call.reals(1) != std::vector{0.0})) {
-    fail(ErrorKind::unsupported, "training mode is not supported; export the model for inference");
-  }
-  const Array x = call[0];
-  if (!call.wants(1)) return {x};
-  return {x, full(call.graph(), {call.opset() < 10 ? x.dtype() : DType::boolean, x.shape()}, 1)};
+Array swish(const Call& call, const Array& x) {
+  const double alpha = call.real("alpha", 1);
+  return alpha == 1 ? silu(x) : x * sigmoid(x * alpha);
+}
+
+Array gelu_of(const Call& call, const Array& x) {
+  return call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x);
 }
 
 }  // namespace
@@ -101,7 +102,6 @@ Operators elementwise_operators() {
       plain("Floor", Fn::floor),
       plain("Less", Fn::less),
       plain("LessOrEqual", Fn::less_equal),
-      plain("Log", Fn::log),
       plain("Log1p", Fn::log1p),
       plain("Mul", Fn::mul),
       plain("Neg", Fn::neg),
@@ -123,14 +123,12 @@ Operators elementwise_operators() {
          const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
          return map(left ? Fn::shift_left : Fn::shift_right, {call[0], call[1]});
        }},
-      {"Cast", [](const Call& call) { return cast(call[0], call.dtype("to")); }},
-      {"CastLike", [](const Call& call) { return cast(call[0], call[1].dtype()); }},
       {"Clip", clip_between},
-      {"Dropout", dropout},
       {"Greater", [](const Call& call) { return call[0] > call[1]; }},
       {"GreaterOrEqual", [](const Call& call) { return call[0] >= call[1]; }},
       {"IsInf", is_inf},
       {"IsNaN", [](const Call& call) { return is_nan(call[0]); }},
+      {"Log", [](const Call& call) { return precise_log(call[0]); }},
       {"Max", [](const Call& call) { return combine_all(call, Fn::max); }},
       {"Mean", [](const Call& call) { return combine_all(call, Fn::add) / call.values().size(); }},
       {"Min", [](const Call& call) { return combine_all(call, Fn::min); }},
@@ -143,11 +141,7 @@ Operators elementwise_operators() {
       {"Sign", [](const Call& call) { return sign(call[0]); }},
       {"Sum", [](const Call& call) { return combine_all(call, Fn::add); }},
 
-      {"Gelu",
-       [](const Call& call) {
-         return call.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(call[0])
-                                                                       : gelu(call[0]);
-       }},
+      {"Gelu", [](const Call& call) { return gelu_of(call, call[0]); }},
       {"PRelu", parametric_relu},
       {"Relu", [](const Call& call) { return relu(call[0]); }},
       {"Softplus", [](const Call& call) { return softplus(call[0]); }},
@@ -183,11 +177,11 @@ Operators elementwise_operators() {
                    return where(x < -limit, x + bias, where(x > limit, x - bias, 0));
                  }),
       activation("Softsign", [](const Call& /*call*/, const Array& x) { return x / (abs(x) + 1); }),
-      activation("Swish",
-                 [](const Call& call, const Array& x) {
-                   const double alpha = call.real("alpha", 1);
-                   return alpha == 1 ? silu(x) : x * sigmoid(x * alpha);
-                 }),
+      activation("Swish", swish),
+      activation("SwiGLU",
+                 [](const Call& call, const Array& x) { return swish(call, x) * widen(call[1]); }),
+      activation("GeGLU", [](const Call& call,
+                             const Array& x) { return gelu_of(call, x) * widen(call[1]); }),
       activation(
           "ThresholdedRelu",
           [](const Call& call, const Array& x) { return where(x > call.real("alpha", 1), x, 0); }),

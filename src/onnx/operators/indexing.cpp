@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "onnx/operators.h"
 
 namespace treadle::onnx {
@@ -13,17 +15,87 @@ Array gather(const Call& call) {
   return expand_dims(pick(x, axis, to_dim(*index)), axis_range(axis, axis + indices.rank()));
 }
 
-std::optional<Fn> reduction_of(const Call& call) {
-  const std::string_view name = call.choice("reduction", {"none", "add", "mul", "min", "max"});
+using Scatter = std::function<Array(const Array& x, const Array& updates, std::optional<Fn>)>;
+
+/// The mean of each element and its updates. Integers round down.
+Array scatter_mean(const Array& x, const Array& updates, const Scatter& scatter) {
+  const bool small = is_integer(x.dtype()) && bit_width(x.dtype()) < 64;
+  const DType wide = small ? DType::i64 : compute_type(x.dtype());
+  const auto ones = [&](const Array& like) { return full(x.graph(), {wide, like.shape()}, 1); };
+  const Array total = scatter(cast(x, wide), cast(updates, wide), Fn::add);
+  const Array count = scatter(ones(x), ones(updates), Fn::add);
+  return cast((is_float(wide) ? total : total - mod(total, count)) / count, x.dtype());
+}
+
+Array scatter_reduced(const Call& call, const Scatter& scatter) {
+  const auto name = call.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name == "mean") return scatter_mean(call[0], call[2], scatter);
   for (const Fn fn : {Fn::add, Fn::mul, Fn::min, Fn::max}) {
-    if (name == to_string(fn)) return fn;
+    if (name == to_string(fn)) return scatter(call[0], call[2], fn);
   }
-  return std::nullopt;
+  return scatter(call[0], call[2], std::nullopt);
 }
 
 Array scatter_elements(const Call& call) {
-  return put_along_axis(call[0], call[1], call[2], call.axis(call[0].rank(), 0),
-                        reduction_of(call));
+  return scatter_reduced(call, [&](const Array& x, const Array& updates, std::optional<Fn> fn) {
+    return put_along_axis(x, call[1], updates, call.axis(x.rank(), 0), fn);
+  });
+}
+
+Array scatter_tuples(const Call& call) {
+  return scatter_reduced(call, [&](const Array& x, const Array& updates, std::optional<Fn> fn) {
+    if (call[1].size(-1) != 0) return scatter_nd(x, call[1], updates, fn);
+    // An empty tuple addresses the whole tensor.
+    return squeeze(scatter_nd(expand_dims(x, {0}), pad(call[1], -1, 0, 1), updates, fn), {0});
+  });
+}
+
+/// How often each n-gram of `pool`, a matrix, occurs in each row of `x`.
+Array count_grams(const Array& x, const Array& pool, std::int64_t most_skipped) {
+  const Dim length = pool.size(1);
+  Array counts = full(x.graph(), {DType::f32, {x.size(0), pool.size(0)}}, 0);
+  for (std::int64_t skip = 0; skip <= (length == 1 ? 0 : most_skipped); ++skip) {
+    if (!x.guards().less((length - 1) * (skip + 1), x.size(1))) break;
+    const Array grams = expand_dims(windows(x, 1, length, 1, skip + 1), {2});
+    counts = counts + sum(cast(min(equal(grams, pool), {3}), DType::f32), {1});
+  }
+  return counts;
+}
+
+Array weigh_grams(const Call& call) {
+  if (call.find("pool_strings") != nullptr)
+    fail(ErrorKind::unsupported, "strings are not supported");
+  require(call[0].rank() == 1 || call[0].rank() == 2, "it takes a vector or a matrix");
+  const Array x = cast(call[0].rank() == 1 ? expand_dims(call[0], {0}) : call[0], DType::i64);
+  const Array pool = vector_of(call, DType::i64, call.integers("pool_int64s"));
+  const Ints places = call.integers("ngram_indexes");
+  Shape starts = call.dims(-1, "ngram_counts");
+  require(!places.empty() && !starts.empty(), "it has no n-grams");
+  starts.push_back(pool.count());
+  Arrays parts;
+  for (int n = 1; n < std::ssize(starts); ++n) {
+    const Dim count = (starts[n] - starts[n - 1]) / n;
+    const bool wanted =
+        n >= call.integer("min_gram_length") && n <= call.integer("max_gram_length");
+    const std::int64_t most_skipped = wanted ? call.integer("max_skip_count") : 0;
+    call.spend(std::min(most_skipped, call.guards().example(x.size(1))));
+    parts.push_back(
+        wanted ? count_grams(x, reshape(slice(pool, 0, starts[n - 1], count * n), {count, n}),
+                             most_skipped)
+               : full(call.graph(), {DType::f32, {x.size(0), count}}, 0));
+  }
+  Array counts = concatenate(parts, 1);
+  const auto mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") counts = minimum(counts, 1);
+  const Array zeros =
+      full(call.graph(), {DType::f32, {x.size(0), Dim(std::ranges::max(places)) + 1}}, 0);
+  const Array columns = broadcast_to(vector_of(call, DType::i64, places), counts.shape());
+  Array result = put_along_axis(zeros, columns, counts, 1, Fn::add);
+  if (const auto* weights = call.find<std::vector<double>>("weights"); weights && mode != "TF") {
+    // Implementations index the weights as they do the result.
+    result = result * slice(vector_of(call, DType::f32, *weights), 0, 0, result.size(1));
+  }
+  return call[0].rank() == 1 ? squeeze(result, {0}) : result;
 }
 
 Array one_hot(const Call& call) {
@@ -78,9 +150,9 @@ Operators indexing_operators() {
       {"ReverseSequence", reverse_sequence},
       {"Scatter", scatter_elements},
       {"ScatterElements", scatter_elements},
-      {"ScatterND",
-       [](const Call& call) { return scatter_nd(call[0], call[1], call[2], reduction_of(call)); }},
+      {"ScatterND", scatter_tuples},
       {"TensorScatter", tensor_scatter},
+      {"TfIdfVectorizer", weigh_grams},
   };
 }
 

@@ -8,6 +8,8 @@ double epsilon(const Call& call) { return call.real("epsilon", 1e-5); }
 /// An input with a number for each channel of `x`, in the compute type of `x`.
 Array per_channel(const Call& call, int input, const Array& x) {
   const Array values = cast(call[input], compute_type(x.dtype()));
+  // In opsets 7 and 8, BatchNormalization may have a number for each place too.
+  if (!call.flag("spatial", true)) return values;
   require(values.rank() == 1 && call.guards().equal(values.size(0), x.size(1)), "the parameter ",
           values.type(), " does not fit the channels of ", x.type());
   return along(values, 1, x.rank());
@@ -32,8 +34,9 @@ Arrays batch_normalization(const Call& call) {
   Array centre = per_channel(call, 3, x);
   Array variance = per_channel(call, 4, x);
   Arrays running;
-  if (call.flag("training_mode")) {
-    Axes axes = axis_range(0, x.rank());
+  // Before opset 14, asking for the statistics is what turns training on.
+  if (call.opset() < 14 ? call.wants(1) : call.flag("training_mode")) {
+    Axes axes = axis_range(0, call.flag("spatial", true) ? x.rank() : 1);
     std::erase(axes, 1);
     centre = mean(widen(x), axes, kKeepDims);
     variance = mean(square(widen(x) - centre), axes, kKeepDims);
@@ -42,8 +45,9 @@ Arrays batch_normalization(const Call& call) {
       return old * momentum + cast(reshape(now, old.shape()), old.dtype()) * (1 - momentum);
     };
     running = {updated(call[3], centre), updated(call[4], variance)};
-  } else if (call.wants(1)) {
-    fail(ErrorKind::unsupported, "training mode is not supported before opset 14");
+    for (const Array& now : {centre, variance}) {
+      running.push_back(cast(reshape(now, call[3].shape()), call[3].dtype()));
+    }
   }
   const Array scale = per_channel(call, 1, x) / sqrt(variance + epsilon(call));
   const Array shift = per_channel(call, 2, x) - centre * scale;

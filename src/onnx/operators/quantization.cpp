@@ -1,4 +1,4 @@
-#include "onnx/operators.h"
+#include "onnx/narrow.h"
 
 namespace treadle::onnx {
 namespace {
@@ -11,12 +11,13 @@ Array along_or_whole(const Array& parameter, int axis, const Array& x) {
 
 /// An input of QuantizeLinear or DequantizeLinear, made to broadcast against the first.
 Array parameter(const Call& call, int input) {
-  const Array x = call[0];
-  if (call[input].count() == 1) return reshape(call[input], {});
+  const Array x = call.held(0);
+  const Array given = call.numbers(input);
+  if (given.count() == 1) return reshape(given, {});
   const int axis = call.axis(x.rank(), 1);
   const std::int64_t block = call.integer("block_size", 0);
-  if (block == 0) return along(call[input], axis, x.rank());
-  return slice(repeat(call[input], axis, block), axis, 0, x.size(axis));
+  if (block == 0) return along(given, axis, x.rank());
+  return slice(repeat(given, axis, block), axis, 0, x.size(axis));
 }
 
 /// Rounds `steps`, a float, and shifts it by the zero point. The cast saturates.
@@ -26,20 +27,28 @@ Array quantize(const Array& steps, const Array& zero_point) {
               zero_point.dtype());
 }
 
-Array quantize_linear(const Call& call) {
+Values quantize_linear(const Call& call) {
   const Array scale = parameter(call, 1);
   const DType precision = call.dtype("precision", scale.dtype());
-  const Array zero_point =
-      call.has(2) ? parameter(call, 2)
-                  : constant(call.graph(), Scalar::of(call.dtype("output_dtype", DType::u8), 0));
-  return quantize(widen(cast(call[0], precision) / cast(scale, precision)), zero_point);
+  const DType dtype = call.has(2) ? call.type_of(2) : call.any_dtype("output_dtype", DType::u8);
+  Array steps = widen(cast(call[0], precision) / cast(scale, precision));
+  if (is_float(dtype)) {
+    if (call.has(2)) steps = steps + cast(parameter(call, 2), steps.dtype());
+    return {holding(encode(steps, dtype, {.saturate = call.flag("saturate", true)}), dtype)};
+  }
+  const Array whole =
+      quantize(steps, call.has(2) ? parameter(call, 2)
+                                  : constant(call.graph(), Scalar{held_type(dtype), 0}));
+  if (!is_narrow(dtype)) return {whole};
+  const int least = is_signed(dtype) ? -(1 << (bit_width(dtype) - 1)) : 0;
+  return {Narrow{clip(whole, least, least + (1 << bit_width(dtype)) - 1), dtype}};
 }
 
 Array dequantize_linear(const Call& call) {
   const Array scale = widen(parameter(call, 1));
-  Array steps = cast(call[0], scale.dtype());
+  Array steps = cast(call.numbers(0), scale.dtype());
   if (call.has(2)) steps = steps - cast(parameter(call, 2), scale.dtype());
-  return cast(steps * scale, call.dtype("output_dtype", call[1].dtype()));
+  return cast(steps * scale, call.dtype("output_dtype", call.numbers(1).dtype()));
 }
 
 Arrays dynamic_quantize_linear(const Call& call) {

@@ -1,4 +1,5 @@
 #include "onnx/operators.h"
+#include "ops/logarithms.h"
 
 namespace treadle::onnx {
 namespace {
@@ -46,6 +47,30 @@ Array gemm(const Call& call) {
   return result + broadcast_to(scaled(call[2], "beta"), result.shape());
 }
 
+/// Each row of the first input times the matrices that its indices choose.
+Array grouped_matmul(const Call& call) {
+  const Array x = call[0];
+  const Array choices = call[2];
+  require(x.rank() == 2 && call[1].rank() == 3 && choices.rank() == 2,
+          "it takes a matrix, a stack of matrices and a matrix of indices");
+  const Array weights = call.flag("transB") ? swap_axes(call[1], 1, 2) : call[1];
+  require(call.guards().equal(x.size(1), weights.size(1)), x.type(), " does not fit ",
+          weights.type());
+  // Reading a matrix for one row is this much slower than a product, which reads it for many.
+  constexpr int kSlower = 16;
+  const Dim groups = weights.size(0);
+  Guards& guards = call.guards();
+  Array result = x;
+  if (guards.less(groups, choices.count()) && guards.less(groups, choices.size(1) * kSlower)) {
+    const Array all = dot_general(x, weights, {{1}, {1}});
+    const Shape shape{choices.size(0), choices.size(1), weights.size(2)};
+    result = widen(take_along_axis(all, broadcast_to(expand_dims(choices, {2}), shape), 1));
+  } else {
+    result = sum(widen(expand_dims(x, {1, 3})) * widen(take(weights, choices, 0)), {2});
+  }
+  return cast(call.has(3) ? result + widen(take(call[3], choices, 0)) : result, x.dtype());
+}
+
 /// `scores` is [batch, class, ...]. The node's other inputs are the classes and their weights.
 Array negative_log_likelihood(const Call& call, const Array& scores) {
   Array targets = call[1];
@@ -79,6 +104,11 @@ Operators reduction_operators() {
       {"Einsum",
        [](const Call& call) { return einsum(call.get<std::string>("equation"), call.arrays()); }},
       {"Gemm", gemm},
+      {"GroupedMatMul", grouped_matmul},
+      {"LogCumSumExp",
+       [](const Call& call) {
+         return cumulative_log_sum_exp(call[0], call.axis(call[0].rank(), 0));
+       }},
       {"MatMul", [](const Call& call) { return matmul(call[0], call[1]); }},
       {"NegativeLogLikelihoodLoss",
        [](const Call& call) { return negative_log_likelihood(call, call[0]); }},

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "onnx/operators.h"
+#include "onnx/narrow.h"
 
 namespace treadle::onnx {
 namespace {
@@ -19,14 +19,7 @@ Dim clamped(const Dim& given, const Dim& size, const Dim& low, const Dim& high, 
                                : guards.min(bound, high);
 }
 
-template <class Number>
-Array vector_of(const Call& call, DType dtype, const std::vector<Number>& numbers) {
-  std::vector<Scalar> elements;
-  for (const Number number : numbers) elements.push_back(Scalar::of(dtype, number));
-  return constant(call.graph(), Literal::of(dtype, {std::ssize(elements)}, elements));
-}
-
-Array constant_value(const Call& call) {
+Value constant_value(const Call& call) {
   Graph& graph = call.graph();
   if (const auto* x = call.find<double>("value_float"))
     return constant(graph, Scalar::of(DType::f32, *x));
@@ -38,13 +31,16 @@ Array constant_value(const Call& call) {
   if (call.find("value_string") != nullptr || call.find("value_strings") != nullptr) {
     fail(ErrorKind::unsupported, "strings are not supported");
   }
-  return constant(graph, call.get<Literal>("value"));
+  const auto* sparse = call.find<Literal>("sparse_value");
+  return constant_of(graph, sparse != nullptr ? *sparse : call.get<Literal>("value"));
 }
 
-Array constant_of_shape(const Call& call) {
+Value constant_of_shape(const Call& call) {
   const auto value = call.get<Literal>("value", Literal::of(Scalar::of(DType::f32, 0)));
   require(value.count() == 1, "its value must be a single number");
-  return broadcast_to(constant(call.graph(), value[0]), call.dims(0));
+  const Values element{constant_of(call.graph(), value)};
+  return holding(broadcast_to(reshape(call.with(element).held(0), {}), call.dims(0)),
+                 value.dtype());
 }
 
 Array shape_of(const Call& call) {
@@ -270,8 +266,8 @@ Operators shape_operators() {
   return {
       {"CenterCropPad", center_crop_pad},
       {"Concat", concat},
-      {"Constant", constant_value},
-      {"ConstantOfShape", constant_of_shape},
+      {"Constant", [](const Call& call) { return Values{constant_value(call)}; }},
+      {"ConstantOfShape", [](const Call& call) { return Values{constant_of_shape(call)}; }},
       {"DepthToSpace", depth_to_space},
       {"Expand",
        [](const Call& call) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "onnx/operators.h"
@@ -46,28 +47,58 @@ Array stft(const Call& call) {
 }
 
 /// The sum of cosines of 0, 1 and 2 periods, with these weights.
-Operator window(std::string_view type, double level, double first, double second) {
-  return {type, [=](const Call& call) {
-            const DType dtype = call.dtype("output_datatype", DType::f32);
-            const Dim size = call.dim(0);
-            const Array places =
-                cast(iota(call.graph(), size), dtype == DType::f64 ? dtype : DType::f32);
-            const Array angle =
-                places * (2 * std::numbers::pi) / (call.flag("periodic", true) ? size : size - 1);
-            return cast(level + first * map(Fn::cos, {angle}) + second * map(Fn::cos, {2 * angle}),
-                        dtype);
-          }};
+Array window(const Call& call, double level, double first, double second) {
+  const DType dtype = call.dtype("output_datatype", DType::f32);
+  const Dim size = call.dim(0);
+  const Array places = cast(iota(call.graph(), size), dtype == DType::f64 ? dtype : DType::f32);
+  const Array angle =
+      places * (2 * std::numbers::pi) / (call.flag("periodic", true) ? size : size - 1);
+  return cast(level + first * map(Fn::cos, {angle}) + second * map(Fn::cos, {2 * angle}), dtype);
+}
+
+Array hamming_window(const Call& call) {
+  if (call.opset() < 29) return window(call, 25.0 / 46, -21.0 / 46, 0);
+  return window(call, call.real("alpha", 0.54), -call.real("beta", 0.46), 0);
+}
+
+/// Triangles whose corners are whole bins, evenly spaced on the mel scale.
+Array mel_weights(const Call& call) {
+  constexpr std::int64_t kMostBands = 1 << 20;
+  const std::int64_t bands = call.guards().pin(call.dim(0));
+  const std::int64_t length = call.guards().pin(call.dim(1));
+  const auto number = [&](int input) {
+    require(call[input].count() == 1, "its inputs must be single numbers");
+    return call.reals(input)[0];
+  };
+  require(bands >= 0 && bands <= kMostBands && length >= 0 && number(2) > 0, "it takes up to ",
+          kMostBands, " bands, a length and a positive rate");
+  constexpr double kKnee = 700;
+  const double low = std::log1p(number(3) / kKnee);
+  const double step = (std::log1p(number(4) / kKnee) - low) / static_cast<double>(bands + 2);
+  const double bins_per_hertz = (static_cast<double>(length) + 1) / number(2);
+  std::vector<double> corners(bands + 2);
+  for (int i = 0; i < bands + 2; ++i) {
+    corners[i] = std::floor(kKnee * std::expm1(low + step * i) * bins_per_hertz);
+  }
+  const DType dtype = call.dtype("output_datatype", DType::f32);
+  const Array all = vector_of(call, dtype == DType::f64 ? dtype : DType::f32, corners);
+  const Array bin = cast(iota(call.graph(), length / 2 + 1, 0, 2), all.dtype());
+  const Array peak = slice(all, 0, 1, bands);
+  const Array foot = where(bin < peak, slice(all, 0, 0, bands), slice(all, 0, 2, bands));
+  const Array slope = where(equal(foot, peak), 0, maximum((bin - foot) / (peak - foot), 0));
+  return cast(where(equal(bin, peak), 1, slope), dtype);
 }
 
 }  // namespace
 
 Operators spectral_operators() {
   return {
-      window("BlackmanWindow", 0.42, -0.5, 0.08),
+      {"BlackmanWindow", [](const Call& call) { return window(call, 0.42, -0.5, 0.08); }},
       {"Det", [](const Call& call) { return cast(determinant(widen(call[0])), call[0].dtype()); }},
       {"DFT", dft},
-      window("HammingWindow", 25.0 / 46, -21.0 / 46, 0),
-      window("HannWindow", 0.5, -0.5, 0),
+      {"HammingWindow", hamming_window},
+      {"HannWindow", [](const Call& call) { return window(call, 0.5, -0.5, 0); }},
+      {"MelWeightMatrix", mel_weights},
       {"STFT", stft},
   };
 }
