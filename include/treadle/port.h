@@ -20,6 +20,8 @@ struct Port {
   std::optional<std::vector<Extent>> shape;  ///< Empty if even the rank is unknown.
   bool is_sequence = false;                  ///< Of tensors, which have that type and shape.
   bool is_optional = false;                  ///< Whether it may be absent.
+
+  bool is_tensor() const { return !is_sequence && !is_optional; }
 };
 
 /// What a dynamic axis is called: the model's name for it, or else as in "image[0]".

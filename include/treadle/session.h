@@ -52,6 +52,9 @@ struct Feed {
   TensorView tensor;
 };
 
+/// What any input or output holds: nothing, if it is an absent optional, a tensor or a sequence.
+using PortValue = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
+
 /// A memory object for an input or an output.
 struct Binding {
   std::string_view name;
@@ -100,6 +103,12 @@ class TREADLE_API Session {
                           const std::vector<std::string>& outputs = {}) {
     return run(std::span(feeds.begin(), feeds.size()), std::span(outputs));
   }
+
+  /// Whether every input and output is a tensor. If not, only `run_values` runs the model.
+  bool has_only_tensors() const;
+  /// As `run`, with sequences and optionals. The results of such a model lie in host memory.
+  std::vector<PortValue> run_values(const std::map<std::string, PortValue>& feeds,
+                                    std::span<const std::string> outputs = {});
 
   /// Computes the named values into memory objects of their dimensions and type. Those that are
   /// row-major and on the session's device are used in place, and others through a reorder. An

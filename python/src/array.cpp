@@ -77,8 +77,9 @@ std::optional<Array> find_array(nb::handle value) {
 Array to_array(nb::handle value) {
   if (std::optional<Array> array = find_array(value)) return std::move(*array);
   if (is_numpy(value)) {
+    const nb::object dtype = value.attr("dtype");
     throw nb::type_error(
-        cat("arrays cannot hold ", nb::str(value.attr("dtype")).c_str(), ". Convert it first")
+        cat("arrays cannot hold ", nb::str(nb::handle(dtype)).c_str(), ". Convert it first")
             .c_str());
   }
   throw nb::type_error(

@@ -65,7 +65,41 @@ void construct(Session* self, nb::handle model, const std::string& device,
                                           .sizes = sizes}));
 }
 
+/// A sequence is a list of arrays, and an absent optional is None.
+nb::list run_values(Session& session, const Names& outputs, nb::handle mapping, const Stop* stop) {
+  std::map<std::string, PortValue> feeds;
+  for (const auto [key, value] : nb::borrow<nb::dict>(nb::builtins()["dict"](mapping))) {
+    const std::string name = nb::str(key).c_str();
+    const auto tensor_of = [&](nb::handle item) {
+      return Tensor::copy(Borrowed().view(name, item));
+    };
+    const auto port = std::ranges::find(session.inputs(), name, &Port::name);
+    const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+    PortValue& feed = feeds[name];
+    if (is_list && port != session.inputs().end() && port->is_sequence) {
+      auto& items = feed.emplace<std::vector<Tensor>>();
+      for (const nb::handle item : value) items.push_back(tensor_of(item));
+    } else if (!value.is_none()) {
+      feed = tensor_of(value);
+    }
+  }
+  nb::list results;
+  for (const PortValue& result :
+       until(stop, [&] { return session.run_values(feeds, span_of(outputs)); })) {
+    if (const auto* items = std::get_if<std::vector<Tensor>>(&result)) {
+      nb::list arrays;
+      for (const Tensor& item : *items) arrays.append(to_numpy(item));
+      results.append(arrays);
+    } else {
+      const auto* tensor = std::get_if<Tensor>(&result);
+      results.append(tensor != nullptr ? to_numpy(*tensor) : nb::none());
+    }
+  }
+  return results;
+}
+
 nb::list run(Session session, const Names& outputs, nb::handle mapping, const Stop* stop) {
+  if (!session.has_only_tensors()) return run_values(session, outputs, mapping, stop);
   Borrowed borrowed;
   const std::span<const Feed> feeds = borrowed.feeds(mapping, session.inputs());
   std::vector<Tensor> results = until(stop, [&] {
@@ -204,8 +238,16 @@ void bind_onnxruntime_parts(nb::module_& module) {
 
 /// As onnxruntime spells it.
 std::string onnx_type(const Port& port) {
-  if (port.dtype == DType::f32) return "tensor(float)";
-  return port.dtype == DType::f64 ? "tensor(double)" : cat("tensor(", port.dtype, ')');
+  std::string type(to_string(port.dtype));
+  if (port.dtype == DType::f32) type = "float";
+  if (port.dtype == DType::f64) type = "double";
+  // ONNX's names for the floats of 4, 6 and 8 bits.
+  if (port.dtype == DType::f8e8m0) type.resize(type.size() - 3);
+  if (is_float(port.dtype) && bit_width(port.dtype) < 8) type.resize(type.size() - 2);
+  std::erase(type, '_');
+  type = cat("tensor(", type, ')');
+  if (port.is_sequence) type = cat("seq(", type, ')');
+  return port.is_optional ? cat("optional(", type, ')') : type;
 }
 
 void bind_port(nb::module_& module) {

@@ -219,6 +219,7 @@ std::shared_ptr<const Variant> Programs::find_shipped(const Request& request, bo
 
 std::shared_ptr<const Variant> Programs::specialize(const Request& request, const Domain& domain,
                                                     const Shipped::Example* origin) {
+  if (!setup_.has_only_tensors) return in_stages(request);
   Variant variant{request.sizes.ranks, request.outputs, domain};
   variant.origin = origin;
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <memory>
@@ -26,6 +27,8 @@ struct Setup {
   std::shared_ptr<const Shipped> shipped = {};
   /// Set while a compiled file is made, and told of each graph. With no device, nothing is loaded.
   std::function<void(const Graph&, std::optional<Shipped::Example>)> collect = {};
+  bool has_only_tensors = std::ranges::all_of(signature.inputs(), &Port::is_tensor) &&
+                          std::ranges::all_of(outputs, &Port::is_tensor);
 
   /// Whether a compiled file has kernels for the model's stages.
   bool ships_stages() const { return shipped && !shipped->rehearsals.empty(); }

@@ -80,6 +80,7 @@ class Session::State {
               0,
               as_declared ? Shipped::choose(model, device, options.precision) : nullptr},
         workers_(setup, std::make_shared<Programs>(setup, std::move(model))) {
+    if (!setup.has_only_tensors) return;
     if (setup.ships_stages()) rehearse(setup, programs());
     if (!setup.signature.is_static()) return;
     try {
@@ -106,16 +107,31 @@ class Session::State {
     });
   }
 
+  void require_tensors() const {
+    if (setup.has_only_tensors) return;
+    fail(ErrorKind::unsupported, "the model takes or gives sequences or optionals, so it can only ",
+         "be run by run_values in C++, or by run in Python");
+  }
+
   std::shared_ptr<Programs> programs() { return workers_.programs(); }
 
   /// Lends `work` a worker that no other thread has, and that takes the inputs named in `feeds`.
   template <class Named, class Work>
   auto with_worker(std::span<const Named> feeds, const Work& work) {
     return guarded([&] {
+      require_tensors();
       require_usable(*setup.device.device);
       const std::shared_ptr<State> wider =
           feeds.size() > setup.signature.inputs().size() ? taking(names_of(feeds)) : nullptr;
       return work(*(wider ? wider->workers_ : workers_).borrow());
+    });
+  }
+
+  std::vector<PortValue> run_values(const std::map<std::string, PortValue>& feeds,
+                                    std::span<const std::string> outputs) {
+    return guarded([&] {
+      require_usable(*setup.device.device);
+      return workers_.borrow()->run_values(feeds, outputs);
     });
   }
 
@@ -234,6 +250,21 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds,
   return results;
 }
 
+bool Session::has_only_tensors() const { return state_->setup.has_only_tensors; }
+
+std::vector<PortValue> Session::run_values(const std::map<std::string, PortValue>& feeds,
+                                           std::span<const std::string> outputs) {
+  if (!has_only_tensors()) return state_->run_values(feeds, outputs);
+  std::vector<Feed> tensors;
+  for (const auto& [name, value] : feeds) {
+    const auto* tensor = std::get_if<Tensor>(&value);
+    if (tensor == nullptr) fail(ErrorKind::argument, "input \"", name, "\" must be a tensor");
+    tensors.push_back({name, *tensor});
+  }
+  const std::vector<Tensor> results = run(tensors, outputs);
+  return {results.begin(), results.end()};
+}
+
 void Session::run_into(std::span<const Binding> inputs, std::span<const Binding> outputs) {
   state_->with_worker(
       inputs, [&](Worker& worker) { run_bound(worker, state_->setup.device, inputs, outputs); });
@@ -253,6 +284,7 @@ void Session::prepare(const std::map<std::string, SizeRange>& ranges,
 Plan Session::plan(const std::map<std::string, std::int64_t>& sizes,
                    const std::vector<std::string>& outputs) {
   return guarded([&] {
+    state_->require_tensors();
     const std::shared_ptr<Programs> programs = state_->programs();
     const auto latest = sizes.empty() ? programs->latest() : std::nullopt;
     if (latest && outputs.empty()) {

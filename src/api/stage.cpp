@@ -5,6 +5,7 @@
 #include "api/programs.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "ops/narrow.h"
 
 namespace treadle {
 namespace {
@@ -109,6 +110,10 @@ class StageCompiler::Draft {
     graph.set_origin(origin);
     stage.uses.push_back(std::move(use));
     if (!datum) return {};
+    if (const DType dtype = arrays.empty() ? DType::u8 : datum->items[0].dtype; is_narrow(dtype)) {
+      if (datum->is_sequence) fail(ErrorKind::unsupported, "a sequence cannot hold ", dtype);
+      return onnx::Narrow{ops::from_low_bits(arrays[0], dtype), dtype};
+    }
     return datum->is_sequence ? onnx::Value(onnx::Sequence(arrays)) : arrays[0];
   }
 
@@ -121,6 +126,9 @@ class StageCompiler::Draft {
         for (const ops::Array& item : sequence->items()) store.items.push_back(source_of(item));
       } else if (std::holds_alternative<std::monostate>(value)) {
         store.is_absent = true;
+      } else if (const auto* narrow = std::get_if<onnx::Narrow>(&value)) {
+        store.narrow = narrow->dtype;
+        store.items.push_back(source_of(ops::to_low_bits(narrow->held, narrow->dtype)));
       } else {
         store.items.push_back(source_of(onnx::tensor_of(value, "a value between stages")));
       }
@@ -143,13 +151,14 @@ class StageCompiler::Draft {
   ops::Array load(Stage::Item item, Stage::Pattern& pattern) {
     Held& tensor = held(item);
     pattern.type.dtype = tensor.dtype;
-    if (!compiler_.read_.contains(item) || tensor.count() > kMostRead) {
+    if (!compiler_.read_.contains(item) || tensor.count() > kMostRead || is_narrow(tensor.dtype)) {
       for (int axis = 0; axis < std::ssize(tensor.sizes); ++axis) {
         pattern.type.shape.push_back(
             dim_for(item, axis, tensor.sizes[axis], has_bit(tensor.varying_axes, axis)));
       }
       stage.inputs.push_back(item);
-      return ops::input(graph, pattern.type);
+      return ops::input(graph,
+                        {is_narrow(tensor.dtype) ? DType::u8 : tensor.dtype, pattern.type.shape});
     }
     pattern.type.shape.assign(tensor.sizes.begin(), tensor.sizes.end());
     std::vector<FoldedElement>& elements = pattern.elements.emplace();

@@ -49,6 +49,7 @@ struct Stage {
     bool is_absent = false;
     bool is_sequence = false;
     std::vector<Source> items = {};
+    std::optional<DType> narrow = {};  ///< The type that the bytes of its only item have.
   };
 
   /// Whether it serves these values. If so, `sizes` then has its symbols.

@@ -162,6 +162,7 @@ void StagedRun::compute(Position position, const std::shared_ptr<const Stage>& s
     Datum datum{.is_sequence = store.is_sequence};
     for (const Stage::Source& item : store.items)
       datum.items.push_back(fetch(item, outputs, sizes));
+    if (store.narrow) datum.items.front().dtype = *store.narrow;
     slots_[store.slot] = store.is_absent ? nullptr : std::make_shared<Datum>(std::move(datum));
   }
 }

@@ -37,10 +37,10 @@ class StagedRun {
   /// The outputs may share memory with the inputs and with one another.
   std::vector<Held> run(std::vector<Held> inputs);
 
- private:
   using Data = std::vector<DatumPtr>;
-
   Data run(const onnx::Outline& outline, Data arguments);
+
+ private:
   void compute(Position position, const std::shared_ptr<const Stage>& stage, const Bindings& sizes);
   Held fetch(const Stage::Source& source, std::vector<Held>& outputs, const Bindings& sizes);
   void release(std::span<const int> slots);

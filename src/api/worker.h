@@ -36,6 +36,9 @@ class Worker {
   /// Has each output written where `destination` says, in the device's memory.
   void run(std::span<const Feed> feeds, std::span<const std::string> outputs,
            const std::function<void*(int, const Instance::Output&)>& destination);
+  /// Only for a model that has sequences or optionals.
+  std::vector<PortValue> run_values(const std::map<std::string, PortValue>& feeds,
+                                    std::span<const std::string> outputs);
   Plan profile(std::span<const Feed> feeds, std::span<const std::string> outputs, int repeats);
   /// Takes all the memory that a request of up to these sizes needs, its outputs aside.
   void reserve(const Request& largest, std::int64_t arena_bytes);

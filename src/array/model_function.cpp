@@ -16,9 +16,10 @@ struct ModelFunction::State {
       : model(std::move(parsed)), signature(model.inputs(), model.weight_names()) {
     for (const auto* ports : {&model.inputs(), &model.outputs()}) {
       for (const Port& port : *ports) {
-        if (!is_narrow(port.dtype)) continue;
-        fail(ErrorKind::unsupported, '"', port.name, "\" has type ", port.dtype,
-             ", which arrays lack. Run the model in a session");
+        if (port.is_tensor() && !is_narrow(port.dtype)) continue;
+        fail(ErrorKind::unsupported, '"', port.name,
+             "\" is a sequence, an optional or of a narrow ",
+             "type, all of which arrays lack. Run the model in a session");
       }
     }
   }

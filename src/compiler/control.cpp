@@ -1,7 +1,5 @@
 #include "compiler/control.h"
 
-#include "graph/subgraphs.h"
-
 namespace treadle {
 
 std::optional<Control> Control::of(const Primitive& primitive) {
@@ -31,16 +29,6 @@ Primitive Control::applied_to(Primitive primitive) const {
     std::get<prim::Cond>(primitive).branches = bodies;
   }
   return primitive;
-}
-
-bool has_source(const Node& node) {
-  if (node.is<prim::Host>()) return node.operands.empty();
-  for (const Subgraph& body : subgraphs_of(node.primitive)) {
-    for (ValueId value = 0; value < body->size(); ++value) {
-      if (has_source((*body)[value])) return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace treadle

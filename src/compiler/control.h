@@ -22,8 +22,4 @@ struct Control {
   int carries = 0;
 };
 
-/// Whether it holds a host function without operands, such as a source of random keys. That is
-/// called at each step of a loop, though nothing that it reads has changed.
-bool has_source(const Node& node);
-
 }  // namespace treadle

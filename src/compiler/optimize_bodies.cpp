@@ -3,6 +3,7 @@
 #include "compiler/control.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "compiler/sources.h"
 #include "compiler/weights.h"
 #include "graph/subgraphs.h"
 

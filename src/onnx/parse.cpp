@@ -138,9 +138,17 @@ class Parser {
     if (type == nullptr || onnx_TypeProto_value_case(type) == onnx_TypeProto_value_NOT_SET) {
       fail(ErrorKind::model, "the model's input or output \"", port.name, "\" has no type");
     }
-    const onnx_TypeProto_Tensor* tensor = onnx_TypeProto_tensor_type(type);
+    if (const auto* optional = onnx_TypeProto_optional_type(type)) {
+      port.is_optional = true;
+      type = onnx_TypeProto_Optional_elem_type(optional);
+    }
+    if (const auto* sequence = type != nullptr ? onnx_TypeProto_sequence_type(type) : nullptr) {
+      port.is_sequence = true;
+      type = onnx_TypeProto_Sequence_elem_type(sequence);
+    }
+    const auto* tensor = type != nullptr ? onnx_TypeProto_tensor_type(type) : nullptr;
     if (tensor == nullptr) {
-      document_->unsupported.insert("inputs and outputs that are not tensors");
+      document_->unsupported.insert("inputs and outputs that are maps, sparse or nested");
       return port;
     }
     const std::optional<DType> dtype = dtype_of(onnx_TypeProto_Tensor_elem_type(tensor));

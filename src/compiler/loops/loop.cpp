@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/control.h"
+#include "compiler/sources.h"
 
 namespace treadle::loops {
 namespace {
