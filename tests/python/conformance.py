@@ -150,9 +150,7 @@ and are refused. `tests/python/conformance.py` runs them and writes this page.
         excused[excuse(case.name)].append(f"`{case.name.removeprefix('test_')}`")
     rows(["Cases", "Why"], [[", ".join(names), why] for why, names in excused.items()])
 
-    print(
-        "## Cases passed, by operator\n\nOperators that pass all of theirs everywhere are left out.\n"
-    )
+    print("## Cases passed, by operator\n\nThose that pass everywhere are left out.\n")
     groups = collections.defaultdict(list)
     for case in numeric:
         groups[case.operator].append(case)

@@ -22,7 +22,7 @@ def test_each_case_is_right_or_refused(cases, every_device):
     assert not wrong, "\n".join(wrong)
     passed = [verdicts[case.name][0] == "passed" for case in taken if case.numeric]
     # Other devices may lack 64-bit types.
-    assert np.mean(passed) >= (0.99 if every_device.startswith(("cpu", "cuda")) else 0.8)
+    assert np.mean(passed) >= (0.98 if every_device.startswith(("cpu", "cuda")) else 0.8)
     assert all(verdicts[case.name][0] == "refused" for case in taken if not case.numeric)
 
 

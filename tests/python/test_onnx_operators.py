@@ -1,4 +1,4 @@
-"""Operators whose node tests are few or none, beside onnxruntime or the onnx package's evaluator."""
+"""Operators with few node tests or none, beside onnxruntime or the onnx package's evaluator."""
 
 import numpy as np
 import onnxruntime
@@ -95,7 +95,8 @@ LIKE_ONNXRUNTIME = [
     multi_head(*real(3, 2, 5, 16), None, ints([2, 4]), real(2, 1, 5, 5), unidirectional=1),
     multi_head(real(2, 3, 16), *real(2, 2, 2, 5, 8), real(48)),
     multi_head(*real(3, 2, 2, 16), real(48), FLAGS, None, *real(2, 2, 2, 3, 8), outputs=4),
-    multi_head(*real(3, 2, 2, 16), None, None, None, *real(2, 2, 2, 3, 8), unidirectional=1, outputs=3),
+    multi_head(*real(3, 2, 2, 16), None, None, None, *real(2, 2, 2, 3, 8), unidirectional=1,
+               outputs=3),
     grouped([5, 5], 5, None),
     grouped([5], 5, 0, *ANGLES, do_rotary=1, packed=True),
     grouped([7, 4], 1, 6, *ANGLES, do_rotary=1, rotary_interleaved=1),
@@ -105,9 +106,12 @@ LIKE_ONNXRUNTIME = [
     grouped([4], 4, None, smooth_softmax=1),
     node(MS + "RotaryEmbedding", real(2, 3, 32), np.int64([4]), *ANGLES),
     node(MS + "RotaryEmbedding", real(1, 2, 3, 16), np.int64([[4, 0, 7]]), *ANGLES, interleaved=1),
-    node(MS + "RotaryEmbedding", real(1, 2, 48), np.int64([[4, 0]]), *ANGLES, num_heads=2, rotary_embedding_dim=16),
-    node(MS + "EmbedLayerNormalization", FLAGS * 7, 1 - FLAGS, *TABLES, np.sort(FLAGS)[:, ::-1], outputs=3),
-    node(MS + "EmbedLayerNormalization", FLAGS, None, *TABLES[:2], None, *TABLES[3:], None, FLAGS[:1] * 6, outputs=2),
+    node(MS + "RotaryEmbedding", real(1, 2, 48), np.int64([[4, 0]]), *ANGLES, num_heads=2,
+         rotary_embedding_dim=16),
+    node(MS + "EmbedLayerNormalization", FLAGS * 7, 1 - FLAGS, *TABLES, np.sort(FLAGS)[:, ::-1],
+         outputs=3),
+    node(MS + "EmbedLayerNormalization", FLAGS, None, *TABLES[:2], None, *TABLES[3:], None,
+         FLAGS[:1] * 6, outputs=2),
     node(MS + "SkipLayerNormalization", real(2, 3, 8), real(3, 8), *real(3, 8), outputs=[0, 3]),
     node(MS + "SkipLayerNormalization", *np.float16(real(2, 2, 3, 8) * 300), np.float16(real(8))),
     node(MS + "SkipSimplifiedLayerNormalization", *real(2, 2, 3, 8), *real(2, 8), outputs=[0, 3]),
@@ -118,17 +122,25 @@ LIKE_ONNXRUNTIME = [
     node(MS + "QuickGelu", real(9)),
     node(MS + "FusedMatMul", real(2, 4, 3), real(2, 5, 4), transA=1, transB=1, alpha=0.5),
     node(MS + "FusedMatMul", real(3, 2, 4), real(5, 2, 4), transBatchA=1, transBatchB=1, transB=1),
-    node(MS + "FusedGemm", real(3, 4), real(4, 5), real(5), activation="LeakyRelu", activation_alpha=0.3),
-    node(MS + "FusedConv", IMAGES, real(4, 3, 3, 3), real(4), activation="Clip", activation_params=[0.0, 6.0]),
+    node(MS + "FusedGemm", real(3, 4), real(4, 5), real(5), activation="LeakyRelu",
+         activation_alpha=0.3),
+    node(MS + "FusedConv", IMAGES, real(4, 3, 3, 3), real(4), activation="Clip",
+         activation_params=[0.0, 6.0]),
     node(MS + "GatherBlockQuantized", CODES, np.int64([[4, -1, 0]]), real(5, 3), block_size=16),
-    node(MS + "GatherBlockQuantized", CODES[:, :16], ints([2]), real(5, 2), CODES[:, :1], block_size=16),
-    node(MS + "CausalConvWithState", real(2, 3, 5), real(3, 1, 4), real(3), real(2, 3, 3), activation="silu", outputs=2),
-    node(MS + "LinearAttention", *real(2, 1, 3, 8) / 3, real(1, 3, 6), None, *real(2, 1, 3, 2) / 3, q_num_heads=2, kv_num_heads=2, outputs=2),
+    node(MS + "GatherBlockQuantized", CODES[:, :16], ints([2]), real(5, 2), CODES[:, :1],
+         block_size=16),
+    node(MS + "CausalConvWithState", real(2, 3, 5), real(3, 1, 4), real(3), real(2, 3, 3),
+         activation="silu", outputs=2),
+    node(MS + "LinearAttention", *real(2, 1, 3, 8) / 3, real(1, 3, 6), None, *real(2, 1, 3, 2) / 3,
+         q_num_heads=2, kv_num_heads=2, outputs=2),
     *(
-        node("RoiAlign", IMAGES, BOXES, np.int64([0, 1, 1, 0, 1]), output_height=2, output_width=3, opset=opset, **how)
-        for opset, how in [(16, {}), (16, {"sampling_ratio": 2, "spatial_scale": 0.5}), (10, {"mode": "max"})]
+        node("RoiAlign", IMAGES, BOXES, np.int64([0, 1, 1, 0, 1]), output_height=2, output_width=3,
+             opset=opset, **how)
+        for opset, how in [(16, {}), (16, {"sampling_ratio": 2, "spatial_scale": 0.5}),
+                           (10, {"mode": "max"})]
     ),
-    node("MaxRoiPool", IMAGES, np.float32(np.c_[[0, 1, 1, 0, 1], BOXES]), pooled_shape=[2, 3], spatial_scale=0.5, opset=21),
+    node("MaxRoiPool", IMAGES, np.float32(np.c_[[0, 1, 1, 0, 1], BOXES]), pooled_shape=[2, 3],
+         spatial_scale=0.5, opset=21),
     node("MelWeightMatrix", *np.int64([40, 400, 16000]), *np.float32([20, 7600])),
     node("BatchNormalization", real(2, 3, 4), *real(3, 3, 4), real(3, 4) ** 2, spatial=0, opset=7),
 ]  # fmt: skip
@@ -141,15 +153,20 @@ BLOCKS |= {"tq2_0": (256, 66), "mxfp4": (32, 17), "nvfp4": (64, 36)}
 
 LIKE_THE_EVALUATOR = [
     *(
-        node("DequantizePacked", rng.integers(256, size=4 * size, dtype=np.uint8), format=f"gguf:{name}", shape=[2, 2 * count], opset=29)
+        node("DequantizePacked", rng.integers(256, size=4 * size, dtype=np.uint8),
+             format=f"gguf:{name}", shape=[2, 2 * count], opset=29)
         for name, (count, size) in BLOCKS.items()
     ),
-    node("DeformConv", real(2, 4, 5, 6), real(6, 2, 2, 3), real(2, 24, 3, 3) * 2, real(6), real(2, 12, 3, 3), group=2, offset_group=2, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 1]),
-    node("GroupedMatMul", real(9, 4), real(3, 4, 5), rng.integers(3, size=(9, 2)), real(3, 5), opset=29),
+    node("DeformConv", real(2, 4, 5, 6), real(6, 2, 2, 3), real(2, 24, 3, 3) * 2, real(6),
+         real(2, 12, 3, 3), group=2, offset_group=2, strides=[2, 1], dilations=[1, 2],
+         pads=[1, 0, 0, 1]),
+    node("GroupedMatMul", real(9, 4), real(3, 4, 5), rng.integers(3, size=(9, 2)), real(3, 5),
+         opset=29),
     node("LogCumSumExp", real(3, 700) * 30, axis=1, opset=29),
     node("Pack", CODES % 7, radix=7, group_size=13, output_type=12, axis=0, opset=29),
     node("Unpack", CODES[:, :9], np.int64(14), bits=5, opset=29),
-    node("ScatterND", real(2, 3), np.zeros((2, 0), np.int64), real(2, 2, 3), reduction="mean", opset=29),
+    node("ScatterND", real(2, 3), np.zeros((2, 0), np.int64), real(2, 2, 3), reduction="mean",
+         opset=29),
 ]  # fmt: skip
 
 
@@ -163,6 +180,22 @@ def test_like_onnxruntime(model, feeds, device):
 @pytest.mark.parametrize(("model", "feeds"), LIKE_THE_EVALUATOR)
 def test_like_the_evaluator(model, feeds, device):
     check(model, feeds, ReferenceEvaluator(model).run(None, feeds), device)
+
+
+def test_a_length_beyond_the_total_is_an_error():
+    model, feeds = grouped([5], 1, 4).values
+    with pytest.raises(treadle.ArgumentError, match="5"):
+        check(model, feeds | {"x5": ints([5])}, [real(1)] * 3, "cpu")
+
+
+def test_fused_operators_need_no_more_kernels_than_their_parts():
+    text = """g (float[2, 64, 32] x) => (float[2, 64, 32] y) {
+        a = com.microsoft.Attention<num_heads = 2>(x, w, b)  p = MatMul(a, v)
+        g = com.microsoft.BiasGelu(p, c)
+        y = com.microsoft.SkipLayerNormalization(g, x, c, c, c) }"""
+    model = model_of(text, w=real(32, 96), b=real(96), v=real(32, 32), c=real(32))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert len(session_of(model).plan().steps) == 4  # Two products, attention and the norm.
 
 
 def test_a_setting_that_is_not_known_is_refused():

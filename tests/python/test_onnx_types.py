@@ -122,6 +122,43 @@ def test_narrow_types_are_refused_where_they_have_no_meaning():
         treadle.numpy.zeros(2).astype(ml_dtypes.float8_e5m2)
 
 
+def test_narrow_values_cross_stages():
+    x = every_value("int4")
+    nodes = [
+        helper.make_node("Cast", ["x"], ["tiny"], to=TensorProto.FLOAT4E2M1),
+        helper.make_node("Cast", ["x"], ["wide"], to=TensorProto.INT32),
+        helper.make_node("NonZero", ["wide"], ["places"]),
+        helper.make_node("Gather", ["x", "places"], ["y"]),
+        helper.make_node("Gather", ["tiny", "places"], ["z"]),
+    ]
+    model = model_with(nodes, {"x": x}, {"y": "int4", "z": "float4_e2m1fn"})
+    y, z = treadle.InferenceSession(model).run(None, {"x": x})
+    assert_identical(y[0], x[1:])
+    assert_identical(z[0], x[1:].astype(float).astype("float4_e2m1fn"))
+
+
+def test_sequences_and_optionals_come_and_go(device):
+    model = model_of("""g (seq(float[]) s, optional(float[2]) o) => (seq(float[]) t, bool has) {
+        has = OptionalHasElement(o)  a = SequenceAt(s, zero)  b = Neg(a)  t = SequenceInsert(s, b)
+        }""", zero=0)  # fmt: skip
+    session = treadle.InferenceSession(model.SerializeToString(), device=device)
+    types = [port.type for port in session.get_inputs()]
+    assert types == ["seq(tensor(float))", "optional(tensor(float))"]
+    items = [np.float32([1, 2]), np.float32([]), np.float32([3])]
+    for count, other in (3, {}), (1, {"o": None}), (2, {"o": items[0]}):
+        longer, has = session.run(None, {"s": items[:count], **other})
+        assert_same(longer, [*items[:count], -items[0]])
+        assert has == (count == 2)
+    for feeds, message in [
+        ({}, 'missing input "s"'),
+        ({"s": items[0]}, "must be a sequence"),
+        ({"s": [np.int64([1])]}, "has type int64"),
+        ({"s": items, "o": items[2]}, r"has shape \[1\]"),
+    ]:
+        with pytest.raises(treadle.ArgumentError, match=message):
+            session.run(None, feeds)
+
+
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
 def test_sparse_weights(indices):
     def with_indices(indices):

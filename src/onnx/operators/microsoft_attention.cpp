@@ -117,7 +117,7 @@ Array extended(const std::optional<Array>& past, const Array& fresh, const Array
   const Array place = iota(fresh.graph(), capacity, 2, 4) - first;
   const Array old = pad(*past, 2, 0, capacity - past->size(2));
   const Array rows = broadcast_to(clip(place, 0, fresh.size(2) - 1), old.shape());
-  const Array added = fresh.size(2) == 1 ? fresh : take_along_axis(fresh, rows, 2);
+  const Array added = fresh.guards().equal(fresh.size(2), 1) ? fresh : take_along_axis(fresh, rows, 2);
   return where(place < 0, old, where(place < fresh.size(2), added, 0));
 }
 
@@ -130,7 +130,8 @@ Arrays group_query_attention(const Call& call) {
   const Dim total = call.dim(6);
   require(!call.guards().less(total, queries), "total_sequence_length is less than the query's");
   // A prompt may be padded on the right, so that its length is less than the query's.
-  const Array lengths = along(cast(call[5], DType::i64), 0, 4) + 1;
+  // Looking the lengths up makes one beyond the total an error.
+  const Array lengths = take(iota(graph, total), along(call[5], 0, 4), 0) + 1;
   const Array first = maximum(lengths - queries, 0);
   const Array positions = first + iota(graph, queries, 2, 4);
   const Arrays parts = grouped_heads_of(call, positions);
