@@ -92,6 +92,10 @@ class Source {
   void visit(const Target& target, const decltype(Setup::collect)& collect) {
     onnx::Model model = load(target);
     Setup setup{{}, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
+    if (!setup.has_only_tensors) {
+      fail(ErrorKind::unsupported, "a model that takes or gives sequences or optionals cannot be ",
+           "compiled to a file. Ship the ONNX file");
+    }
     setup.collect = collect;
     Programs programs(setup, std::move(model));
     auto rehearsals = compile_workloads(programs, setup.signature, options.workloads);

@@ -117,7 +117,8 @@ Array extended(const std::optional<Array>& past, const Array& fresh, const Array
   const Array place = iota(fresh.graph(), capacity, 2, 4) - first;
   const Array old = pad(*past, 2, 0, capacity - past->size(2));
   const Array rows = broadcast_to(clip(place, 0, fresh.size(2) - 1), old.shape());
-  const Array added = fresh.guards().equal(fresh.size(2), 1) ? fresh : take_along_axis(fresh, rows, 2);
+  const Array added =
+      fresh.guards().equal(fresh.size(2), 1) ? fresh : take_along_axis(fresh, rows, 2);
   return where(place < 0, old, where(place < fresh.size(2), added, 0));
 }
 
