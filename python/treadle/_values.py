@@ -16,7 +16,8 @@ _ONNX_TYPES = {
     **dict(enumerate(["float32", "uint8", "int8", "uint16", "int16", "int32", "int64"], 1)),
     **dict(enumerate(["bool", "float16", "float64", "uint32", "uint64"], 9)),
     **dict(enumerate(["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"], 16)),
-    20: "float8_e5m2fnuz",
+    **dict(enumerate(["float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu"], 20)),
+    **dict(enumerate(["uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"], 25)),
 }
 # Kernels write in place to memory that is aligned like this.
 _ALIGNMENT = 16

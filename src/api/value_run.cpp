@@ -43,7 +43,7 @@ DatumPtr datum_for(const Port& port, const PortValue& value, Device& device) {
   return datum;
 }
 
-PortValue value_of(const DatumPtr& datum, Device& device) {
+PortValue port_value_of(const DatumPtr& datum, Device& device) {
   if (!datum) return {};
   std::vector<Tensor> items;
   for (Held& item : datum->items) {
@@ -74,7 +74,7 @@ std::vector<PortValue> Worker::run_values(const std::map<std::string, PortValue>
           .run(variant->stages->main(), std::move(inputs));
   device.raise_faults();
   std::vector<PortValue> results;
-  for (const DatumPtr& datum : data) results.push_back(value_of(datum, device));
+  for (const DatumPtr& datum : data) results.push_back(port_value_of(datum, device));
   return results;
 }
 

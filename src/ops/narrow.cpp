@@ -13,10 +13,8 @@
 namespace treadle::ops {
 namespace {
 
-Array shifted_left(const Operand& x, const Operand& count) {
-  return map(Fn::shift_left, {x, count});
-}
-Array shifted_right(const Operand& x, const Operand& count) {
+Array moved_up(const Operand& x, const Operand& count) { return map(Fn::shift_left, {x, count}); }
+Array moved_down(const Operand& x, const Operand& count) {
   return map(Fn::shift_right, {x, count});
 }
 constexpr std::int64_t ones(int count) { return static_cast<std::int64_t>((1ULL << count) - 1); }
@@ -28,18 +26,18 @@ Array decode_float(const Array& code, DType dtype) {
   const Array size = code & ones(digits);
   const Array tiny = cast(size, DType::f32) * std::ldexp(1.0, 1 - from.bias - from.fraction);
   const Array normal =
-      shifted_left(size, to.fraction - from.fraction) + ((to.bias - from.bias) << to.fraction);
+      moved_up(size, to.fraction - from.fraction) + ((to.bias - from.bias) << to.fraction);
   Array word = where(size <= ones(from.fraction), bitcast(tiny, DType::i32), normal);
   if (from.nan != 0) {
     word = where(from.has_one_zero() ? equal(code, from.nan) : size > from.largest, to.nan, word);
   }
   if (from.infinity != 0) word = where(equal(size, from.infinity), to.infinity, word);
-  return word | shifted_left(shifted_right(code, digits), 31);
+  return word | moved_up(moved_down(code, digits), 31);
 }
 
 Array decode_power(const Array& code) {
   const FloatFormat to = FloatFormat::of(DType::f32);
-  return where(equal(code, 0xFF), to.nan, maximum(shifted_left(code, to.fraction), 1 << 22));
+  return where(equal(code, 0xFF), to.nan, maximum(moved_up(code, to.fraction), 1 << 22));
 }
 
 /// The bits of an f32 or f64, as a signed integer.
@@ -62,11 +60,11 @@ Array encode_float(const Array& x, DType dtype, bool saturate) {
   const FloatFormat to = FloatFormat::of(dtype);
   const int dropped = from.fraction - to.fraction;
   const std::int64_t rebias = from.bias - to.bias;
-  const Array even = parts.size + ones(dropped - 1) + (shifted_right(parts.size, dropped) & 1);
+  const Array even = parts.size + ones(dropped - 1) + (moved_down(parts.size, dropped) & 1);
   const Array steps =
       round(bitcast(parts.size, x.dtype()) * std::ldexp(1.0, to.bias - 1 + to.fraction));
   Array code = where(parts.size < ((rebias + 1) << from.fraction), cast(steps, even.dtype()),
-                     shifted_right(even, dropped) - (rebias << to.fraction));
+                     moved_down(even, dropped) - (rebias << to.fraction));
   code = where(code > to.largest, saturate ? to.largest : to.overflow(), code);
   if (to.nan != 0) code = where(parts.is_nan, to.nan, code);
 
@@ -81,12 +79,12 @@ Array encode_power(const Array& x, const Encoding& how) {
   const Parts parts(x);
   const int fraction = parts.format.fraction;
   // The least power is a subnormal f32. This gives those the form of the other numbers.
-  const Array size = where(parts.size <= ones(fraction),
-                           shifted_left(parts.size, 1) - (1LL << fraction), parts.size);
+  const Array size =
+      where(parts.size <= ones(fraction), moved_up(parts.size, 1) - (1LL << fraction), parts.size);
   std::int64_t nudge = how.rounding == Encoding::Rounding::up ? ones(fraction) : 0;
   if (how.rounding == Encoding::Rounding::nearest) nudge = 1LL << (fraction - 1);
   const std::int64_t rebias = parts.format.bias - 127;
-  const Array code = shifted_right(size + nudge, fraction) - rebias;
+  const Array code = moved_down(size + nudge, fraction) - rebias;
   const Array outside = (size < (rebias << fraction)) | (code > 0xFE);
   return where(how.saturate ? parts.is_nan : outside, 0xFF, clip(code, 0, 0xFE));
 }
@@ -96,19 +94,19 @@ DType unsigned_for(int bits) {
 }
 
 /// Where each of `count` codes starts in a word.
-Array places(Graph& graph, int count, int bits, DType word) {
+Array code_starts(Graph& graph, int count, int bits, DType word) {
   return cast(iota(graph, count) * bits, word);
 }
 
 /// Makes a word of each `count` codes. The last axis must hold a whole number of words.
-Array join(const Array& codes, int count, int bits, DType word) {
+Array join_codes(const Array& codes, int count, int bits, DType word) {
   const Array grouped = split_axis(cast(codes, word), -1, {codes.size(-1) / count, count});
-  return reduce(Fn::bit_or, shifted_left(grouped, places(codes.graph(), count, bits, word)), {-1});
+  return reduce(Fn::bit_or, moved_up(grouped, code_starts(codes.graph(), count, bits, word)), {-1});
 }
 
-Array cut(const Array& words, int count, int bits) {
+Array cut_words(const Array& words, int count, int bits) {
   const Array moved =
-      shifted_right(expand_dims(words, {-1}), places(words.graph(), count, bits, words.dtype()));
+      moved_down(expand_dims(words, {-1}), code_starts(words.graph(), count, bits, words.dtype()));
   return merge_axes(moved & ones(bits), words.rank() - 1, words.rank() + 1);
 }
 
@@ -146,17 +144,18 @@ Array encode(const Array& x, DType dtype, const Encoding& how) {
 Array unpack_bits(const Array& words, int bits) {
   const int width = bit_width(words.dtype());
   if (bits == width) return words;
-  if (width % bits == 0) return cut(words, width / bits, bits);
-  const Array singles = cut(words, width, 1);
-  return join(slice(singles, -1, 0, singles.size(-1) / bits * bits), bits, 1, unsigned_for(bits));
+  if (width % bits == 0) return cut_words(words, width / bits, bits);
+  const Array singles = cut_words(words, width, 1);
+  return join_codes(slice(singles, -1, 0, singles.size(-1) / bits * bits), bits, 1,
+                    unsigned_for(bits));
 }
 
 Array pack_bits(const Array& codes, int bits, DType word) {
   const int width = bit_width(word);
-  if (width % bits != 0) return pack_bits(cut(codes, bits, 1), 1, word);
+  if (width % bits != 0) return pack_bits(cut_words(codes, bits, 1), 1, word);
   const int count = width / bits;
   const Dim filled = ceil_div(codes.size(-1), count) * count;
-  return join(pad(codes, -1, 0, filled - codes.size(-1)), count, bits, word);
+  return join_codes(pad(codes, -1, 0, filled - codes.size(-1)), count, bits, word);
 }
 
 }  // namespace treadle::ops

@@ -38,9 +38,7 @@ Array real(const Array& x) { return cast(x, DType::f32); }
 Array spread(const Array& field, const Array& like) {
   return repeat(field, 1, like.size(1) / field.size(1));
 }
-Array scaled(const Array& scales, const Array& codes) {
-  return spread(scales, codes) * real(codes);
-}
+Array times(const Array& scales, const Array& codes) { return spread(scales, codes) * real(codes); }
 
 Array five_bits(const Blocks& b, int start) {
   return b.codes(start + 4, 16, 4, 16) + b.codes(start, 4, 1, 1) * 16;
@@ -53,7 +51,7 @@ Array with_offsets(const Blocks& b, const Array& codes) {
     const Array low = slice(b.codes(12, 4, 4, 4), 1, 4 * which, 4);
     return b.real(2 * which) * real(concatenate({first & 63, low + first / 64 * 16}, 1));
   };
-  return scaled(field(0), codes) - spread(field(1), codes);
+  return times(field(0), codes) - spread(field(1), codes);
 }
 
 Array nonlinear(const Array& codes) {
@@ -86,62 +84,62 @@ struct BlockFormat {
 
 using B = const Blocks&;
 constexpr auto kFormats = std::to_array<BlockFormat>({
-    {"q1_0", 128, 18, [](B b) { return scaled(b.real(0), b.codes(2, 16, 1, 1) * 2 - 1); }},
-    {"q2_0", 64, 18, [](B b) { return scaled(b.real(0), b.codes(2, 16, 2, 1) - 1); }},
-    {"q4_0", 32, 18, [](B b) { return scaled(b.real(0), b.codes(2, 16, 4, 16) - 8); }},
-    {"q4_1", 32, 20, [](B b) { return scaled(b.real(0), b.codes(4, 16, 4, 16)) + b.real(2); }},
-    {"q5_0", 32, 22, [](B b) { return scaled(b.real(0), five_bits(b, 2) - 16); }},
-    {"q5_1", 32, 24, [](B b) { return scaled(b.real(0), five_bits(b, 4)) + b.real(2); }},
-    {"q8_0", 32, 34, [](B b) { return scaled(b.real(0), b.signed_bytes(2, 32)); }},
-    {"q8_1", 32, 36, [](B b) { return scaled(b.real(0), b.signed_bytes(4, 32)); }},
+    {"q1_0", 128, 18, [](B b) { return times(b.real(0), b.codes(2, 16, 1, 1) * 2 - 1); }},
+    {"q2_0", 64, 18, [](B b) { return times(b.real(0), b.codes(2, 16, 2, 1) - 1); }},
+    {"q4_0", 32, 18, [](B b) { return times(b.real(0), b.codes(2, 16, 4, 16) - 8); }},
+    {"q4_1", 32, 20, [](B b) { return times(b.real(0), b.codes(4, 16, 4, 16)) + b.real(2); }},
+    {"q5_0", 32, 22, [](B b) { return times(b.real(0), five_bits(b, 2) - 16); }},
+    {"q5_1", 32, 24, [](B b) { return times(b.real(0), five_bits(b, 4)) + b.real(2); }},
+    {"q8_0", 32, 34, [](B b) { return times(b.real(0), b.signed_bytes(2, 32)); }},
+    {"q8_1", 32, 36, [](B b) { return times(b.real(0), b.signed_bytes(4, 32)); }},
     {"q2_k", 256, 84,
      [](B b) {
        const Array fields = cast(b.bytes(0, 16), DType::i32);
        const Array codes = b.codes(16, 64, 2, 32);
-       return scaled(b.real(80) * real(fields & 15), codes) -
+       return times(b.real(80) * real(fields & 15), codes) -
               spread(b.real(82) * real(fields / 16), codes);
      }},
     {"q3_k", 256, 110,
      [](B b) {
        const Array scales = b.codes(96, 8, 4, 8) + b.codes(104, 4, 2, 4) * 16 - 32;
-       return scaled(b.real(108) * real(scales),
-                     b.codes(32, 64, 2, 32) + b.codes(0, 32, 1, 32) * 4 - 4);
+       return times(b.real(108) * real(scales),
+                    b.codes(32, 64, 2, 32) + b.codes(0, 32, 1, 32) * 4 - 4);
      }},
     {"q4_k", 256, 144, [](B b) { return with_offsets(b, b.codes(16, 128, 4, 32)); }},
     {"q5_k", 256, 176,
      [](B b) { return with_offsets(b, b.codes(48, 128, 4, 32) + b.codes(16, 32, 1, 32) * 16); }},
     {"q6_k", 256, 210,
      [](B b) {
-       return scaled(b.real(208) * real(b.signed_bytes(192, 16)),
-                     b.codes(0, 128, 4, 64) + b.codes(128, 64, 2, 32) * 16 - 32);
+       return times(b.real(208) * real(b.signed_bytes(192, 16)),
+                    b.codes(0, 128, 4, 64) + b.codes(128, 64, 2, 32) * 16 - 32);
      }},
-    {"q8_k", 256, 292, [](B b) { return scaled(b.real(0, DType::f32), b.signed_bytes(4, 256)); }},
-    {"iq4_nl", 32, 18, [](B b) { return scaled(b.real(0), nonlinear(b.codes(2, 16, 4, 16))); }},
+    {"q8_k", 256, 292, [](B b) { return times(b.real(0, DType::f32), b.signed_bytes(4, 256)); }},
+    {"iq4_nl", 32, 18, [](B b) { return times(b.real(0), nonlinear(b.codes(2, 16, 4, 16))); }},
     {"iq4_xs", 256, 136,
      [](B b) {
        const Array scales = b.codes(4, 4, 4, 1) + b.codes(2, 2, 2, 1) * 16 - 32;
-       return scaled(b.real(0) * real(scales), nonlinear(b.codes(8, 128, 4, 16)));
+       return times(b.real(0) * real(scales), nonlinear(b.codes(8, 128, 4, 16)));
      }},
     {"tq1_0", 256, 54,
      [](B b) {
        const Arrays parts{ternary(b, 0, 32, 5), ternary(b, 32, 16, 5), ternary(b, 48, 4, 4)};
-       return scaled(b.real(52), concatenate(parts, 1));
+       return times(b.real(52), concatenate(parts, 1));
      }},
-    {"tq2_0", 256, 66, [](B b) { return scaled(b.real(64), b.codes(0, 64, 2, 32) - 1); }},
+    {"tq2_0", 256, 66, [](B b) { return times(b.real(64), b.codes(0, 64, 2, 32) - 1); }},
     {"mxfp4", 32, 17,
      [](B b) {
        // Here the last exponent is no NaN, but a number beyond f32's.
        const Array exponent = b.bytes(0, 1);
        const Array codes = float4(b.codes(1, 16, 4, 16));
-       return scaled(decode(minimum(exponent, 254), DType::f8e8m0),
-                     where(equal(exponent, 255), codes * 2, codes));
+       return times(decode(minimum(exponent, 254), DType::f8e8m0),
+                    where(equal(exponent, 255), codes * 2, codes));
      }},
     {"nvfp4", 64, 36,
      [](B b) {
        // The scales have no sign and no NaN.
        const Array code = b.bytes(0, 4);
        const Array scales = where(equal(code, 255), 480, decode(code & 127, DType::f8e4m3fn));
-       return scaled(where(equal(code, 127), 0, scales), float4(b.codes(4, 32, 4, 8)));
+       return times(where(equal(code, 127), 0, scales), float4(b.codes(4, 32, 4, 8)));
      }},
 });
 

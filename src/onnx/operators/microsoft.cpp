@@ -20,8 +20,8 @@ Array plus(const Array& x, const Call& call, std::initializer_list<int> inputs) 
 }
 
 /// The result and the statistics of a norm of `x`, which is rounded to `dtype` only at the end.
-Arrays normalized(const Array& x, const Array& weight, const std::optional<Array>& bias,
-                  bool centred, double epsilon, int axis, DType dtype) {
+Arrays norm_and_statistics(const Array& x, const Array& weight, const std::optional<Array>& bias,
+                           bool centred, double epsilon, int axis, DType dtype) {
   const Axes axes = axis_range(axis, x.rank());
   const Array centre = mean(x, axes, kKeepDims);
   const Array scale = rsqrt(mean(square(centred ? x - centre : x), axes, kKeepDims) + epsilon);
@@ -36,16 +36,17 @@ Operator skip_norm(std::string_view type, bool centred) {
             // The bias goes first, where it can join the product that it belongs to.
             const Array total = plus(call[0], call, {centred ? 4 : 3, 1});
             Arrays results =
-                normalized(total, call[2], centred ? call.maybe(3) : std::nullopt, centred,
-                           call.real("epsilon", 1e-12), total.rank() - 1, call[0].dtype());
+                norm_and_statistics(total, call[2], centred ? call.maybe(3) : std::nullopt, centred,
+                                    call.real("epsilon", 1e-12), total.rank() - 1, call[0].dtype());
             results.push_back(cast(total, call[0].dtype()));
             return results;
           }};
 }
 
 Arrays simplified_norm(const Call& call) {
-  const Arrays all = normalized(widen(call[0]), call[1], {}, false, call.real("epsilon", 1e-5),
-                                call.axis(call[0].rank(), -1), call[1].dtype());
+  const Arrays all =
+      norm_and_statistics(widen(call[0]), call[1], {}, false, call.real("epsilon", 1e-5),
+                          call.axis(call[0].rank(), -1), call[1].dtype());
   return {all[0], all[2]};
 }
 

@@ -161,7 +161,7 @@ Arrays group_query_attention(const Call& call) {
   return {merge_heads(all.result), cache[0], cache[1]};
 }
 
-Array rotary_embedding(const Call& call) {
+Array rotate_by_position(const Call& call) {
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
   const Dim pairs = given == 0 ? call[2].size(-1) : given / 2;
   require(pairs != 0, "its tables are empty");
@@ -190,7 +190,7 @@ Operators microsoft_attention_operators() {
             "smooth_softmax", "softcap"}),
       only({"com.microsoft.MultiHeadAttention", multi_head_attention}, 8,
            {"mask_filter_value", "num_heads", "scale", "unidirectional"}),
-      only({"com.microsoft.RotaryEmbedding", rotary_embedding}, 4,
+      only({"com.microsoft.RotaryEmbedding", rotate_by_position}, 4,
            {"interleaved", "num_heads", "rotary_embedding_dim", "scale"}),
   };
 }
