@@ -218,7 +218,7 @@ void with_threads(const Context& context, const Product& product, const Dim& ste
   });
 }
 
-void share(const Context& context, const Product& product, const Dim& steps, const Step& step) {
+void share_panels(const Context& context, const Product& product, const Dim& steps, const Step& step) {
   (context.target.is_gpu() ? with_threads : with_vectors)(context, product, steps, step);
 }
 
@@ -228,14 +228,14 @@ bool schedule_if_thin(const Context& context, const Product& product) {
   if (context.guards.less(kMostDecodingRows, product.shape.rows)) return false;
   const Dim& depth = product.shape.depth[0];
   const auto run = static_cast<int>(std::gcd(depth.divisor(), context.target.is_gpu() ? 8 : 32));
-  share(context, product, depth / run, [&](PanelSums& sums, const Dim& number, Value wanted) {
+  share_panels(context, product, depth / run, [&](PanelSums& sums, const Dim& number, Value wanted) {
     sums.add_floats(number * run, run, wanted);
   });
   return true;
 }
 
 void schedule(const Context& context, const BlockSum& sum) {
-  share(
+  share_panels(
       context, sum.blocks, sum.blocks.shape.batch,
       [&](PanelSums& sums, const Dim& block, Value wanted) { sums.add_block(sum, block, wanted); });
 }

@@ -14,7 +14,7 @@ namespace {
 /// Stands for any greater magnitude, and is small enough for its square to be computed.
 constexpr std::int64_t kHuge = std::int64_t{1} << 31;
 /// How many steps of arithmetic a range is followed through.
-constexpr int kDeepest = 10;
+constexpr int kFarthest = 10;
 
 Range limits_of(DType dtype) {
   const int bits = std::min(bit_width(dtype), 32);
@@ -66,7 +66,7 @@ Range integer_range(const Graph& graph, ValueId value, int depth) {
   std::optional<Range> range;
   if (const auto element = uniform_value(graph, value)) {
     range = range_of(*element);
-  } else if (depth == kDeepest) {
+  } else if (depth == kFarthest) {
   } else if (node.is<prim::Cast, prim::Bitcast, prim::Gather>()) {
     if (is_integer(graph[node.operands[0]].type.dtype)) range = operand(0);
   } else if (node.is<prim::Concat, prim::Pad>() && node.operands.size() == 2) {
