@@ -21,7 +21,7 @@ LAYERS = 8
 """Together, their packed weights are larger than a processor's caches."""
 
 
-class Images(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Images(quantization.CalibrationDataReader):
     def __init__(self) -> None:
         self.images = iter(random.standard_normal((2, 1, 3, 224, 224), np.float32))
 
@@ -131,6 +131,7 @@ class Report:
 
 
 def measure(arguments: argparse.Namespace) -> Report:
+    onnxruntime.set_default_logger_severity(3)  # The quantizer leaves unused constants behind.
     rows = []
     for name in chosen(list(JOBS), arguments.rows):
         print(f"measuring {name}", file=sys.stderr)

@@ -17,7 +17,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
     add(
         "--suite",
-        choices=("models", "hub", "arrays", "gradients", "recurrences"),
+        choices=("models", "hub", "quantized", "arrays", "gradients", "recurrences"),
         default="models",
         help="what to time",
     )

@@ -5,6 +5,7 @@
 
 #include "base/fork.h"
 #include "onnx/narrow.h"
+#include "onnx/operators/microsoft_quantized.h"
 
 namespace treadle::onnx {
 
@@ -56,17 +57,18 @@ const Operator* find_operator(std::string_view type) {
   const NoFork no_fork;  // A child would wait for ever for a table that is half made.
   static const auto table = [] {
     std::unordered_map<std::string_view, Operator> rows;
-    for (const auto part : {attention_operators,   block_operators,
-                            control_operators,     conversion_operators,
-                            convolution_operators, elementwise_operators,
-                            indexing_operators,    microsoft_attention_operators,
-                            microsoft_operators,   normalization_operators,
-                            optimizer_operators,   quantization_operators,
-                            random_operators,      recurrent_operators,
-                            reduction_operators,   region_operators,
-                            resize_operators,      selection_operators,
-                            sequence_operators,    shape_operators,
-                            spectral_operators,    stateful_operators}) {
+    for (const auto part : {attention_operators,     block_operators,
+                            control_operators,       conversion_operators,
+                            convolution_operators,   elementwise_operators,
+                            indexing_operators,      microsoft_attention_operators,
+                            microsoft_operators,     microsoft_quantized_operators,
+                            normalization_operators, optimizer_operators,
+                            quantization_operators,  random_operators,
+                            recurrent_operators,     reduction_operators,
+                            region_operators,        resize_operators,
+                            selection_operators,     sequence_operators,
+                            shape_operators,         spectral_operators,
+                            stateful_operators}) {
       for (const Operator& row : part()) rows.emplace(row.type, row);
     }
     for (const auto& [type, data, typed] : movers())

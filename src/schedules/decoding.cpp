@@ -218,7 +218,8 @@ void with_threads(const Context& context, const Product& product, const Dim& ste
   });
 }
 
-void share_panels(const Context& context, const Product& product, const Dim& steps, const Step& step) {
+void share_panels(const Context& context, const Product& product, const Dim& steps,
+                  const Step& step) {
   (context.target.is_gpu() ? with_threads : with_vectors)(context, product, steps, step);
 }
 
@@ -227,10 +228,15 @@ void share_panels(const Context& context, const Product& product, const Dim& ste
 bool schedule_if_thin(const Context& context, const Product& product) {
   if (context.guards.less(kMostDecodingRows, product.shape.rows)) return false;
   const Dim& depth = product.shape.depth[0];
-  const auto run = static_cast<int>(std::gcd(depth.divisor(), context.target.is_gpu() ? 8 : 32));
-  share_panels(context, product, depth / run, [&](PanelSums& sums, const Dim& number, Value wanted) {
-    sums.add_floats(number * run, run, wanted);
-  });
+  auto run = static_cast<int>(std::gcd(depth.divisor(), 32));
+  // Long runs share more, but a GPU must have enough of them for its threads.
+  const std::int64_t weights = context.guards.example(depth * product.shape.columns);
+  const std::int64_t threads = context.target.is_gpu() ? 1024LL * context.target.cores : 0;
+  while (run > 8 && weights / (run * coded_panel_width(context.target)) < threads) run /= 2;
+  share_panels(context, product, depth / run,
+               [&](PanelSums& sums, const Dim& number, Value wanted) {
+                 sums.add_floats(number * run, run, wanted);
+               });
   return true;
 }
 
