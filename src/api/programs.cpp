@@ -7,6 +7,7 @@
 #include "api/stages.h"
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "compiler/without_winograd.h"
 #include "treadle/interruption.h"
 
 namespace treadle {
@@ -48,7 +49,7 @@ std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& m
 }
 
 bool Variant::serves(const Request& request) const {
-  if (ranks != request.sizes.ranks || outputs != request.outputs ||
+  if (ranks != request.sizes.ranks || outputs != request.outputs || direct != request.direct ||
       !domain.contains(request.sizes.symbols)) {
     return false;
   }
@@ -197,7 +198,7 @@ void Programs::add(std::shared_ptr<const Variant> variant, bool pinned) {
 }
 
 std::shared_ptr<const Variant> Programs::find_shipped(const Request& request, bool symbolic) {
-  if (!setup_.shipped) return find(request);
+  if (!setup_.shipped || request.direct) return find(request);
   for (const Shipped::Example* example : setup_.shipped->candidates(request.sizes.symbols)) {
     if (symbolic && example->varying.empty()) continue;
     Request planned = request;
@@ -220,13 +221,14 @@ std::shared_ptr<const Variant> Programs::find_shipped(const Request& request, bo
 std::shared_ptr<const Variant> Programs::specialize(const Request& request, const Domain& domain,
                                                     const Shipped::Example* origin) {
   if (!setup_.has_only_tensors) return in_stages(request);
-  Variant variant{request.sizes.ranks, request.outputs, domain};
+  Variant variant{request.sizes.ranks, request.outputs, domain, request.direct};
   variant.origin = origin;
   try {
     report(setup_.options, 0);
     const Graph graph = import(request, variant);
     if (setup_.device.device) {
-      variant.executable = build(setup_, model_, graph, origin != nullptr);
+      variant.executable = build(setup_, model_, request.direct ? without_winograd(graph) : graph,
+                                 origin != nullptr);
     } else {
       setup_.collect(graph, example_of(variant.domain, request.sizes.symbols));
     }
@@ -245,13 +247,14 @@ std::shared_ptr<const Variant> Programs::specialize(const Request& request, cons
 
 /// Stages see to sizes and values themselves, so this variant serves all.
 std::shared_ptr<const Variant> Programs::in_stages(const Request& request) const {
-  Variant variant{request.sizes.ranks, request.outputs,
-                  Domain::around(request.sizes.symbols, true)};
+  Variant variant{request.sizes.ranks, request.outputs, Domain::around(request.sizes.symbols, true),
+                  request.direct};
   for (Range& range : variant.domain.box | std::views::values) {
     range = {0, std::numeric_limits<std::int64_t>::max()};
   }
   variant.values.resize(request.sizes.ranks.size());
-  variant.stages = std::make_shared<Stages>(setup_, model_, request.outputs);
+  variant.stages =
+      std::make_shared<Stages>(StageBuilder{&setup_, &model_, request.direct}, request.outputs);
   return std::make_shared<const Variant>(std::move(variant));
 }
 

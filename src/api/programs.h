@@ -47,6 +47,8 @@ struct Request {
   std::vector<std::string> outputs;
   /// Copies an input's value to the host. It is empty if there are only sizes.
   std::function<Literal(int input)> read;
+  /// Whether the data has proved `Untamed`, so that convolutions must be direct.
+  bool direct = false;
 };
 
 /// The model, compiled for some of the requests.
@@ -54,6 +56,7 @@ struct Variant {
   std::vector<int> ranks;
   std::vector<std::string> outputs;
   Domain domain;
+  bool direct = false;
   /// For each input, its value if that decides a shape, an axis or a branch.
   std::vector<std::optional<Literal>> values;
   /// It has one of these three: a program, stages if the data decides shapes, or the reason why the

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "api/programs.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "compiler/without_winograd.h"
 #include "ops/narrow.h"
 
 namespace treadle {
@@ -19,7 +19,7 @@ bool can_be_symbol(std::int64_t size) {
 }
 
 /// The element as a number whose magnitude a symbol could stand for.
-std::optional<std::int64_t> number_of(Scalar element) {
+std::optional<std::int64_t> as_symbolic(Scalar element) {
   const std::optional<Dim> whole = whole_number(element);
   if (!whole || element.dtype == DType::boolean) return std::nullopt;
   const std::int64_t number = whole->value();
@@ -43,7 +43,7 @@ bool fits(const Stage::Pattern& pattern, Held& tensor, Device& device, Bindings&
   return !pattern.elements || std::ranges::all_of(*pattern.elements, [&](const auto& wanted) {
     const Scalar element = tensor.read(device, position++);
     if (const auto* exact = std::get_if<Scalar>(&wanted)) return *exact == element;
-    const std::optional<std::int64_t> number = number_of(element);
+    const std::optional<std::int64_t> number = as_symbolic(element);
     return number && fits(std::get<Dim>(wanted), *number, sizes);
   });
 }
@@ -84,6 +84,11 @@ bool Stage::serves(Slots& slots, Device& device, Bindings& sizes) const {
     }
   }
   return guards->hold(sizes);
+}
+
+std::shared_ptr<const Executable> StageBuilder::operator()(const Graph& graph) const {
+  if (direct) return build(*setup, *model, without_winograd(graph), /*as_shipped=*/false);
+  return build(*setup, *model, graph, setup->ships_stages());
 }
 
 /// One attempt at importing a stage.
@@ -137,8 +142,7 @@ class StageCompiler::Draft {
     stage.spent = compiler_.outline_->last_used(compiler_.position_, end);
     stage.guards = graph.shared_guards();
     if (!graph.outputs().empty()) {
-      stage.executable =
-          build(*compiler_.setup_, *compiler_.model_, graph, compiler_.setup_->ships_stages());
+      stage.executable = compiler_.build_(graph);
     }
     return std::move(stage);
   }
@@ -164,11 +168,11 @@ class StageCompiler::Draft {
     std::vector<FoldedElement>& elements = pattern.elements.emplace();
     ops::Arrays parts;
     for (std::int64_t i = 0; i < tensor.count(); ++i) {
-      const Scalar element = tensor.read(*compiler_.setup_->device.device, i);
+      const Scalar element = tensor.read(*compiler_.build_.setup->device.device, i);
       // A lone number from the device is a count or a length. A list also holds fixed sizes.
       const bool expected =
           tensor.folded ? has_bit(tensor.varying_elements, i) : tensor.count() == 1;
-      const std::optional<std::int64_t> number = number_of(element);
+      const std::optional<std::int64_t> number = as_symbolic(element);
       const Dim size = number ? dim_for(item, -1 - i, *number, expected) : Dim();
       elements.push_back(size.is_constant() ? FoldedElement(element) : size);
       parts.push_back(size.is_constant() ? ops::constant(graph, element)

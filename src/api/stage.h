@@ -8,12 +8,11 @@
 #include <vector>
 
 #include "api/held.h"
+#include "api/programs.h"
 #include "onnx/outline.h"
 #include "runtime/executable.h"
 
 namespace treadle {
-
-struct Setup;
 
 /// The values of a run, by their slots in the outlines.
 using Slots = std::vector<DatumPtr>;
@@ -65,13 +64,21 @@ struct Stage {
   std::vector<int> spent;  ///< The slots that nothing needs after it.
 };
 
+/// Turns the graphs of a model's stages into programs on the device.
+struct StageBuilder {
+  const Setup* setup;
+  const onnx::Model* model;
+  bool direct;  ///< See `Request`.
+
+  std::shared_ptr<const Executable> operator()(const Graph& graph) const;
+};
+
 /// Compiles the stages that start at one position. A number that they take is a constant until it
 /// has varied or is expected to, and numbers share a symbol for as long as they have been equal.
 class StageCompiler {
  public:
-  StageCompiler(const Setup& setup, const onnx::Model& model, const onnx::Outline& outline,
-                int position)
-      : setup_(&setup), model_(&model), outline_(&outline), position_(position) {}
+  StageCompiler(const StageBuilder& build, const onnx::Outline& outline, int position)
+      : build_(build), outline_(&outline), position_(position) {}
 
   std::shared_ptr<const Stage> compile(Slots& slots);
 
@@ -89,8 +96,7 @@ class StageCompiler {
   /// Notes that the host must read these items. Gives whether that is news.
   bool must_read(const Draft& draft, std::span<const int> inputs);
 
-  const Setup* setup_;
-  const onnx::Model* model_;
+  StageBuilder build_;
   const onnx::Outline* outline_;
   int position_;
   int compilations_ = 0;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "onnx/operators.h"
+#include "treadle/interruption.h"
 
 namespace treadle {
 namespace {
@@ -16,7 +17,7 @@ using onnx::require;
 using Data = std::vector<DatumPtr>;
 
 /// A worker keeps recordings of stages until they have about this many steps in all.
-constexpr std::size_t kMostSteps = 100'000;
+constexpr std::size_t kMostStageSteps = 100'000;
 /// What a recording costs besides its steps, counted in steps.
 constexpr std::size_t kOverhead = 16;
 
@@ -85,7 +86,7 @@ Data joined(Data first, const Data& second) {
 
 Instance& StageInstances::get(const std::shared_ptr<const Executable>& executable,
                               const Bindings& sizes, bool& is_new) {
-  if (steps_ > kMostSteps) clear();
+  if (steps_ > kMostStageSteps) clear();
   const auto [place, added] = instances_[executable.get()].try_emplace(sizes, executable, sizes);
   if (added) steps_ += executable->program.steps.size() + kOverhead;
   is_new = added;
@@ -111,6 +112,7 @@ Data StagedRun::run(const Outline& outline, Data arguments) {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     slots_[outline.inputs()[i]] = std::move(arguments[i]);
   }
+  Interruption::check();
   Bindings sizes;
   for (Position position{&outline, 0};;) {
     const std::shared_ptr<const Stage> stage = stages_.get(position, slots_, sizes);

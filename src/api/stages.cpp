@@ -1,6 +1,7 @@
 #include "api/stages.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "api/worker.h"
 #include "base/error.h"
@@ -11,7 +12,7 @@ namespace {
 /// A position keeps this many stages.
 constexpr std::size_t kMostStages = 64;
 
-std::vector<std::string> names_of(const std::vector<Port>& ports) {
+std::vector<std::string> port_names(const std::vector<Port>& ports) {
   std::vector<std::string> names;
   for (const Port& port : ports) names.push_back(port.name);
   return names;
@@ -85,27 +86,30 @@ class Describer {
 
 }  // namespace
 
-Stages::Stages(const Setup& setup, const onnx::Model& model, std::vector<std::string> outputs)
-    : setup_(setup),
-      model_(model),
-      main_(model, names_of(setup.signature.inputs()), std::move(outputs)) {}
+Stages::Stages(const StageBuilder& build, std::vector<std::string> outputs)
+    : build_(build),
+      device_(*build.setup->device.device),
+      main_(*build.model, port_names(build.setup->signature.inputs()), std::move(outputs)) {}
 
 std::shared_ptr<const Stage> Stages::get(Position position, Slots& slots, Bindings& sizes) {
   if (auto found = find(position, slots, sizes)) return found;
   const std::scoped_lock lock(compiling_);
   if (auto found = find(position, slots, sizes)) return found;
 
-  StageCompiler& compiler =
-      compilers_.try_emplace(position, setup_, model_, *position.first, position.second)
-          .first->second;
+  // It works on a copy, so that neither a fork nor a failure can find its memory half written.
+  const auto known = compilers_.find(position);
+  StageCompiler compiler = known != compilers_.end()
+                               ? known->second
+                               : StageCompiler(build_, *position.first, position.second);
   std::shared_ptr<const Stage> stage = compiler.compile(slots);
-  ensure(stage->serves(slots, *setup_.device.device, sizes), "a stage refuses its own example");
+  ensure(stage->serves(slots, device_, sizes), "a stage refuses its own example");
   // A host step serves all values, so none is ever dropped, and its outlines stay.
   const std::shared_ptr<const List> old = list(position);
   List stages = old ? *old : List();
   if (stages.size() == kMostStages) stages.erase(stages.begin());
   stages.push_back(stage);
   const std::scoped_lock list_lock(mutex_);
+  compilers_.insert_or_assign(position, std::move(compiler));
   lists_[position] = std::make_shared<const List>(std::move(stages));
   latest_[position] = {stage, sizes};
   return stage;
@@ -120,7 +124,7 @@ std::shared_ptr<const Stages::List> Stages::list(Position position) {
 std::shared_ptr<const Stage> Stages::find(Position position, Slots& slots, Bindings& sizes) {
   if (const std::shared_ptr<const List> stages = list(position)) {
     for (const auto& stage : *stages) {
-      if (stage->serves(slots, *setup_.device.device, sizes)) return stage;
+      if (stage->serves(slots, device_, sizes)) return stage;
     }
   }
   return nullptr;

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "api/stage.h"
@@ -25,8 +24,7 @@ using Visits = std::map<Position, Visit>;
 /// call it, and a run that has its stages never waits for one that is compiling.
 class Stages {
  public:
-  /// The model must outlive it.
-  Stages(const Setup& setup, const onnx::Model& model, std::vector<std::string> outputs);
+  Stages(const StageBuilder& build, std::vector<std::string> outputs);
 
   const onnx::Outline& main() const { return main_; }
 
@@ -48,14 +46,14 @@ class Stages {
   std::shared_ptr<const List> list(Position position);
   std::shared_ptr<const Stage> find(Position position, Slots& slots, Bindings& sizes);
 
-  const Setup& setup_;
-  const onnx::Model& model_;
+  const StageBuilder build_;
+  Device& device_;
   const onnx::Outline main_;
 
-  std::mutex compiling_;
+  Turn compiling_;
   std::map<Position, StageCompiler> compilers_;
 
-  std::mutex mutex_;  ///< Guards what follows. It is taken after `compiling_`.
+  Mutex mutex_;  ///< Guards what follows. It is taken after `compiling_`.
   std::map<Position, std::shared_ptr<const List>> lists_;  ///< The first that serves gets a run.
   Visits latest_;
 };

@@ -5,6 +5,7 @@
 #include "api/staged_run.h"
 #include "api/worker.h"
 #include "base/error.h"
+#include "base/untamed.h"
 
 namespace treadle {
 namespace {
@@ -67,11 +68,18 @@ std::vector<PortValue> Worker::run_values(const std::map<std::string, PortValue>
     const auto fed = feeds.find(port.name);
     inputs.push_back(datum_for(port, fed != feeds.end() ? fed->second : PortValue(), device));
   }
-  const auto variant = programs_->get({.outputs = programs_->outputs(outputs)});
   if (!stage_instances_) stage_instances_ = std::make_shared<StageInstances>();
-  const std::vector<DatumPtr> data =
-      StagedRun(*variant->stages, device, context_, *stage_instances_)
-          .run(variant->stages->main(), std::move(inputs));
+  const auto run = [&](bool direct) {
+    const auto variant = programs_->get({.outputs = programs_->outputs(outputs), .direct = direct});
+    return StagedRun(*variant->stages, device, context_, *stage_instances_)
+        .run(variant->stages->main(), inputs);
+  };
+  std::vector<DatumPtr> data;
+  try {
+    data = run(/*direct=*/false);
+  } catch (const Untamed&) {
+    data = run(/*direct=*/true);
+  }
   device.raise_faults();
   std::vector<PortValue> results;
   for (const DatumPtr& datum : data) results.push_back(port_value_of(datum, device));

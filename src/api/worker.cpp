@@ -5,6 +5,7 @@
 
 #include "api/staged_run.h"
 #include "base/error.h"
+#include "base/untamed.h"
 #include "runtime/round_trip.h"
 
 namespace treadle {
@@ -77,8 +78,39 @@ Tensor hand_over(Held output, const NamedDevice& place, bool stay) {
 
 }  // namespace
 
+template <class Work>
+auto Worker::serve(std::span<const Feed> feeds, std::span<const std::string> outputs,
+                   const Work& work) {
+  setup_.signature.match(feeds, tensors_);
+  for (const Feed& feed : feeds) {
+    if (feed.tensor.device != kHost && feed.tensor.device != setup_.device.name) {
+      fail(ErrorKind::argument, "input \"", feed.name, "\" lies on ", feed.tensor.device,
+           ", but the session runs on ", setup_.device.name, ". Copy it there, or to the host");
+    }
+  }
+  try {
+    return work(entry_for(outputs, /*direct=*/false));
+  } catch (const Untamed&) {
+    return work(entry_for(outputs, /*direct=*/true));
+  }
+}
+
 std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs) {
-  Entry& entry = match_feeds(feeds, outputs);
+  return serve(feeds, outputs, [&](Entry& entry) { return run(entry); });
+}
+
+void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs,
+                 const std::function<void*(int, const Instance::Output&)>& destination) {
+  serve(feeds, outputs, [&](Entry& entry) { run(entry, destination); });
+}
+
+Plan Worker::profile(std::span<const Feed> feeds, std::span<const std::string> outputs,
+                     int repeats) {
+  if (repeats < 1) fail(ErrorKind::argument, "a profile needs at least 1 run, not ", repeats);
+  return serve(feeds, outputs, [&](Entry& entry) { return profile(entry, repeats); });
+}
+
+std::vector<Tensor> Worker::run(Entry& entry) {
   Device& device = *setup_.device.device;
   const bool stay =
       std::ranges::any_of(tensors_, [](const TensorView* fed) { return fed->device != kHost; });
@@ -112,9 +144,8 @@ std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std
   return results;
 }
 
-void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs,
+void Worker::run(Entry& entry,
                  const std::function<void*(int, const Instance::Output&)>& destination) {
-  Entry& entry = match_feeds(feeds, outputs);
   if (!entry.instance) {
     Device& device = *setup_.device.device;
     for (int i = 0; Held& output : run_stages(*entry.variant->stages)) {
@@ -131,10 +162,7 @@ void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outpu
   setup_.device.device->raise_faults();
 }
 
-Plan Worker::profile(std::span<const Feed> feeds, std::span<const std::string> outputs,
-                     int repeats) {
-  if (repeats < 1) fail(ErrorKind::argument, "a profile needs at least 1 run, not ", repeats);
-  Entry& entry = match_feeds(feeds, outputs);
+Plan Worker::profile(Entry& entry, int repeats) {
   if (!entry.instance) return profile_stages(*entry.variant->stages, repeats);
   Instance& instance = bind_feeds(entry);
   stage_outputs(instance);
@@ -205,18 +233,6 @@ void Worker::reserve(const Request& largest, std::int64_t arena_bytes) {
   }
 }
 
-Worker::Entry& Worker::match_feeds(std::span<const Feed> feeds,
-                                   std::span<const std::string> outputs) {
-  setup_.signature.match(feeds, tensors_);
-  for (const Feed& feed : feeds) {
-    if (feed.tensor.device != kHost && feed.tensor.device != setup_.device.name) {
-      fail(ErrorKind::argument, "input \"", feed.name, "\" lies on ", feed.tensor.device,
-           ", but the session runs on ", setup_.device.name, ". Copy it there, or to the host");
-    }
-  }
-  return entry_for(outputs);
-}
-
 Instance& Worker::bind_feeds(Entry& entry) {
   Instance& instance = entry.instance.value();
   for (int input = 0; input < std::ssize(tensors_); ++input) {
@@ -225,8 +241,8 @@ Instance& Worker::bind_feeds(Entry& entry) {
   return instance;
 }
 
-Worker::Entry& Worker::entry_for(std::span<const std::string> outputs) {
-  key_.clear();
+Worker::Entry& Worker::entry_for(std::span<const std::string> outputs, bool direct) {
+  key_.assign(direct ? 1 : 0, 'd');
   for (const TensorView* tensor : tensors_) append_with_length(key_, tensor->shape);
   for (const std::string& name : outputs) append_with_length(key_, std::span(name));
   for (auto [known, end] = instances_.equal_range(key_); known != end; ++known) {
@@ -241,7 +257,8 @@ Worker::Entry& Worker::entry_for(std::span<const std::string> outputs) {
     const TensorView& tensor = *tensors_[input];
     return Literal(tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}, std::move(bytes));
   };
-  const Request request{setup_.signature.measure(tensors_), programs_->outputs(outputs), read};
+  const Request request{setup_.signature.measure(tensors_), programs_->outputs(outputs), read,
+                        direct};
   const std::shared_ptr<const Variant> variant = programs_->get(request);
   Entry entry{variant, std::nullopt, ++uses_};
   if (variant->executable) entry.instance.emplace(variant->executable, request.sizes.symbols);

@@ -50,8 +50,13 @@ class Worker {
     std::uint64_t last_use;
   };
 
-  Entry& match_feeds(std::span<const Feed> feeds, std::span<const std::string> outputs);
-  Entry& entry_for(std::span<const std::string> outputs);
+  /// Calls `work` with the entry for a request, and with a direct one if its data is `Untamed`.
+  template <class Work>
+  auto serve(std::span<const Feed> feeds, std::span<const std::string> outputs, const Work& work);
+  Entry& entry_for(std::span<const std::string> outputs, bool direct);
+  std::vector<Tensor> run(Entry& entry);
+  void run(Entry& entry, const std::function<void*(int, const Instance::Output&)>& destination);
+  Plan profile(Entry& entry, int repeats);
   Instance& bind_feeds(Entry& entry);
   /// With `timed`, it leaves there the plan of this run, with its times.
   std::vector<Held> run_stages(Stages& stages, Plan* timed = nullptr);

@@ -6,6 +6,7 @@
 #include "array/functions.h"
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "compiler/without_winograd.h"
 #include "graph/subgraphs.h"
 #include "runtime/context.h"
 #include "transforms/support.h"
@@ -112,7 +113,8 @@ struct BlockProcessor::Code {
     Target target = device->target();
     target.cores = 1;
     target.has_library = nullptr;  // Libraries allocate and lock.
-    Variant variant{traced.graph->shared_guards(), load(device, compile(*traced.graph, target)),
+    Variant variant{traced.graph->shared_guards(),
+                    load(device, compile(without_winograd(*traced.graph), target)),
                     from(traced.results, states.size())};
     for (ArrayType& type : variant.outputs) {
       for (Size& size : type.shape) size = size.example();

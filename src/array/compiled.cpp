@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "compiler/without_winograd.h"
 
 namespace treadle::array {
 namespace {
@@ -80,7 +81,7 @@ Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions&
     : place_(&place), donated_(options.donated) {
   run_unlocked([&] {
     const std::shared_ptr<Device> device = open_device(place.name).device;
-    executable_ = load(device, compile(graph, device->target(), options));
+    executable_ = load(device, compile(without_winograd(graph), device->target(), options));
   });
 }
 

@@ -94,7 +94,12 @@ ValueId reshaped(const Graph& graph, ValueId value) {
 }
 
 std::optional<Scalar> uniform_value(const Graph& graph, ValueId value) {
-  const auto* constant = graph[viewed(graph, value)].as<prim::Constant>();
+  // Simplifying leaves one view over such a constant, and a walk through all would be quadratic.
+  constexpr int kMostViews = 16;
+  for (int views = 0; views < kMostViews && is_view(graph[value]); ++views) {
+    value = graph[value].operands[0];
+  }
+  const auto* constant = graph[value].as<prim::Constant>();
   if (constant == nullptr || constant->value.count() != 1) return std::nullopt;
   return constant->value[0];
 }

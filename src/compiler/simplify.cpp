@@ -218,8 +218,8 @@ class Simplifier {
     if (const auto same = if_unchanged(node)) return same;
     // Copies of a term are counted, and copies of a result are made afterwards.
     const ValueId distinct = one_copy(terms, axis_range(0, node.type.rank()));
-    if (distinct == terms || reduce.fn == Fn::mul || compute_type(dtype) != dtype)
-      return std::nullopt;
+    const bool copies_matter = reduce.fn == Fn::mul || reduce.fn == Fn::bit_xor;
+    if (distinct == terms || copies_matter || compute_type(dtype) != dtype) return std::nullopt;
     Dim copies = 1;
     for (const int axis : reduce.axes) {
       if (repeats(terms, axis)) copies *= graph_[terms].type.shape[axis];

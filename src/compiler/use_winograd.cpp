@@ -1,10 +1,15 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "base/untamed.h"
 #include "compiler/composites.h"
 #include "compiler/passes.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
+#include "compiler/without_winograd.h"
+#include "graph/subgraphs.h"
+#include "ops/ops.h"
 
 namespace treadle {
 namespace {
@@ -81,6 +86,30 @@ int choose_tile(const Ints& result, double inputs, const Target& target) {
   return std::ranges::min({1, 2, 4}, {}, cycles);
 }
 
+/// The outputs of a tile share their rounding errors, and any NaN or infinity. So the run must fail
+/// if a pixel of `image` is not finite, could overflow, or dwarfs another. Gives -0, which a result
+/// must add to keep the test alive.
+ops::Array test_range(const ops::Array& image) {
+  // The bits of magnitudes are in their order, with NaN last.
+  constexpr auto kOne = std::bit_cast<std::int32_t>(1.0F);
+  constexpr auto kSpread = std::bit_cast<std::int32_t>(256.0F) - kOne;
+  constexpr auto kLargest = std::bit_cast<std::int32_t>(1e30F);
+  Graph& graph = image.graph();
+  const Axes all = axis_range(0, image.rank());
+  const ops::Array bits = ops::apply(prim::Bitcast{DType::i32}, {image}) & 0x7fff'ffff;
+  const ops::Array pixels = max(bits, {1}, ops::kKeepDims);
+  const ops::Array limit = clip(min(pixels, all, ops::kKeepDims), kOne, kLargest) + kSpread;
+  const ops::Array position = max(cast(pixels > limit, DType::i32), all) * 2;
+
+  const std::string origin = graph.origin();
+  graph.set_origin(std::string(Untamed::kOrigin));
+  const std::vector zeros(2, Scalar::of(DType::f32, -0.0));
+  const ops::Array zero =
+      take(ops::constant(graph, Literal::of(DType::f32, {2}, zeros)), position, 0);
+  graph.set_origin(origin);
+  return zero;
+}
+
 ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& operands, int tile) {
   const Ints& pads = attribute<Ints>(conv, "pads");
   const Shape& result = conv.type.shape;
@@ -88,6 +117,7 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
   const Shape covered{round_up(result[2], tile), round_up(result[3], tile)};
 
   ValueId x = operands[0];
+  const ops::Array zero = test_range({graph, x});
   const auto then = [&](Primitive primitive) { x = graph.add(std::move(primitive), {x}); };
   for (const int side : {1, 0}) {
     const prim::Pad pad{2 + side, pads[side], pads[2 + side] + covered[side] - result[2 + side]};
@@ -101,6 +131,7 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
   x = graph.add(prim::Dot{2, 1}, {x, graph.add(prim::Mix{transforms.filter, 2}, {taps})});
 
   then(prim::Mix{transforms.output, 2});
+  x = (ops::Array(graph, x) + zero).id();
   then(prim::Transpose{{2, 3, 0, 4, 1, 5}});
   then(prim::Reshape{{result[0], covered[0], covered[1], result[1]}});
   for (const int side : {0, 1}) then(prim::Slice{1 + side, 0, result[2 + side], 1});
@@ -109,6 +140,18 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
 }
 
 }  // namespace
+
+Graph without_winograd(const Graph& graph) {
+  return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
+    const Node& node = graph[old];
+    if (is_eligible(graph, node)) {
+      return inline_graph(out, *node.as<prim::Composite>()->body, operands)[0];
+    }
+    // Composites and calls are inlined after `use_winograd`, which sees nothing in them.
+    if (node.is<prim::Composite, prim::Call>()) return out.add(node.primitive, std::move(operands));
+    return out.add(map_subgraphs(node.primitive, without_winograd), std::move(operands));
+  });
+}
 
 Graph use_winograd(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph);

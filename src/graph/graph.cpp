@@ -18,6 +18,8 @@ std::uint64_t hash_of(const Node& node) {
   if (const auto* slice = node.as<prim::Slice>()) hash = mix(hash, slice->start.hash());
   if (const auto* input = node.as<prim::Input>()) hash = mix(hash, input->number);
   if (const auto* result = node.as<prim::Result>()) hash = mix(hash, result->number);
+  if (const auto* host = node.as<prim::Host>())
+    hash = mix(hash, std::hash<const void*>()(host->function.get()));
   return hash;
 }
 

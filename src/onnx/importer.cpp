@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "graph/subgraphs.h"
 #include "onnx/narrow.h"
 
 namespace treadle::onnx {
@@ -147,26 +148,32 @@ Array Importer::settle(const Array& x) {
   return constant(*graph_, Literal::of(x.dtype(), folded->sizes, scalars));
 }
 
-bool Importer::follows_flags(const Array& x) {
-  return !folder_.is_opaque(x.id()) &&
-         std::ranges::all_of(folder_.inputs_of(x.id()), [&](int number) {
-           const TensorType& type = (*graph_)[graph_->inputs()[number]].type;
-           return type.dtype == DType::boolean &&
-                  graph_->guards().example(product(type.shape)) == 1;
-         });
+Importer::Source Importer::source_of(const Array& x) {
+  while (std::ssize(sources_) <= x.id()) {
+    const Node& node = (*graph_)[static_cast<ValueId>(sources_.size())];
+    Source source = has_results(node.primitive) ? Source::results : Source::sizes;
+    if (node.is<prim::Input>()) source = is_flag(node.type) ? Source::flags : Source::inputs;
+    for (const ValueId operand : node.operands) source = std::max(source, sources_[operand]);
+    sources_.push_back(source);
+  }
+  return sources_[x.id()];
+}
+
+bool Importer::is_flag(const TensorType& type) const {
+  return type.dtype == DType::boolean && graph_->guards().example(product(type.shape)) == 1;
 }
 
 bool Importer::is_setting(int input, bool direct) const {
   const TensorType& type = (*graph_)[graph_->inputs()[input]].type;
   const std::int64_t count = graph_->guards().example(product(type.shape));
-  if (type.dtype == DType::boolean && count == 1) return true;
+  if (is_flag(type)) return true;
   if (options_.is_setting) return direct || (!is_float(type.dtype) && options_.is_setting(input));
   return count <= (type.rank() <= 1 ? 2 * kMaxRank : 1) &&
          (direct || !is_float(type.dtype) || !has_stages());
 }
 
 Folded Importer::force(const Array& x, std::string_view role) {
-  const bool opaque = folder_.is_opaque(x.id());
+  const bool opaque = source_of(x) == Source::results;
   const std::vector<int> numbers = opaque ? std::vector<int>() : folder_.inputs_of(x.id());
   if (!opaque && numbers.empty()) {
     try {

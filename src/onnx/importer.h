@@ -60,7 +60,7 @@ class Importer {
   Value weight(const Body& body, const std::string& name, const Literal& value);
 
   /// Whether nothing but sizes, constants and boolean settings decides `x`.
-  bool follows_flags(const Array& x);
+  bool follows_flags(const Array& x) { return source_of(x) <= Source::flags; }
   /// The elements of `x`, if they are known for free.
   const Folded* peek(const Array& x) { return folder_.peek(x.id()); }
   /// The elements of `x`, which must be known now. `role` says what `x` is, for the error.
@@ -71,6 +71,11 @@ class Importer {
   void spend(std::int64_t nodes);
 
  private:
+  /// The least predictable thing on which a value depends. Nodes with results cannot be folded.
+  enum class Source : std::uint8_t { sizes, flags, inputs, results };
+  Source source_of(const Array& x);
+  bool is_flag(const TensorType& type) const;
+
   void convert(const Statement& statement, Scope& scope);
   /// Whether the value of an input may decide a program. If `direct`, it is itself what is needed.
   bool is_setting(int input, bool direct) const;
@@ -80,6 +85,7 @@ class Importer {
   Graph* graph_;
   Folder folder_;
   Options options_;
+  std::vector<Source> sources_;  ///< By value, as far as anyone has asked.
   bool missed_unrolling_ = false;
   std::int64_t spent_ = 0;
 };

@@ -10,23 +10,24 @@
 namespace treadle::onnx {
 namespace {
 
-using Kind = HostStep::Kind;
+using StepKind = HostStep::Kind;
 
 /// A program serves one pattern of empty and full parts, and this many parts have too many.
 constexpr int kManyParts = 8;
 
-std::optional<Kind> kind_of(const Statement& statement) {
-  static const std::map<std::string_view, Kind> kinds{{"If", Kind::branch},
-                                                      {"Loop", Kind::loop},
-                                                      {"Scan", Kind::scan},
-                                                      {"Identity", Kind::identity},
-                                                      {"SequenceInsert", Kind::insert},
-                                                      {"SequenceErase", Kind::erase},
-                                                      {"SequenceAt", Kind::item},
-                                                      {"SequenceLength", Kind::length},
-                                                      {"ConcatFromSequence", Kind::join_sequence},
-                                                      {"Concat", Kind::join}};
-  if (statement.function != nullptr) return Kind::call;
+std::optional<StepKind> host_kind(const Statement& statement) {
+  static const std::map<std::string_view, StepKind> kinds{
+      {"If", StepKind::branch},
+      {"Loop", StepKind::loop},
+      {"Scan", StepKind::scan},
+      {"Identity", StepKind::identity},
+      {"SequenceInsert", StepKind::insert},
+      {"SequenceErase", StepKind::erase},
+      {"SequenceAt", StepKind::item},
+      {"SequenceLength", StepKind::length},
+      {"ConcatFromSequence", StepKind::join_sequence},
+      {"Concat", StepKind::join}};
+  if (statement.function != nullptr) return StepKind::call;
   const auto found = kinds.find(statement.type);
   if (found == kinds.end() || statement.builtin != find_operator(statement.type)) return {};
   return found->second;
@@ -113,7 +114,7 @@ void Outline::arrange() {
       for (const std::string& name : statement->outputs) constants_[name] = statement;
       continue;
     }
-    const bool by_host = kind_of(*statement).value_or(Kind::call) != Kind::call;
+    const bool by_host = host_kind(*statement).value_or(StepKind::call) != StepKind::call;
     for (const std::string& name : statement->inputs) use(name, by_host);
     for (const std::string& name : statement->reads) use(name, /*by_host=*/false);
     for (const std::string& name : statement->outputs) {
@@ -218,9 +219,10 @@ bool Outline::suits_host(const Statement& statement, int begin,
     const int slot = home_of(name);
     return slot != kNoSlot && (slot < first_slot_ || defined_at_[slot - first_slot_] < begin);
   };
-  const std::optional<Kind> kind = kind_of(statement);
-  if (!kind || *kind < Kind::identity || statement.inputs.empty()) return false;
-  if (kind == Kind::join) return std::ranges::count_if(statement.inputs, is_earlier) >= kManyParts;
+  const std::optional<StepKind> kind = host_kind(statement);
+  if (!kind || *kind < StepKind::identity || statement.inputs.empty()) return false;
+  if (kind == StepKind::join)
+    return std::ranges::count_if(statement.inputs, is_earlier) >= kManyParts;
   return is_earlier(statement.inputs[0]) && is_sequence(home_of(statement.inputs[0]));
 }
 
@@ -246,7 +248,7 @@ Outline::Stores Outline::import(Importer& importer, const Load& load,
 std::optional<HostStep> Outline::for_host(Importer& importer, const Load& load, int position,
                                           Stores& stores) const {
   const Statement& statement = *steps_.at(position);
-  const std::optional<Kind> kind = kind_of(statement);
+  const std::optional<StepKind> kind = host_kind(statement);
   if (!kind) return std::nullopt;
   Opening opening{importer, load};
   Scope& scope = open(opening);
@@ -255,27 +257,28 @@ std::optional<HostStep> Outline::for_host(Importer& importer, const Load& load, 
   HostStep step{*kind, to_string(statement)};
   for (const std::string& name : statement.outputs) step.results.push_back(slot_of(name));
   const auto enter = [&](const Body& body) {
-    step.bodies.emplace_back(new Outline(*this, body, kind == Kind::call ? &statement : nullptr));
+    step.bodies.emplace_back(
+        new Outline(*this, body, kind == StepKind::call ? &statement : nullptr));
   };
-  if (kind == Kind::call) {
+  if (kind == StepKind::call) {
     enter(statement.function->body);
     return step;
   }
   for (const std::string& name : statement.inputs) step.operands.push_back(slot_of(name));
   store_constants(importer, scope, statement.inputs, stores);
-  if (kind == Kind::branch) {
+  if (kind == StepKind::branch) {
     for (const char* arm : {"else_branch", "then_branch"})
       enter(*call.get<std::shared_ptr<Body>>(arm));
-  } else if (kind == Kind::loop || kind == Kind::scan) {
+  } else if (kind == StepKind::loop || kind == StepKind::scan) {
     enter(*call.get<std::shared_ptr<Body>>("body"));
-    const std::int64_t sources = kind == Kind::scan ? call.integer("num_scan_inputs") : 0;
+    const std::int64_t sources = kind == StepKind::scan ? call.integer("num_scan_inputs") : 0;
     // A loop's condition is among its body's results, and its trip count is not.
-    const std::int64_t carries = kind == Kind::scan
+    const std::int64_t carries = kind == StepKind::scan
                                      ? std::ssize(step.operands) - sources
                                      : std::max<std::int64_t>(std::ssize(step.operands) - 1, 1);
     step.sources = courses(call, sources, "input");
     step.stacks = courses(call, std::ssize(step.bodies[0]->outputs()) - carries, "output");
-  } else if (kind == Kind::join || kind == Kind::join_sequence) {
+  } else if (kind == StepKind::join || kind == StepKind::join_sequence) {
     step.axis = call.integer("axis");
     step.new_axis = call.flag("new_axis");
   }

@@ -92,13 +92,32 @@ void check_channels(const Array& x, const Array& weight, std::int64_t groups, co
   }
 }
 
-/// Spreads `axis` by `dilation`, then splits it into [tap, phase], with the taps reversed.
-Array into_phases(Array weight, int axis, std::int64_t stride, std::int64_t dilation) {
-  const Dim reach = (weight.size(axis) - 1) * dilation + 1;
-  const Dim taps = ceil_div(reach, stride);
-  weight = dilate(weight, axis, dilation - 1);
-  weight = pad(weight, axis, 0, taps * stride - weight.size(axis));
-  return flip(split_axis(weight, axis, {taps, stride}), axis);
+/// Pads `axis` to whole strides, then splits it into [tap, phase], with the taps reversed.
+Array into_phases(const Array& weight, int axis, std::int64_t stride) {
+  const Dim taps = ceil_div(weight.size(axis), stride);
+  const Array padded = pad(weight, axis, 0, taps * stride - weight.size(axis));
+  return flip(split_axis(padded, axis, {taps, stride}), axis);
+}
+
+/// Convolves by a filter of [group, phase..., output, input, tap...], which gives [batch, group,
+/// phase..., output, position...]. Along each axis, the first tap is padding in all but the first
+/// `full` phases. It is skipped, since zero times a NaN or an infinity would spread that.
+Array convolve_phases(const Array& x, const Array& filter, Sliding sliding, const Ints& full,
+                      int axis = 0) {
+  const int rank = x.rank() - 2;
+  if (axis == rank) {
+    const Shape shape = filter.shape();
+    const Array result = conv(x, merge_axes(filter, 0, rank + 2), sliding, shape[0].value());
+    return split_axis(result, 1, {shape.begin(), shape.begin() + rank + 2});
+  }
+  const Array early =
+      convolve_phases(x, slice(filter, 1 + axis, 0, full[axis]), sliding, full, axis + 1);
+  const Dim rest = filter.size(1 + axis) - full[axis];
+  const int taps = rank + 3 + axis;
+  if (rest == 0 || filter.size(taps) == 1) return pad(early, 2 + axis, 0, rest);
+  const Array shorter = pad(slice(filter, 1 + axis, full[axis], rest), taps, -1, 0);
+  sliding.before[axis] += -1;
+  return concatenate({early, convolve_phases(x, shorter, sliding, full, axis + 1)}, 2 + axis);
 }
 
 /// Exchanges the inputs and outputs within each group, and reverses the window.
@@ -107,6 +126,17 @@ Array mirrored(const Array& weight, std::int64_t groups) {
   Array filter = merge_axes(swap_axes(grouped, 1, 2), 0, 2);
   for (int axis = 2; axis < filter.rank(); ++axis) filter = flip(filter, axis);
   return filter;
+}
+
+/// A dilated window has gaps in its phases, so this spreads the image instead.
+Array dilated_transpose(Array x, const Array& weight, Sliding sliding, std::int64_t groups) {
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    const Dim reach = (weight.size(i + 2) - 1) * sliding.dilations[i];
+    x = dilate(x, i + 2, std::exchange(sliding.strides[i], 1) - 1);
+    sliding.before[i] = reach - sliding.before[i];
+    sliding.after[i] = reach - sliding.after[i];
+  }
+  return conv(x, mirrored(weight, groups), sliding, groups);
 }
 
 /// The transpose of `conv` for an image of `shape`. It is a convolution again, so that no array
@@ -189,39 +219,38 @@ Array conv(const Array& x, const Array& weight, Sliding sliding, std::int64_t gr
 }
 
 // Outputs whose positions are equal modulo the stride use the same taps, so each such phase is a
-// plain convolution. One convolution computes all phases as channels, which are then interleaved.
+// plain convolution. Those with equally many taps are channels of one, which are then interleaved.
 Array conv_transpose(const Array& x, const Array& weight, Sliding sliding, std::int64_t groups) {
   const Shape window = window_of(weight);
   const int rank = static_cast<int>(window.size());
   sliding = completed(std::move(sliding), x, rank);
   check_channels(x, weight, groups, weight.size(0));
+  if (std::ranges::max(sliding.dilations) > 1) return dilated_transpose(x, weight, sliding, groups);
 
   // From [group, input, output, (tap, phase)...] to [group, phase..., output, input, tap...].
   Array filter = split_axis(weight, 0, {groups, weight.size(0) / groups});
   Axes phases{0};
   Axes taps{2, 1};
   Shape overlap;
-  Shape channels{groups};
+  Ints full;
   for (int i = 0; i < rank; ++i) {
-    filter = into_phases(filter, 3 + 2 * i, sliding.strides[i], sliding.dilations[i]);
+    filter = into_phases(filter, 3 + 2 * i, sliding.strides[i]);
     taps.push_back(3 + 2 * i);
     phases.push_back(4 + 2 * i);
     overlap.push_back(filter.size(3 + 2 * i) - 1);
-    channels.emplace_back(sliding.strides[i]);
+    full.push_back((x.guards().pin(window[i]) - 1) % sliding.strides[i] + 1);
   }
   phases.insert(phases.end(), taps.begin(), taps.end());
-  channels.push_back(weight.size(1));
-  filter = merge_axes(transpose(filter, phases), 0, rank + 2);
-  Array result = conv(x, filter, {.before = overlap, .after = overlap}, groups);
+  Array result =
+      convolve_phases(x, transpose(filter, phases), {.before = overlap, .after = overlap}, full);
 
   // From [batch, group, phase..., output, position...] to [batch, group, output, (position,
   // phase)...].
   Axes order{0, 1, rank + 2};
   for (int i = 0; i < rank; ++i) order.insert(order.end(), {rank + 3 + i, 2 + i});
-  result = merge_axes(transpose(split_axis(result, 1, channels), order), 1, 3);
+  result = merge_axes(transpose(result, order), 1, 3);
   for (int i = 0; i < rank; ++i) {
-    const Dim whole =
-        (x.size(i + 2) - 1) * sliding.strides[i] + (window[i] - 1) * sliding.dilations[i] + 1;
+    const Dim whole = (x.size(i + 2) - 1) * sliding.strides[i] + window[i];
     result = merge_axes(result, i + 2, i + 4);
     result = pad(result, i + 2, -sliding.before[i], whole - sliding.after[i] - result.size(i + 2));
   }

@@ -88,7 +88,10 @@ Array power(const Array& x, const Array& exponent) {
     return integer_power(x, cast(exponent, DType::i64));
   }
   const DType wide = is_float(x.dtype()) ? compute_type(x.dtype()) : DType::f64;
-  return cast(map(Fn::pow, {cast(x, wide), cast(exponent, wide)}), x.dtype());
+  const Array result = map(Fn::pow, {cast(x, wide), cast(exponent, wide)});
+  if (!is_integer(exponent.dtype())) return cast(result, x.dtype());
+  // A large odd exponent becomes an even float.
+  return cast(where((x < 0) & not_equal(exponent & 1, 0), -abs(result), result), x.dtype());
 }
 
 }  // namespace treadle::ops

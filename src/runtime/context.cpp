@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/untamed.h"
 #include "device/registry.h"
 #include "treadle/interruption.h"
 
@@ -211,6 +212,7 @@ void Context::play(Instance& instance, std::span<double> seconds) {
 void Context::check(const Instance& instance) const {
   const auto* fault = static_cast<const Fault*>(status_.data.get());
   for (const Program::Check& check : instance.executable().program.checks) {
+    if (fault->found != 0 && !check.predicate && check.origin == Untamed::kOrigin) throw Untamed();
     if (fault->found != 0 && !check.sites.empty()) {
       fail(ErrorKind::argument, describe_fault(fault->found, check.sites),
            ", in the computation of \"", check.origin, '"');

@@ -19,9 +19,9 @@ def download(repository, file):
         pytest.skip("the Hugging Face hub cannot be reached, and the model is not in its cache")
 
 
-def assert_agree(session, peer, feeds):
+def assert_agree(session, peer, feeds, tolerance=1e-4):
     (actual,), (expected,) = session.run(None, feeds), peer.run(None, feeds)
-    np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(expected).max(), strict=True)
+    np.testing.assert_allclose(actual, expected, atol=tolerance * abs(expected).max(), strict=True)
 
 
 def test_minilm_at_any_batch_and_length(every_device):
@@ -81,3 +81,17 @@ def test_resnet50(every_device):
     feeds = {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
     session = treadle.InferenceSession(model, every_device)
     assert_agree(session, onnxruntime.InferenceSession(model), feeds)
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="it is slow; ./dev test --all runs it")
+def test_a_piper_voice_speaks_at_any_length(every_device):
+    voice = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    session, peer = (
+        treadle.InferenceSession(voice, every_device),
+        onnxruntime.InferenceSession(voice),
+    )
+    no_noise = np.float32([0, 1, 0])
+    for length in (9,) if is_software(every_device) else (40, 61, 33):
+        phonemes = np.random.default_rng(length).integers(3, 100, (1, length))
+        feeds = {"input": phonemes, "input_lengths": np.array([length]), "scales": no_noise}
+        assert_agree(session, peer, feeds, tolerance=1e-3)  # Its vocoder magnifies rounding.

@@ -25,6 +25,7 @@ Operator over_axis(std::string_view type, Array (*body)(const Array& x, int axis
 }
 
 Array hardmax(const Array& x, int axis) {
+  if (x.size(axis) == 0) return x;
   const Array positions = iota(x.graph(), x.size(axis), axis, x.rank());
   return cast(equal(positions, arg_reduce(Fn::max, x, axis, kKeepDims)), x.dtype());
 }

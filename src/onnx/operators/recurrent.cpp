@@ -100,9 +100,12 @@ Arrays run_direction(const Layer& layer, const Cell& cell, const Array& x, const
   const Call& call = cell.call();
   Arrays operands = initial;
   operands.push_back(cell.project(0, x, 0, layer.gates));
-  if (call.has(4))
-    operands.push_back(iota(call.graph(), x.size(0), 0, 3) <
-                       cast(along(call[4], 1, 3), DType::i64));
+  if (call.has(4)) {
+    const Array lengths = cast(along(call[4], 0, 2), DType::i64);
+    operands.push_back(iota(call.graph(), x.size(0), 0, 3) < lengths);
+    // A sequence of no steps ends in a state of zeros, as in onnxruntime.
+    for (int i = 0; i < layer.states; ++i) operands[i] = where(lengths > 0, operands[i], 0);
+  }
   std::vector<TensorType> types = types_of(operands);
   for (TensorType& type : std::span(types).subspan(layer.states))
     type.shape.erase(type.shape.begin());

@@ -17,6 +17,20 @@ Operator reduction(std::string_view type,
 
 Array as_float(const Array& x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }
 
+/// The mean of integers is exact even where their sum does not fit their type.
+Array average(const Array& x, const Axes& axes, bool keep) {
+  if (is_float(x.dtype())) return mean(x, axes, keep);
+  if (bit_width(x.dtype()) < 64) return mean(cast(x, DType::i64), axes, keep);
+  Dim count = 1;
+  for (const int axis : axes) count *= x.size(axis);
+  const Array rests = sum(x % count, axes, keep);
+  const Array whole = sum(x / count, axes, keep) + rests / count;
+  // What is left over takes the mean towards zero if its sign is the other one.
+  const Array rest = rests % count;
+  return where((whole > 0) & (rest < 0), whole - 1,
+               where((whole < 0) & (rest > 0), whole + 1, whole));
+}
+
 Array position_of(const Call& call, Fn fn) {
   return arg_reduce(fn, call[0], call.axis(call[0].rank(), 0), call.flag("keepdims", true),
                     call.flag("select_last_index"));
@@ -131,7 +145,7 @@ Operators reduction_operators() {
                                    bool keep) { return log(sum(as_float(x), axes, keep)); }),
       reduction("ReduceLogSumExp", log_sum_exp),
       reduction("ReduceMax", max),
-      reduction("ReduceMean", mean),
+      reduction("ReduceMean", average),
       reduction("ReduceMin", min),
       reduction("ReduceProd", [](const Array& x, const Axes& axes,
                                  bool keep) { return reduce(Fn::mul, x, axes, keep); }),

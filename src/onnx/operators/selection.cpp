@@ -36,7 +36,7 @@ Array positions_in(const Array& x) {
 }
 
 /// Moves each element along the last axis to its `place`. No two have the same.
-Array permute(const Array& x, const Array& place) {
+Array put_at(const Array& x, const Array& place) {
   Axes follows = axis_range(0, x.rank());
   follows.back() = prim::kIndexed;
   return ops::apply(prim::Scatter{follows, {}, /*unique=*/true},
@@ -51,7 +51,7 @@ Arrays select(const Array& mask) {
   const Array so_far = cumulative(Fn::add, cast(mask, positions.dtype()), -1);
   const Array counts = slice(so_far, -1, mask.size(-1) - 1, 1);
   return {cast(max(flat(counts), {0}), DType::i64),
-          permute(positions, where(mask, so_far - 1, counts + positions - so_far))};
+          put_at(positions, where(mask, so_far - 1, counts + positions - so_far))};
 }
 
 /// The selected positions, from what `select` handed on.
@@ -141,13 +141,13 @@ Arrays list_runs(const Call& call) {
   if (starts.size(0) == 0) return {x, starts, starts, starts};
   const Array order = work(call, 2);
   Array firsts = take(order, starts, 0);
-  Array runs = permute(work(call, 3), order);
+  Array runs = put_at(work(call, 3), order);
   Array counts = pad(starts, 0, -1, 1, x.size(axis)) - starts;
   if (!call.flag("sorted", true)) {
     const Array by_first = argsort(firsts);
     firsts = take(firsts, by_first, 0);
     counts = take(counts, by_first, 0);
-    runs = take(permute(iota(call.graph(), starts.size(0)), by_first), runs, 0);
+    runs = take(put_at(iota(call.graph(), starts.size(0)), by_first), runs, 0);
   }
   return {take(x, firsts, axis), firsts, runs, counts};
 }

@@ -54,6 +54,16 @@ Array shape_of(const Call& call) {
   return from_sizes(call.graph(), {shape.begin() + start, shape.begin() + end});
 }
 
+/// The length of a range whose ends may be further apart than an i64 can say.
+std::int64_t steps_between(std::int64_t start, std::int64_t limit, std::int64_t step) {
+  if (step > 0 ? start >= limit : start <= limit) return 0;
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const std::uint64_t count = (distance(start, limit) - 1) / distance(step, 0) + 1;
+  return static_cast<std::int64_t>(std::min(count, std::uint64_t{1} << 62U));
+}
+
 Array range(const Call& call) {
   const Array first = reshape(call[0], {});
   const Array delta = reshape(call[2], {});
@@ -65,7 +75,10 @@ Array range(const Call& call) {
   const auto limit = number(1);
   const auto step = number(2);
   Dim length;
-  if (start && limit && step) {
+  if (start && limit && step && start->is_constant() && limit->is_constant() &&
+      step->is_constant()) {
+    length = steps_between(start->value(), limit->value(), step->value());
+  } else if (start && limit && step) {
     length = guards.less(*step, 0) ? ceil_div(*start - *limit, -*step)
                                    : ceil_div(*limit - *start, *step);
   } else {
@@ -167,8 +180,12 @@ Arrays split_evenly_or_by_sizes(const Call& call) {
     const Dim size = x.size(axis);
     require(call.integer("num_outputs", count) == count,
             "num_outputs is not its number of outputs");
-    sizes.assign(count - 1, ceil_div(size, count));
-    sizes.push_back(size - ceil_div(size, count) * (count - 1));
+    const Dim each = ceil_div(size, count);
+    const bool runs_out = call.guards().less(size, each * (count - 1));
+    for (Dim left = size; std::ssize(sizes) < count; left += -sizes.back()) {
+      const bool last = std::ssize(sizes) == count - 1;
+      sizes.push_back(last || (runs_out && call.guards().less(left, each)) ? left : each);
+    }
   }
   return split(x, axis, sizes);
 }
