@@ -207,7 +207,8 @@ TEST(Derivatives, OfConvolutionsAndPoolingScatterNothing) {
       [](In in) { return square(pool(Fn::max, conv(in[0], in[1], {{2, 1}}), {3, 3}, {{2, 2}})); },
       {{2, 8, 17, 17}, {4, 8, 3, 3}});
   EXPECT_TRUE(nodes_named(graph, "scatter").empty());
-  EXPECT_EQ(nodes_named(graph, "dot").size(), 3);
+  // The image's cotangent takes one for its even rows, and one with fewer taps for its odd rows.
+  EXPECT_EQ(nodes_named(graph, "dot").size(), 4);
   for (const Node& dot : nodes_named(graph, "dot"))
     EXPECT_LE(product(dot.type.shape).value(), 2 * 8 * 18 * 17);
 }
