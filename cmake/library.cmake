@@ -9,6 +9,15 @@ target_include_directories(treadle PUBLIC
 
 set_source_files_properties(src/api/library.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
+# Two builds of one version may differ in these, and then cannot read each other's stored programs.
+foreach(file include/treadle/dtype.h src/base/function.h src/base/guards.h src/kernel/encoding.h
+    src/kernel/encoding.cpp src/kernel/ir.h src/kernel/program.h)
+  file(READ ${file} content)
+  string(MD5 encoding "${encoding}${content}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+set_source_files_properties(src/api/stored_program.cpp PROPERTIES
+  COMPILE_DEFINITIONS TREADLE_ENCODING="${encoding}")
 target_link_libraries(treadle PRIVATE treadle_numpy)
 add_dependencies(treadle treadle_cpu treadle_cuda treadle_webgpu treadle_oneapi)
 treadle_self_contained(treadle cmake/exports.map)

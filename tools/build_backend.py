@@ -10,9 +10,17 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core import build
 
-__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+build_sdist = build.build_sdist
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: object = None
+) -> str:
+    """Lets pip refuse an old Python before the build, when there is no CMake yet."""
+    settings: dict[str, list[str] | str] = {"wheel.cmake": "false", "wheel.py-api": "py3"}
+    return build.prepare_metadata_for_build_wheel(metadata_directory, settings)
 
 
 def build_wheel(

@@ -1,10 +1,13 @@
-// Classifies a drawing of a digit: classify digits.onnx
+// Classifies a drawing of a digit: classify [MODEL]. With no MODEL, it uses the compiled one that
+// the build embedded in it.
 
 #include <treadle/treadle.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+
+#include "digits.h"
 
 namespace {
 
@@ -37,7 +40,8 @@ void classify(const char* model) {
   const treadle::Tensor image = image_of(kDrawing);
 
   auto start = std::chrono::steady_clock::now();
-  treadle::Session session(model);
+  treadle::Session session =
+      model != nullptr ? treadle::Session(model) : treadle::Session::from_embedded(digits());
   const std::vector<treadle::Tensor> outputs = session.run({{"image", image}});
   const double first = microseconds_since(start);
 
@@ -50,7 +54,7 @@ void classify(const char* model) {
   const auto best = std::ranges::max_element(probabilities);
   std::printf("%s\nPrediction: %td, with probability %.3f\n", std::string(kDrawing).c_str(),
               best - probabilities.begin(), *best);
-  std::printf("Time on %s: %.1f ms to load and compile, then %.1f us a run\n",
+  std::printf("Time on %s: %.1f ms to the first result, then %.1f us a run\n",
               session.device().c_str(), first / 1e3, steady);
 }
 
@@ -58,7 +62,7 @@ void classify(const char* model) {
 
 int main(int argc, char** argv) {
   try {
-    classify(argc > 1 ? argv[1] : "digits.onnx");
+    classify(argc > 1 ? argv[1] : nullptr);
     return 0;
   } catch (const treadle::Error& error) {
     std::fprintf(stderr, "%s\n", error.what());

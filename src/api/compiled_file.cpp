@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "api/custom_operators.h"
+#include "api/stored_program.h"
 #include "api/workloads.h"
 #include "base/error.h"
 #include "codegen/print.h"
@@ -74,9 +75,9 @@ std::string name_after(std::string label) {
 }
 
 /// What all goals are compiled from.
-class Source {
+class ModelSource {
  public:
-  Source(std::string path, const BuildOptions& options)
+  ModelSource(std::string path, const BuildOptions& options)
       : options(options),
         path_(std::move(path)),
         session_{.precision = options.precision,
@@ -88,19 +89,20 @@ class Source {
     return onnx::Model::load(path_, custom_operators(session_, target));
   }
 
-  /// Gives `collect` each graph that the file needs kernels for.
-  void visit(const Target& target, const decltype(Setup::collect)& collect) {
-    onnx::Model model = load(target);
+  /// Gives `collect` each graph that the file needs kernels for, after the model that it came from.
+  template <class Collect>
+  void visit(const Target& target, const Collect& collect) {
+    const onnx::Model model = load(target);
     Setup setup{{}, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
     if (!setup.has_only_tensors) {
       fail(ErrorKind::unsupported, "a model that takes or gives sequences or optionals cannot be ",
            "compiled to a file. Ship the ONNX file");
     }
-    setup.collect = collect;
-    Programs programs(setup, std::move(model));
+    setup.collect = std::bind_front(collect, model);
+    Programs programs(setup, model);
     auto rehearsals = compile_workloads(programs, setup.signature, options.workloads);
     if (!rehearsals.empty() && inputs_.empty()) find_stages(std::move(rehearsals));
-    for (const Graph& graph : stages_) collect(graph, std::nullopt);
+    for (const Graph& graph : stages_) collect(*rehearsed_, graph, std::nullopt);
   }
 
   void add_rehearsals(std::vector<Archive::Member>& members) const {
@@ -120,13 +122,13 @@ class Source {
       }
     }
     const NamedDevice host = open_device(kHost);
-    onnx::Model model = load(host.device->target());
+    const onnx::Model& model = rehearsed_.emplace(load(host.device->target()));
     Setup setup{host, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
     setup.shipped =
         std::make_shared<Shipped>(Shipped{{host.device->target()}, {}, std::move(rehearsals)});
     setup.collect = [&](const Graph& graph, const auto& /*example*/) { stages_.push_back(graph); };
     try {
-      rehearse(setup, std::make_shared<Programs>(setup, std::move(model)));
+      rehearse(setup, std::make_shared<Programs>(setup, model));
     } catch (const Error& error) {
       fail(error.kind(),
            "the model's shapes depend on its data, so it is run on example inputs, which ",
@@ -136,14 +138,15 @@ class Source {
 
   std::string path_;
   SessionOptions session_;
+  std::optional<onnx::Model> rehearsed_;
   std::vector<Graph> stages_;
   std::map<std::string, std::string> inputs_;  ///< The members of the rehearsals.
 };
 
 /// The plans for one goal, and their kernels as source.
-class Draft {
+class GoalDraft {
  public:
-  Draft(Goal goal, Source& source) : goal_(std::move(goal)) {
+  GoalDraft(Goal goal, ModelSource& source) : goal_(std::move(goal)) {
     const Target& target = goal_.hardware.target;
     for (const int cores : target.is_gpu() ? std::vector{target.cores} : source.options.threads) {
       plan(cores, source);
@@ -151,7 +154,7 @@ class Draft {
   }
 
   /// Whether the model has no use for the few instructions that this has more than `lesser`.
-  bool repeats(const Draft& lesser) const {
+  bool repeats(const GoalDraft& lesser) const {
     return !goal_.is_named && goal_.compiler == lesser.goal_.compiler &&
            goal_.compiler->runs(lesser.goal_.hardware.target, goal_.hardware.target) &&
            goal_.hardware.target.vector_bytes == lesser.goal_.hardware.target.vector_bytes &&
@@ -160,7 +163,8 @@ class Draft {
   }
 
   /// Compiles the kernels, and adds them to `members`, which then refer to this object.
-  void finish(Catalog& catalog, std::vector<Archive::Member>& members, const Progress& progress) {
+  void finish(Catalog& catalog, std::vector<Archive::Member>& members,
+              StoredProgram::Members& programs, const Progress& progress) {
     std::mutex mutex;
     int done = 0;
     in_parallel(kernels_.size(), [&](std::size_t i) {
@@ -170,6 +174,7 @@ class Draft {
     });
     for (const auto& [name, content] : kernels_) members.push_back({name, content});
     catalog.hardware.push_back(entry_);
+    programs.merge(programs_);
   }
 
  private:
@@ -178,12 +183,16 @@ class Draft {
     std::string content;  ///< Its source, and at last its binary.
   };
 
-  void plan(int cores, Source& source) {
+  void plan(int cores, ModelSource& source) {
     Target target = goal_.hardware.target;
     target.cores = cores;
     std::vector<Catalog::Example>& examples = entry_.plans.emplace_back(cores).examples;
-    source.visit(target, [&](const Graph& graph, const std::optional<Catalog::Example>& example) {
-      add(compile(graph, target, {.precision = source.options.precision}), target, "");
+    source.visit(target, [&](const onnx::Model& model, const Graph& graph,
+                             const std::optional<Catalog::Example>& example) {
+      const DType precision = source.options.precision;
+      const Program program = compile(graph, target, {.precision = precision});
+      StoredProgram(model, graph, target, precision).save(program, programs_);
+      add(program, target, "");
       if (example && std::ranges::count(examples, *example) == 0) examples.push_back(*example);
     });
   }
@@ -210,9 +219,10 @@ class Draft {
   Goal goal_;
   Catalog::Hardware entry_{goal_.name()};
   std::vector<Kernel> kernels_;
+  StoredProgram::Members programs_;
 };
 
-void check(const BuildOptions& options) {
+void check_options(const BuildOptions& options) {
   parse_precision(to_string(options.precision));
   const auto is_sound = [](int threads) { return threads >= 1 && threads <= kMostThreads; };
   if (options.threads.empty() || !std::ranges::all_of(options.threads, is_sound)) {
@@ -244,20 +254,22 @@ std::vector<Archive::Member> model_members(const onnx::Document& document,
 
 void compile_model(const std::string& model, const std::string& output,
                    const BuildOptions& options) {
-  check(options);
+  check_options(options);
   const std::vector<Goal> goals = goals_of(options.devices);
-  Source source(model, options);
+  ModelSource source(model, options);
   const onnx::Model loaded = source.load(goals[0].hardware.target);
   std::vector<Archive::Member> members = model_members(loaded.document(), model, output);
 
   Catalog catalog{std::string(version()), std::string(to_string(options.precision))};
-  std::deque<Draft> drafts;
+  std::deque<GoalDraft> drafts;
+  StoredProgram::Members programs;
   for (const Goal& goal : goals) {
-    Draft draft(goal, source);
-    if (std::ranges::any_of(drafts, [&](const Draft& lesser) { return draft.repeats(lesser); }))
+    GoalDraft draft(goal, source);
+    if (std::ranges::any_of(drafts, [&](const GoalDraft& lesser) { return draft.repeats(lesser); }))
       continue;
-    drafts.emplace_back(std::move(draft)).finish(catalog, members, options.progress);
+    drafts.emplace_back(std::move(draft)).finish(catalog, members, programs, options.progress);
   }
+  for (const auto& [name, content] : programs) members.push_back({name, content});
   source.add_rehearsals(members);
   const std::string text = catalog.text();
   members.push_back({std::string(Catalog::kMember), text});
@@ -273,8 +285,11 @@ CompiledFile::CompiledFile(const std::string& path)
     : state_(std::make_shared<State>(Archive(std::make_shared<formats::File>(path)))) {}
 
 std::vector<std::string> CompiledFile::names() const {
-  const auto names = state_->archive.members() | std::views::transform(&Archive::Member::name);
-  return {names.begin(), names.end()};
+  std::vector<std::string> names;
+  for (const Archive::Member& member : state_->archive.members()) {
+    if (!member.name.starts_with(StoredProgram::kFolder)) names.push_back(member.name);
+  }
+  return names;
 }
 
 std::span<const std::byte> CompiledFile::read(std::string_view name) const {

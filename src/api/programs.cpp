@@ -5,9 +5,11 @@
 #include <ranges>
 
 #include "api/stages.h"
+#include "api/stored_program.h"
 #include "base/error.h"
 #include "compiler/compile.h"
 #include "compiler/without_winograd.h"
+#include "onnx/document.h"
 #include "treadle/interruption.h"
 
 namespace treadle {
@@ -37,13 +39,19 @@ std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& m
   const ReadyKernels* ready = as_shipped ? &setup.shipped->kernels : nullptr;
   if (setup.collect) setup.collect(graph, std::nullopt);
   report(options, 1);
-  Program program = compile(graph, as_shipped ? ready->target : own,
-                            {.precision = options.precision, .libraries = options.libraries});
-  if (as_shipped && !setup.shipped->fits(program, own)) return build(setup, model, graph, false);
+  const Target& target = as_shipped ? ready->target : own;
+  std::optional<Program> program;
+  if (const auto& archive = model.document().archive; as_shipped && archive) {
+    program = StoredProgram(model, graph, target, options.precision).load(*archive);
+  }
+  if (!program)
+    program =
+        compile(graph, target, {.precision = options.precision, .libraries = options.libraries});
+  if (as_shipped && !setup.shipped->fits(*program, own)) return build(setup, model, graph, false);
   report(options, 2);
   const auto release = [&](const Literal& source) { model.release(source); };
   auto executable =
-      load(setup.device.device, std::move(program), {options.progress, release, ready});
+      load(setup.device.device, std::move(*program), {options.progress, release, ready});
   ++setup.compilations;
   return executable;
 }

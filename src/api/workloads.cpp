@@ -17,6 +17,9 @@ using Shapes = std::map<std::string, std::vector<std::int64_t>>;
 /// What is tried, in turn, for a dimension that nothing sets and that is no batch.
 constexpr std::array kTypicalSizes{128, 16, 1};
 
+/// What each dimension is set to in turn, to find the sizes at which the code changes.
+constexpr std::array kProbedSizes{64, 16, 4, 2, 1};
+
 /// A workload, in the terms that programs are compiled in.
 struct Demand {
   Box box;
@@ -127,6 +130,27 @@ std::vector<Tensor> inputs_of(const Signature& signature, const Workload& worklo
   return inputs;
 }
 
+/// A program for any sizes may have guards, such as that a GPU is not yet full. So this adds
+/// programs until the sizes around the request's are served, or refused by the model.
+void cover_neighbours(Programs& programs, const Request& request, const Box& box,
+                      std::vector<std::shared_ptr<const Variant>>& general) {
+  for (const auto& [symbol, range] : box) {
+    for (const int size : kProbedSizes) {
+      Request probe = request;
+      probe.sizes.symbols[symbol] = size;
+      const auto serves = [&](const auto& variant) { return variant->serves(probe); };
+      if (range.min == range.max || std::ranges::any_of(general, serves)) continue;
+      try {
+        auto variant =
+            programs.specialize(probe, Domain::around(probe.sizes.symbols, /*symbolic=*/true));
+        if (!variant->refusal && !variant->stages) general.push_back(std::move(variant));
+      } catch (const Error& error) {
+        if (error.kind() != unsupported) throw;
+      }
+    }
+  }
+}
+
 /// Compiles a program for any sizes, unless one of the `general` ones serves, and those for just
 /// the stated sizes or ranges. Gives whether the model needs stages instead.
 bool compile_demand(Programs& programs, const Demand& demand, bool is_stated,
@@ -141,6 +165,7 @@ bool compile_demand(Programs& programs, const Demand& demand, bool is_stated,
   auto found = std::ranges::find_if(general, serves);
   if (found == general.end()) found = general.insert(found, compile(/*symbolic=*/true));
   if ((*found)->stages) return true;
+  cover_neighbours(programs, demand.largest, (*found)->domain.box, general);
 
   const auto varies = [](const Range& range) { return range.min != range.max; };
   if (std::ranges::any_of(demand.box | std::views::values, varies)) {

@@ -2,18 +2,13 @@
 #include <charconv>
 #include <cstring>
 
-#include "base/error.h"
+#include "formats/refuse.h"
 #include "formats/tensors.h"
 
 namespace treadle::formats {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... why) {
-  fail(ErrorKind::argument, why...);
-}
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 std::string_view take(std::string_view& text, std::size_t count) {
   if (count > text.size()) refuse("it is cut short. Save it again");
@@ -103,12 +98,12 @@ std::vector<std::byte> from_big_endian(const Literal& from) {
 
 }  // namespace
 
-bool is_npy(std::string_view file) { return file.starts_with(kMagic); }
+bool is_npy(std::string_view file) { return file.starts_with(kNpyMagic); }
 
 StoredTensor read_npy(const std::shared_ptr<const File>& file) {
   std::string_view rest = file->text();
   if (!is_npy(rest)) refuse("it is not an array that NumPy saved");
-  const int version = static_cast<unsigned char>(take(rest, kMagic.size() + 2).end()[-2]);
+  const int version = static_cast<unsigned char>(take(rest, kNpyMagic.size() + 2).end()[-2]);
   if (version < 1 || version > 3) refuse("it has version ", version, " of the format, not 1 to 3");
   std::uint32_t header_length = 0;
   const std::string_view length = take(rest, version == 1 ? 2 : 4);
@@ -130,13 +125,13 @@ StoredTensor read_npy(const std::shared_ptr<const File>& file) {
 }
 
 std::string npy_header(DType dtype, std::span<const std::int64_t> shape) {
-  constexpr std::size_t kAlignment = 64;
-  constexpr std::size_t kPreamble = kMagic.size() + 4;
+  constexpr std::size_t kHeaderAlignment = 64;
+  constexpr std::size_t kPreamble = kNpyMagic.size() + 4;
   std::string header =
       cat("{'descr': '<", type_code(dtype), "', 'fortran_order': False, 'shape': (",
           join(shape, ", "), shape.size() == 1 ? ",)}" : ")}");
-  header.append(kAlignment - 1 - (kPreamble + header.size()) % kAlignment, ' ') += '\n';
-  return cat(kMagic, '\1', '\0', static_cast<char>(header.size() % 256),
+  header.append(kHeaderAlignment - 1 - (kPreamble + header.size()) % kHeaderAlignment, ' ') += '\n';
+  return cat(kNpyMagic, '\1', '\0', static_cast<char>(header.size() % 256),
              static_cast<char>(header.size() / 256), header);
 }
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "formats/refuse.h"
 #include "formats/tensors.h"
 
 namespace treadle::formats {
@@ -37,11 +37,6 @@ constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({
     {"F8_E5M2FNUZ", DType::f8e5m2fnuz},
     {"F8_E8M0", DType::f8e8m0},
 });
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... why) {
-  fail(ErrorKind::argument, why...);
-}
 
 /// The library would build a tree of any depth first.
 void check_depth(std::string_view json) {

@@ -2,23 +2,23 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "formats/refuse.h"
 
 namespace treadle::formats {
 
 void check_size(DType dtype, std::span<const std::int64_t> shape, std::uint64_t bytes) {
-  if (shape.size() > kMostAxes) fail(ErrorKind::argument, "it has more than ", kMostAxes, " axes");
+  if (shape.size() > kMostAxes) refuse("it has more than ", kMostAxes, " axes");
   // An empty axis does not excuse the others, whose products become strides.
   std::int64_t needed = byte_width(dtype);
   for (const std::int64_t size : shape) {
     if (size < 0 || __builtin_mul_overflow(needed, std::max<std::int64_t>(size, 1), &needed)) {
-      fail(ErrorKind::argument, "it has the impossible shape ", shape);
+      refuse("it has the impossible shape ", shape);
     }
   }
   if (std::ranges::count(shape, 0) > 0) needed = 0;
   if (static_cast<std::uint64_t>(needed) != bytes) {
-    fail(ErrorKind::argument, "an array of ", dtype, ' ', shape, " takes ", needed,
-         " bytes, but it holds ", bytes, ". Save it again");
+    refuse("an array of ", dtype, ' ', shape, " takes ", needed, " bytes, but it holds ", bytes,
+           ". Save it again");
   }
 }
 

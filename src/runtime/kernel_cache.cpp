@@ -85,7 +85,11 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
   const Target& target = ready != nullptr ? ready->target : device->target();
   std::vector<std::string> sources(kernels.size());
   std::vector<std::string> keys(kernels.size());
+  // Weights may share a recipe, whose kernels are then printed once.
+  std::unordered_map<const kernel::Kernel*, std::size_t> first_listed;
+  for (std::size_t i = 0; i < kernels.size(); ++i) first_listed.emplace(kernels[i], i);
   in_parallel(kernels.size(), [&](std::size_t i) {
+    if (first_listed.at(kernels[i]) != i) return;
     const kernel::Kernel& kernel = *kernels[i];
     sources[i] = print(kernel, target);
     keys[i] = digest_of(kernel, sources[i]);
@@ -95,6 +99,7 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
   std::unordered_map<std::string_view, std::size_t> first_with_key;
   std::vector<std::size_t> missing;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
+    if (keys[i].empty()) keys[i] = keys[first_listed[kernels[i]]];
     if (!first_with_key.emplace(keys[i], i).second) continue;
     compiled[i] = in_memory.find(*device, keys[i]);
     if (!compiled[i]) missing.push_back(i);

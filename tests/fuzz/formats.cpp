@@ -10,6 +10,7 @@
 #include "formats/catalog.h"
 #include "formats/tensors.h"
 #include "harness.h"
+#include "kernel/encoding.h"
 
 namespace treadle::fuzz {
 namespace {
@@ -38,7 +39,12 @@ void object_file(const Input& file) { const cpu::LinkedKernel linked(file->text(
 
 void format_tag(const Input& file) { to_string(parse_format_tag(file->text())); }
 
-constexpr std::array kParsers{npy, safetensors, archive, catalog, object_file, format_tag};
+void stored_kernel(const Input& file) { encode(decode_kernel(file->text())); }
+
+void stored_program(const Input& file) { encode(decode_program(file->text())); }
+
+constexpr std::array kParsers{npy,         safetensors, archive,       catalog,
+                              object_file, format_tag,  stored_kernel, stored_program};
 
 }  // namespace
 }  // namespace treadle::fuzz

@@ -14,7 +14,7 @@ COMPILED = (Path(__file__).parents[1] / "python" / "version1.treadle").read_byte
 
 
 def onnx_seeds():
-    """The conformance cases, and each again with its inputs as weights, which operators then read."""
+    """The conformance cases, and each again with its settings as weights."""
     for case in sorted((Path(onnx.__file__).parent / "backend/test/data").glob("*/*/model.onnx")):
         yield case.read_bytes()
         model = onnx.load(case)
@@ -35,6 +35,20 @@ def npy(array, version):
     return file.getvalue()
 
 
+def starting(prefix):
+    """The members of the compiled file whose names start so."""
+    at, entries, members = 20, [], []
+    for _ in range(*struct.unpack_from("<I", COMPILED, 16)):
+        size, _, length = struct.unpack_from("<QQI", COMPILED, at)
+        at += 20 + length
+        entries.append((COMPILED[at - length : at].decode(), size))
+    at += 8
+    for name, size in entries:
+        at += -at % 64 + size
+        members += [COMPILED[at - size : at]] * name.startswith(prefix)
+    return members
+
+
 def format_seeds():
     header = json.dumps(
         {
@@ -43,14 +57,16 @@ def format_seeds():
             "é": {"dtype": "BOOL", "shape": [], "data_offsets": [12, 13]},
         }
     ).encode()
-    catalog = COMPILED[COMPILED.index(b"\nprecision ") :]
+    catalog = starting("catalog")[0].partition(b"\n")[2]
     parsers = [
         [npy(np.ones((2, 3, 2), ">f4").T, (1, 0)), npy(np.array(True), (3, 0))],
         [struct.pack("<Q", len(header)) + header + bytes(13)],
         [COMPILED],
-        [b"treadle 1" + catalog],
-        [b"\x7fELF" + rest for rest in COMPILED.split(b"\x7fELF")[1:]],
+        [b"treadle 1\n" + catalog],
+        starting("cpu-"),
         [b"aBcd16b", b"nChw8c", b"OIhw4i16o4i"],
+        starting("programs/"),
+        starting("programs/"),
     ]
     return [bytes([number]) + seed for number, seeds in enumerate(parsers) for seed in seeds]
 

@@ -49,7 +49,7 @@ def bare(tmp_path_factory):
     def run(path, feeds, *options, **variables):
         np.savez(root / "in.npz", **feeds)
         command = [program, "run", path, "-i", root / "in.npz", "-o", root / "out.npz", *options]
-        # A preloaded library stands in for the one of its name, and looks for modules beside itself.
+        # The preloaded copy stands in for the library, and looks for modules beside itself.
         variables["LD_PRELOAD"] = str(root / "lib/libtreadle.so")
         done = subprocess.run(command, env=variables, capture_output=True, text=True)
         return dict(np.load(root / "out.npz")) if done.returncode == 0 else done.stderr
@@ -116,6 +116,13 @@ def test_ranges_and_values_that_decide_the_code(bare, folder):
     for n in [0, 2, 9, 50]:
         outputs = bare(folder / "f", {"x": normal(n), "axes": np.array([1])})
         assert_close(outputs["y"], normal(n)[:4, None])
+
+
+def test_sizes_near_the_stated_ones_need_no_compiler(bare, folder):
+    text = "(float[n] x) => (float[m] y) { y = Slice(x, zero, ten) }"
+    Path("m").write_bytes(model(text, zero=np.array([0]), ten=np.array([10])))
+    treadle.compile_model("m", "f", "cpu:avx2", threads=2, shapes={"x": [3]})
+    assert_close(bare(folder / "f", {"x": normal(33)})["y"], normal(33)[:10])
 
 
 def test_shapes_that_depend_on_the_data(bare, folder):

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/guards.h"
+#include "kernel/program.h"
+
+/// Programs as bytes. The encoding follows the structs field by field, so only a build with the
+/// same structs may read it. A decoder throws `ErrorKind::model`, and does not check that what it
+/// read makes sense.
+namespace treadle {
+
+/// A program whose large parts lie elsewhere, under names that the caller gives them.
+struct OutlinedProgram {
+  /// Bytes of the graph's constant with this number, or with -1 those of `content`.
+  struct Source {
+    DType dtype = DType::f32;
+    std::vector<std::int64_t> sizes;
+    int constant = -1;
+    std::int64_t offset = 0;
+    std::string content;
+  };
+  struct Weight {
+    std::string recipe;  ///< Empty if it has none.
+    std::vector<Source> sources;
+  };
+
+  /// It has no kernels or weights, and calls no library or host function.
+  Program program;
+  std::vector<std::string> kernels;
+  std::vector<Weight> weights;
+  std::vector<Guards::Condition> conditions;
+};
+
+std::string encode(const kernel::Kernel& kernel);
+std::string encode(const OutlinedProgram& program);
+kernel::Kernel decode_kernel(std::string_view bytes);
+OutlinedProgram decode_program(std::string_view bytes);
+
+}  // namespace treadle
