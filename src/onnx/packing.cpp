@@ -20,7 +20,8 @@ Literal pack(const Literal& narrow) {
   int filled = 0;
   for (const std::byte element : narrow.bytes()) {
     pending |= (std::to_integer<unsigned>(element) & ((1U << bits) - 1)) << filled;
-    if ((filled += bits) < 8) continue;
+    filled += bits;
+    if (filled < 8) continue;
     bytes.push_back(static_cast<std::byte>(pending));
     pending >>= 8U;
     filled -= 8;

@@ -22,6 +22,8 @@ UNMATCHABLE = {
     "bernoulli": "The stored result is one draw of NumPy's generator",
     "castlike_FLOAT(16)?_to_U?INT[24]": "They cast floats that are out of range, which is "
     "undefined. Up to opset 25 Treadle wraps them, like onnx 1.21 and onnxruntime",
+    "attention_4d(_causal)?_fp16": "Only on GPUs, which round the weights to float16 for their "
+    "matrix units. Up to two elements differ by 2 ulp from the stored ones, and are more exact",
     "dft_inverse(_opset19)?$": "The stored result has rounding noise of 2e-7 where the transform "
     "is 0, and the tolerance is 1e-7",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The stored result "
@@ -132,7 +134,8 @@ def print_table(cases, reports):
 
 The node tests of onnx {onnx.__version__}, at that package's own tolerances. Of its {len(cases):,}
 cases, {len(numeric):,} are on numeric tensors and count here. The rest use strings or `ai.onnx.ml`,
-and are refused. `tests/python/conformance.py` runs them and writes this page.
+and are refused, as are ImageDecoder and, on WebGPU, float64. A software driver runs only a sample.
+`tests/python/conformance.py` runs them and writes this page.
 """)
     kinds = ["passed", "refused", "unmatchable", "wrong", "not run"]
     summary = []
