@@ -127,6 +127,8 @@ def print_table(cases, reports):
     def share(report, some):
         counts = tally(report, some)
         tried = len(some) - counts["not run"]
+        if not tried:
+            return "not run"
         return counts["passed"] if tried == len(some) else f"{counts['passed']} of {tried} run"
 
     numeric = [case for case in cases if case.numeric]
