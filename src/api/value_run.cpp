@@ -50,7 +50,8 @@ PortValue port_value_of(const DatumPtr& datum, Device& device) {
   for (Held& item : datum->items) {
     items.push_back(Tensor::copy({item.dtype, item.sizes, item.host_data(device)}));
   }
-  return datum->is_sequence ? PortValue(std::move(items)) : std::move(items[0]);
+  if (datum->is_sequence) return items;
+  return std::move(items[0]);
 }
 
 }  // namespace
@@ -63,10 +64,11 @@ std::vector<PortValue> Worker::run_values(const std::map<std::string, PortValue>
     fail(ErrorKind::argument, "unknown input \"", name, '"');
   }
   Device& device = *setup_.device.device;
+  const PortValue nothing;
   std::vector<DatumPtr> inputs;
   for (const Port& port : ports) {
     const auto fed = feeds.find(port.name);
-    inputs.push_back(datum_for(port, fed != feeds.end() ? fed->second : PortValue(), device));
+    inputs.push_back(datum_for(port, fed != feeds.end() ? fed->second : nothing, device));
   }
   if (!stage_instances_) stage_instances_ = std::make_shared<StageInstances>();
   const auto run = [&](bool direct) {
