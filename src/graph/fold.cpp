@@ -261,11 +261,6 @@ const Folded& Folder::force(ValueId value) {
   return known_[value].value();
 }
 
-bool Folder::is_opaque(ValueId value) {
-  return std::ranges::any_of(unknown_ancestors(value),
-                             [&](ValueId next) { return has_results((*graph_)[next].primitive); });
-}
-
 std::vector<int> Folder::inputs_of(ValueId value) {
   std::vector<int> numbers;
   for (const ValueId next : unknown_ancestors(value)) {

@@ -28,8 +28,6 @@ class Folder {
   const Folded& force(ValueId value);
   /// The numbers of the graph's inputs on which `value` depends.
   std::vector<int> inputs_of(ValueId value);
-  /// Whether it depends on a node with several results, which cannot be evaluated.
-  bool is_opaque(ValueId value);
 
  private:
   /// Folds what comes for free among the nodes added since the last call.
