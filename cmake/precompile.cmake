@@ -1,5 +1,23 @@
-# Parsing the standard library and GoogleTest is a third of most files' compile time, so each is
-# precompiled once for all targets.
+# Most of a file's compile time goes to headers and their templates. So the standard library and
+# GoogleTest are precompiled once for all targets, and the layers and tests are compiled in batches.
+option(TREADLE_BATCHES "Compile files in batches: twice as fast from nothing, slower after an edit" ON)
+
+function(compile_in_batches target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TREADLE_BATCHES} UNITY_BUILD_BATCH_SIZE 10)
+  get_target_property(folder ${target} SOURCE_DIR)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "^${PROJECT_BINARY_DIR}")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
+    # These would reach into the files after it, and could change what their names mean.
+    file(STRINGS ${source} leaks REGEX "^(using namespace [a-z]+;|#define )")
+    if(leaks AND NOT source MATCHES "^${PROJECT_SOURCE_DIR}/tests/")
+      set_source_files_properties(${source} TARGET_DIRECTORY ${target}
+        PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    endif()
+  endforeach()
+endfunction()
 
 # A target that only holds a precompiled header. Those that reuse it must have its flags.
 function(add_precompiled_header name)
@@ -18,6 +36,9 @@ function(use_precompiled_headers folder)
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
     get_target_property(libraries ${target} LINK_LIBRARIES)
+    if(libraries MATCHES "GTest::" OR (folder STREQUAL PROJECT_SOURCE_DIR AND type STREQUAL STATIC_LIBRARY))
+      compile_in_batches(${target})
+    endif()
     if(libraries MATCHES "GTest::")
       target_compile_options(${target} PRIVATE -O0)
       target_precompile_headers(${target} REUSE_FROM test_header)

@@ -9,7 +9,7 @@ using ze::api;
 using ze::check;
 
 constexpr std::string_view kOpening = "opening the device";
-constexpr std::string_view kRecording = "recording kernels";
+
 constexpr std::string_view kRunning = "running kernels";
 constexpr std::size_t kAlignment = 256;
 

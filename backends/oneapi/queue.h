@@ -7,6 +7,8 @@
 
 namespace treadle::oneapi {
 
+inline constexpr std::string_view kRecording = "recording kernels";
+
 /// A device's context, with its memory and one order for its work. Launches and copies go to an
 /// immediate list, and recordings to a queue once that list is idle. Whatever is made in the
 /// context holds on to this, and so is released first.

@@ -11,8 +11,6 @@ namespace {
 using ze::api;
 using ze::check;
 
-constexpr std::string_view kRecording = "recording kernels";
-
 /// A closed list cannot change, so its kernels read their arguments from a block of memory, and a
 /// run writes the slots' addresses there.
 class ListRecording final : public Recording {

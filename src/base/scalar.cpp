@@ -11,7 +11,6 @@
 namespace treadle {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 std::uint64_t ones(int count) { return count == 64 ? ~0ULL : (1ULL << count) - 1; }

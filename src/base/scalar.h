@@ -2,11 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <limits>
 
 #include "base/function.h"
 #include "treadle/dtype.h"
 
 namespace treadle {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// One element of any type, held as the bits that it has in memory.
 struct Scalar {

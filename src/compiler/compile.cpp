@@ -1,12 +1,11 @@
 #include "compiler/compile.h"
+#include "compiler/passes.h"
 
 #include <array>
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
-#include "compiler/cut_long_loops.h"
 #include "compiler/quantized/quantized.h"
-#include "compiler/shape_products.h"
 #include "compiler/weights.h"
 
 namespace treadle {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "compiler/cut_long_loops.h"
+#include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 #include "ops/ops.h"

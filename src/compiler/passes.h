@@ -58,6 +58,15 @@ Graph carry_predicates(const Graph& graph, const PassContext& context);
 /// such work meets no pass twice.
 Graph optimize_bodies(const Graph& graph, const PassContext& context);
 
+/// Cuts a scan whose length no array bounds into pieces of some tens of milliseconds, so that no
+/// kernel runs for hours, out of reach of an `Interruption`.
+Graph cut_long_loops(const Graph& graph, const PassContext& context);
+
+/// Makes one product of a batch of them that is only summed, and a multiplication of a product that
+/// sums nothing, and cuts up one that has too few results for its depth. Loops come first, as the
+/// steps of one may add up to a real product.
+Graph shape_products(const Graph& graph, const PassContext& context);
+
 /// Moves a constant scale from a factor of a batched product to its result, where it fuses.
 Graph sink_scales(const Graph& graph, const PassContext& context);
 

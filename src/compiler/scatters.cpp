@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "compiler/index_maps.h"
 #include "compiler/passes.h"
@@ -61,7 +60,6 @@ Array add_in_fixed_point(const Axes& follows, const Arrays& operands) {
   const Array own = ops::apply(prim::Gather{follows}, with({largest}));
   const Array fixed = cast(round(cast(terms, DType::f64) * unit(own, -1)), DType::i64);
   // A sum that is not finite instead counts its infinities, the negative ones in the high half.
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   constexpr std::int64_t kHigh = std::int64_t{1} << 32;
   const Array counted =
       where(equal(terms, -kInfinity), kHigh, cast(~(terms < kInfinity), DType::i64));

@@ -1,7 +1,6 @@
-#include "compiler/shape_products.h"
-
 #include <algorithm>
 
+#include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "ops/ops.h"
 #include "transforms/support.h"

@@ -51,14 +51,14 @@ bool repeats(const Graph& graph, ValueId factor) {
   return false;
 }
 
-struct Matrices {
+struct StoredFactor {
   ValueId value;  ///< Holds them, if it is stored row-major.
   bool transposed = false;
 };
 
 /// Looks through reshapes and transposes for a value that has the factor as it is or transposed.
 /// The factor has `batch` axes, and the columns of its matrices start at axis `split`.
-Matrices find_matrices(const Graph& graph, ValueId factor, int batch, int split) {
+StoredFactor find_matrices(const Graph& graph, ValueId factor, int batch, int split) {
   const Shape& shape = graph[factor].type.shape;
   const Index generic = generic_index(shape);
   Index index = generic;
@@ -111,8 +111,8 @@ Graph use_libraries(const Graph& graph, const PassContext& context) {
       return out.add(node.primitive, std::move(operands));
     }
     const int rank = out[operands[0]].type.rank();
-    const Matrices left = find_matrices(out, operands[0], dot->batch, rank - dot->depth);
-    const Matrices right = find_matrices(out, operands[1], dot->batch, dot->batch + dot->depth);
+    const StoredFactor left = find_matrices(out, operands[0], dot->batch, rank - dot->depth);
+    const StoredFactor right = find_matrices(out, operands[1], dot->batch, dot->batch + dot->depth);
     const LibraryCall call{dtype, left.transposed, right.transposed};
     const prim::Custom custom{program_of(call, sizes_of(graph, node)), {node.type}};
     return out.add_results(custom, {left.value, right.value})[0];

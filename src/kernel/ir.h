@@ -43,6 +43,8 @@ enum class Op : std::uint8_t {
 
   /// (left, right, sums) Adds to each i32 lane the products of the four bytes in that u32 lane of
   /// the factors, exactly. Bits 0 and 1 of `immediate` say whether the left and right are signed.
+  /// On a CPU, a right factor in u16 lanes has two bytes, and the left then two i16.
+  /// On x86, u32 sums are two i16 halves, which must not overflow.
   byte_dot,
 
   /// (offset, mask) Reads `memory`. A scalar offset is that of consecutive elements, and a vector

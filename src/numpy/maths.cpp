@@ -1,7 +1,6 @@
 // Rounding, the functions of floats, and the parts of floats and of complex numbers.
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "numpy/support.h"
@@ -17,7 +16,6 @@ namespace {
 
 using std::numbers::ln2;
 using std::numbers::pi;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Array analytic(std::string_view name, Fn fn, const Array& x) {
   if (!x.dtype().complex) {

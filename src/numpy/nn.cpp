@@ -12,8 +12,6 @@ namespace {
 
 using namespace numpy;  // NOLINT(*-using-namespace): the whole file is written in it.
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 /// Applies `function`, which works along one axis, along all of `axes` together.
 Array over_axes(const Array& x, const Over& over, ops::Array (*function)(const ops::Array&, int)) {
   const Axes axes = axes_of(over, x.rank());

@@ -1,13 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "numpy/support.h"
 
 namespace treadle::numpy {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 using Combine = Array (*)(const Array&, const Array&);
 
 /// Which elements take part, unless all do.

@@ -1,7 +1,6 @@
 #include "treadle/special.h"
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "numpy/support.h"
@@ -15,8 +14,6 @@ namespace treadle::special {
 namespace {
 
 using namespace numpy;  // NOLINT(*-using-namespace): the whole file is written in it.
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// The numerator and the denominator at depth `k`, from 1 on, of a continued fraction.
 using Terms =

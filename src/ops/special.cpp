@@ -16,7 +16,6 @@ using std::numbers::inv_sqrtpi;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 constexpr long double kLongPi = std::numbers::pi_v<long double>;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 /// Bernoulli's numbers B2, B4 and so on.

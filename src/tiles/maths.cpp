@@ -13,7 +13,6 @@
 namespace treadle::kernel {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMantissaBits = 23;
 constexpr int kExponentBias = 127;
 
@@ -51,7 +50,6 @@ constexpr OddRational<6> kErf{
     {1.1283791F, 0.18789986F, 0.052479975F, 0.0036740198F, 0.00028567633F, 2.1082592e-06F},
     {1.0F, 0.4998548F, 0.113129824F, 0.014785073F, 0.0011455215F, 3.8731778e-05F}};
 
-Value call(Fn fn, Value a, Value b) { return a.builder->map(fn, {a, b}); }
 Value clamp(Value x, double low, double high) { return min(max(x, x.like(low)), x.like(high)); }
 
 Value polynomial(Value x, std::span<const float> coefficients, double scale = 1) {

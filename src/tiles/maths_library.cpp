@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "base/error.h"
@@ -12,8 +11,6 @@ namespace treadle::kernel {
 namespace {
 
 using std::numbers::pi;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// Each part is what the ones before it leave over.
 constexpr std::array kHalfPi{0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
@@ -30,8 +27,6 @@ constexpr auto kTwoOverPi = std::to_array<std::uint32_t>({
     0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B, 0x3D0739F7, 0x8A5292EA, 0x6BFB5FB1, 0x1F8D5D08, 0x56033046,
 });
 
-Value call(Fn fn, Value a) { return a.builder->map(fn, {a}); }
-Value call(Fn fn, Value a, Value b) { return a.builder->map(fn, {a, b}); }
 Value equal(Value a, double b) { return call(Fn::equal, a, a.like(b)); }
 Value left(Value a, int count) { return call(Fn::shift_left, a, a.like(count)); }
 Value right(Value a, int count) { return call(Fn::shift_right, a, a.like(count)); }

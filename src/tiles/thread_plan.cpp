@@ -43,7 +43,6 @@ struct Unit {
 };
 constexpr std::array<Unit, 3> kUnits{{{96, 0.16e6}, {64, 0.84e6}, {48, 5.5e6}}};
 
-constexpr int kRegisters = 65536;
 constexpr int kMostThreadRegisters = 255;
 /// The workgroup memory that the driver keeps for itself.
 constexpr int kReservedBytes = 1024;

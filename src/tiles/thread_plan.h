@@ -6,6 +6,9 @@
 
 namespace treadle::kernel {
 
+/// Of a core.
+inline constexpr int kRegisters = 65536;
+
 /// How a GPU workgroup computes its block of a product.
 struct ThreadPlan {
   /// With none, threads multiply and add in the layout that matrix instructions have.

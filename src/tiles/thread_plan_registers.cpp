@@ -11,12 +11,12 @@ namespace treadle::kernel {
 namespace {
 
 /// A block, and the subgroups along its rows, columns and depth.
-struct Form {
+struct RegisterForm {
   int rows, columns, row_groups, column_groups, depth_groups;
 };
 
 // clang-format off
-constexpr auto kForms = std::to_array<Form>({
+constexpr auto kRegisterForms = std::to_array<RegisterForm>({
     {128, 128, 2, 4, 1}, {128, 64, 4, 2, 1}, {128, 64, 2, 2, 1}, {64, 64, 2, 2, 1},
     {128, 32, 4, 1, 1},  {64, 32, 4, 1, 1},  {64, 32, 2, 1, 2},  {32, 32, 1, 1, 8},
     {32, 16, 1, 1, 8},   {16, 32, 1, 1, 8},  {16, 16, 1, 1, 4},  {16, 16, 1, 1, 8},
@@ -24,7 +24,6 @@ constexpr auto kForms = std::to_array<Form>({
 });
 // clang-format on
 
-constexpr int kRegisters = 65536;
 constexpr int kSpareRegisters = 48;
 /// More of a slab than this in a thread's registers crowds out its sums.
 constexpr int kMostStagedBytes = 96;
@@ -48,7 +47,7 @@ int workgroup_bytes(const ThreadPlan& plan, const ProductSizes& sizes) {
 
 std::vector<ThreadPlan> register_fed_plans(const ProductSizes& sizes, const Target& target) {
   std::vector<ThreadPlan> plans;
-  for (const Form& form : kForms) {
+  for (const RegisterForm& form : kRegisterForms) {
     ThreadPlan plan{.rows = form.rows,
                     .columns = form.columns,
                     .row_groups = form.row_groups,

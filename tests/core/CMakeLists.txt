@@ -10,8 +10,6 @@ add_dependencies(core_tests treadle_cpu treadle_cuda treadle_webgpu)
 if(NOT TREADLE_SANITIZE)
   add_dependencies(core_tests treadle_oneapi)
 endif()
-# The rows only build graphs, and optimising them would take longer than running them.
-set_source_files_properties(random_graph.cpp table.cpp table_control.cpp table_loops.cpp table_numerics.cpp table_products.cpp table_quantized.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TREADLE_SANITIZE)
   set(sanitized TREADLE_RANDOM_GRAPHS=40)

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "compiler/shape_products.h"
+#include "compiler/passes.h"
 #include "functions.h"
 #include "graph/subgraphs.h"
 #include "reference/interpreter.h"

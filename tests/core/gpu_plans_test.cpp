@@ -16,8 +16,8 @@ using kernel::Value;
 using Kind = kernel::Memory::Kind;
 
 // No block divides them, and the depth outlasts every pipeline.
-constexpr std::int64_t kRows = 136;
-constexpr std::int64_t kColumns = 72;
+constexpr std::int64_t kHeight = 136;
+constexpr std::int64_t kWidth = 72;
 constexpr std::int64_t kDepth = 1096;
 
 struct Layout {
@@ -34,9 +34,9 @@ Integer position(bool along_depth, Integer outer, Integer size, Integer depth) {
 kernel::Launch write_product(const kernel::ThreadPlan& plan, DType dtype, Layout layout) {
   kernel::Builder builder(DType::i32);
   const auto tiler = make_thread_tiler(builder, plan);
-  tiler->block_product({1, kRows, kColumns, {kDepth}, dtype}, false);
-  const Dim across = ceil_div(kColumns, plan.columns);
-  const Dim block = builder.workgroups(ceil_div(kRows, plan.rows) * across, plan.threads());
+  tiler->block_product({1, kHeight, kWidth, {kDepth}, dtype}, false);
+  const Dim across = ceil_div(kWidth, plan.columns);
+  const Dim block = builder.workgroups(ceil_div(kHeight, plan.rows) * across, plan.threads());
   const Dim row = block / across * plan.rows;
   const Dim column = block % across * plan.columns;
   const auto factors = builder.buffer(0, Kind::weight, dtype);
@@ -47,32 +47,32 @@ kernel::Launch write_product(const kernel::ThreadPlan& plan, DType dtype, Layout
       return cast(builder.load(factors, offset, mask), DType::f32);
     }};
   };
-  tiler->multiply({factor(layout.left_along_depth, row, kRows),
-                   factor(layout.right_along_depth, column, kColumns),
-                   builder.min(kRows - row, plan.rows),
-                   builder.min(kColumns - column, plan.columns),
+  tiler->multiply({factor(layout.left_along_depth, row, kHeight),
+                   factor(layout.right_along_depth, column, kWidth),
+                   builder.min(kHeight - row, plan.rows),
+                   builder.min(kWidth - column, plan.columns),
                    {kDepth},
                    dtype},
                   [&](const kernel::Fragment& at, Value sum) {
-                    builder.store(result, (row + at.row) * kColumns + column + at.column, at.mask,
+                    builder.store(result, (row + at.row) * kWidth + column + at.column, at.mask,
                                   sum);
                   });
   return builder.finish();
 }
 
 std::vector<float> multiply(const std::vector<float>& factors, Layout layout) {
-  std::vector<float> sums(kRows * kColumns);
+  std::vector<float> sums(kHeight * kWidth);
   for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
     for (std::int64_t k = 0; k < kDepth; ++k) {
-      sums[i] += factors[position(layout.left_along_depth, i / kColumns, kRows, k)] *
-                 factors[position(layout.right_along_depth, i % kColumns, kColumns, k)];
+      sums[i] += factors[position(layout.left_along_depth, i / kWidth, kHeight, k)] *
+                 factors[position(layout.right_along_depth, i % kWidth, kWidth, k)];
     }
   }
   return sums;
 }
 
 std::vector<float> run(Device& device, const kernel::Launch& launch, void* factors) {
-  std::vector<float> sums(kRows * kColumns, -0.5F);
+  std::vector<float> sums(kHeight * kWidth, -0.5F);
   const auto result = device.allocate(std::ssize(sums) * 4, Placement::device);
   device.upload(result.get(), 0, std::as_bytes(std::span(sums)));
   const kernel::Kernel& kernel = launch.kernel;
@@ -88,7 +88,7 @@ using GpuPlans = OnDevice<>;
 
 TEST_P(GpuPlans, MultiplySmallIntegersExactly) {
   Random random(1);
-  std::vector<float> factors(kRows * kDepth);
+  std::vector<float> factors(kHeight * kDepth);
   for (float& factor : factors) factor = static_cast<float>(random.between(-8, 8));
   constexpr std::array<Layout, 3> kLayouts{{{true, true}, {true, false}, {false, false}}};
   std::vector<std::vector<float>> expected;
@@ -105,7 +105,7 @@ TEST_P(GpuPlans, MultiplySmallIntegersExactly) {
       std::memcpy(static_cast<char*>(stored.get()) + i * width, &element.bits, width);
     }
     for (const Target& target : {device_->target(), older}) {
-      for (const auto& plan : kernel::product_plans({1, kRows, kColumns, kDepth, dtype}, target)) {
+      for (const auto& plan : kernel::product_plans({1, kHeight, kWidth, kDepth, dtype}, target)) {
         const std::string kind =
             cat(static_cast<int>(plan.matrix), ' ', plan.rows, 'x', plan.columns, ' ',
                 plan.threads(), " threads, split ", plan.parts > 1);

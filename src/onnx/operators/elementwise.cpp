@@ -1,12 +1,9 @@
-#include <limits>
 
 #include "onnx/operators.h"
 #include "ops/logarithms.h"
 
 namespace treadle::onnx {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// An operator that is one scalar function.
 Operator plain(std::string_view type, Fn fn) {

@@ -14,9 +14,9 @@ using kernel::Variable;
 /// How many steps ahead sequences are called into the cache.
 constexpr int kFarAhead = 8;
 
-class Emitter {
+class ThreadEmitter {
  public:
-  Emitter(Writer& writer, const Plan& plan)
+  ThreadEmitter(Writer& writer, const Plan& plan)
       : writer_(writer),
         builder_(writer.builder),
         cell_(writer.cell),
@@ -211,7 +211,7 @@ class Emitter {
 }  // namespace
 
 std::vector<EmittedKernel> emit_threads(Writer& writer, const Plan& plan) {
-  return Emitter(writer, plan).run();
+  return ThreadEmitter(writer, plan).run();
 }
 
 }  // namespace treadle::loops::persistent

@@ -95,9 +95,9 @@ class Team {
   Variable alone_;
 };
 
-class Emitter {
+class VectorEmitter {
  public:
-  Emitter(Writer& writer, const Plan& plan)
+  VectorEmitter(Writer& writer, const Plan& plan)
       : writer_(writer),
         builder_(writer.builder),
         cell_(writer.cell),
@@ -458,7 +458,7 @@ std::optional<Plan> plan_vectors(const Demand& demand, const Target& target) {
 }
 
 std::vector<EmittedKernel> emit_vectors(Writer& writer, const Plan& plan) {
-  return Emitter(writer, plan).run();
+  return VectorEmitter(writer, plan).run();
 }
 
 }  // namespace treadle::loops::persistent
