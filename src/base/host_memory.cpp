@@ -76,7 +76,7 @@ void claim_pages(std::span<std::byte> block) {
   const std::int64_t bytes = std::ssize(block);
   if (bytes < kPiece) return;
   if (bytes > machine_bytes()) {
-    fail(ErrorKind::memory, bytes, " bytes are more than the machine has");
+    fail(ErrorKind::memory, bytes, " bytes are more than all the memory of this machine");
   }
   // With plenty of room, the threads that use the pages fault them in faster.
   if (require_room(bytes) / 16 > bytes) return;

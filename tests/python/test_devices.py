@@ -70,7 +70,11 @@ def test_auto_passes_an_unusable_cuda_on_to_webgpu(version, reason, tmp_path):
         if "oneapi" not in module.name and not (tmp_path / "lib" / module.name).exists():
             (tmp_path / "lib" / module.name).symlink_to(module)
 
-    answers = {"cuDriverGetVersion": f"*out = {version};", "cuDeviceGetCount": "*out = 1;"}
+    answers = {
+        "cuDriverGetVersion": f"*out = {version};",
+        "cuDeviceGetCount": "*out = 1;",
+        "cuDeviceGetAttribute": "*out = 9;",
+    }
     names = re.findall(rb"(cu[A-Z]\w+)\0", (MODULES / "libtreadle_cuda.so").read_bytes())
     names = {name.decode() for name in names}
     driver = "".join(f"int {n}(int* out) {{ {answers.get(n, '')} return 0; }}" for n in names)

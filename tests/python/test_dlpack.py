@@ -5,6 +5,7 @@ import pytest
 
 import treadle
 from samples import ENCODER, assert_close, encode, model, normal, request
+from sampling import require
 from treadle import InferenceSession, Tensor
 
 NEGATE = model("(float[a, b] x) => (float[a, b] y) { y = Neg(x) }")
@@ -46,7 +47,9 @@ def test_tensors_stay_on_the_gpu(gpu):
         InferenceSession(ENCODER, "cpu").run(None, resident)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_pytorch_tensors(device):
+    require(device)
     torch = pytest.importorskip("torch", reason="PyTorch is only in the benchmark's environment")
     session = InferenceSession(NEGATE, device)
     whole = torch.randn(4, 5, device=device)
