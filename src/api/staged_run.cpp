@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "onnx/operators.h"
+#include "transforms/support.h"
 #include "treadle/interruption.h"
 
 namespace treadle {
@@ -75,11 +76,6 @@ std::optional<Held> declared(const onnx::Body& body, const std::string& output) 
     row.sizes.push_back(size != nullptr ? *size : 0);
   }
   return row;
-}
-
-Data joined(Data first, const Data& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 }  // namespace
@@ -263,7 +259,7 @@ Data StagedRun::loop(const HostStep& step, Data operands) {
   }
   const Data rows =
       trip > 0 ? trips.stacked(device_) : no_rows(step, [&] { return run_trip(0, trips.state); });
-  return joined({trips.state.begin() + 1, trips.state.end()}, rows);
+  return transforms::joined(Data(trips.state.begin() + 1, trips.state.end()), rows);
 }
 
 Data StagedRun::scan(const HostStep& step, Data operands) {
@@ -295,7 +291,8 @@ Data StagedRun::scan(const HostStep& step, Data operands) {
   const auto no_trial = []() -> Data {
     fail(ErrorKind::model, "it has no steps, so its body must state the types of its outputs");
   };
-  return joined(trips.state, length > 0 ? trips.stacked(device_) : no_rows(step, no_trial));
+  return transforms::joined(trips.state,
+                            length > 0 ? trips.stacked(device_) : no_rows(step, no_trial));
 }
 
 Data StagedRun::no_rows(const HostStep& step, const std::function<Data()>& trial) {
