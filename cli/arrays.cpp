@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "formats/file.h"
 #include "formats/tensors.h"
 #include "onnx/tensor_file.h"
 
@@ -116,11 +117,11 @@ std::vector<NamedTensor> read_arrays(const std::string& path) {
 }
 
 void write_arrays(const std::string& path, const std::vector<NamedTensor>& arrays) {
+  void* bytes = nullptr;
+  std::size_t size = 0;
   about(cat("cannot write \"", path, '"'), [&] {
     Archive archive;
-    if (mz_zip_writer_init_file(&archive, path.c_str(), 0) == MZ_FALSE) {
-      fail(ErrorKind::argument, std::strerror(errno));
-    }
+    archive.check(mz_zip_writer_init_heap(&archive, 0, 0));
     std::set<std::string> written;
     for (const auto& [name, tensor, untyped] : arrays) {
       const std::string member = archive_name(name) + ".npy";
@@ -132,8 +133,11 @@ void write_arrays(const std::string& path, const std::vector<NamedTensor>& array
               std::string_view(static_cast<const char*>(tensor.data()), tensor.bytes()));
       archive.check(mz_zip_writer_add_mem(&archive, member.c_str(), npy.data(), npy.size(), 0));
     }
-    archive.check(mz_zip_writer_finalize_archive(&archive));
+    archive.check(mz_zip_writer_finalize_heap_archive(&archive, &bytes, &size));
   });
+  const std::unique_ptr<void, void (*)(void*)> owner(bytes, mz_free);
+  const std::string_view content(static_cast<const char*>(bytes), size);
+  formats::write_atomically(path, {&content, 1});
 }
 
 std::string archive_name(const std::string& name) {

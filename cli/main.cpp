@@ -97,7 +97,9 @@ std::vector<Command> add_commands(CLI::App& app, Options& options) {
 
   CLI::App* timing = add_session_command(app, "bench", "Time a model", options);
   const auto positive = [](const std::string& text) {
-    return CLI::PositiveNumber(text).empty() ? "" : text + " is not a positive number";
+    return std::strtod(text.c_str(), nullptr) > 0 && CLI::PositiveNumber(text).empty()
+               ? ""
+               : text + " is not a positive number";
   };
   const auto add_positive = [&](const char* flag, auto& value, const char* help) {
     return timing->add_option(flag, value, help)->check(positive);

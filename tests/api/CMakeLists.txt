@@ -40,6 +40,7 @@ add_custom_command(TARGET tsan_cpu POST_BUILD COMMAND ${CMAKE_COMMAND} -E create
 foreach(target tsan_stress tsan_cpu)
   target_compile_options(${target} PRIVATE -fsanitize=thread -O0 -g1)
   target_link_options(${target} PRIVATE -fsanitize=thread)
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # Or lint sees them twice.
 endforeach()
 set_target_properties(tsan_cpu PROPERTIES
   OUTPUT_NAME treadle_cpu LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tsan/lib)

@@ -186,6 +186,7 @@ def test_devices_and_version():
         ("run encoder.onnx -i ids.npy", 2, 'missing input "mask"'),
         ("run encoder.onnx -i absent.npy", 2, "No such file"),
         ("run encoder.onnx -i encoder.onnx", 2, "none of .npy, .npz"),
+        ("bench encoder.onnx --seconds nan", 2, "not a positive number"),
         ("run encoder.onnx -o absent/out.npz", 2, 'cannot write "absent/out.npz"'),
         ("inspect encoder.onnx --kernel 99", 2, "no kernel 99"),
         ("bench encoder.onnx --runs 0", 2, "--runs: 0 is not a positive number"),
@@ -212,3 +213,10 @@ def test_inspect_shows_the_round_trips_of_a_host_operator(folder, every_device):
     assert done.returncode == 0, done.stderr
     assert "(Roll): " in done.stdout
     assert "in place" in done.stdout or "; downloads 28 B; uploads 28 B" in done.stdout
+
+
+def test_a_refused_output_leaves_the_old_file(folder):
+    report("run encoder.onnx -o out.npz")
+    before = (folder / "out.npz").read_bytes()
+    assert call("run encoder.onnx --value pooled --value pooled -o out.npz").returncode == 2
+    assert (folder / "out.npz").read_bytes() == before
