@@ -177,12 +177,13 @@ struct Sort {
 };
 
 /// The discrete Fourier transform along `axis`, not scaled, with a positive exponent if `inverse`.
-/// The last axis is another one, and holds the real and the imaginary part.
+/// The last axis is another one, and holds the real and the imaginary part. Further operands are
+/// tables that the compiler adds, and do not change the result.
 struct Fourier {
   int axis;
   bool inverse = false;
-  /// The n pairs are instead 2n real samples, and the result is the first n + 1 terms of their
-  /// forward transform.
+  /// The operand instead holds n real samples, in pairs or along a last axis of 1, and the result
+  /// is the first n / 2 + 1 terms of their forward transform.
   bool real = false;
   bool operator==(const Fourier&) const = default;
 };
