@@ -95,6 +95,17 @@ enum class Placement : std::uint8_t {
   shared,
 };
 
+/// A range of addresses whose parts take memory only once they are committed. One thread uses it at
+/// a time.
+class Reservation {
+ public:
+  virtual ~Reservation() = default;
+  virtual void* data() const = 0;
+  /// Makes usable some bytes that no earlier call has named. They hold zeros. Throws
+  /// `ErrorKind::memory` if there is too little.
+  virtual void commit(std::int64_t offset, std::int64_t bytes) = 0;
+};
+
 /// Memory and a way to run kernels. A device knows no tensor operation. Any thread may call it,
 /// and every call but `launch` has finished its work when it returns. Launches form one queue:
 /// each follows the earlier ones, as do copies, runs of recordings and the reuse of freed memory.
@@ -118,6 +129,8 @@ class Device {
   /// Uninitialised memory, aligned to 256 bytes, which may outlive the device object. Throws
   /// `ErrorKind::memory` if there is too little.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes, Placement placement) = 0;
+  /// Addresses for memory that grows without moving. Null if the device has no virtual memory.
+  virtual std::unique_ptr<Reservation> reserve(std::int64_t /*bytes*/) { return nullptr; }
   virtual void upload(void* to, std::int64_t offset, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, const void* from, std::int64_t offset) = 0;
   /// Copies within the device's memory.
@@ -159,7 +172,7 @@ class Device {
 /// What a back end's module, libtreadle_NAME.so, offers through its one exported function:
 /// `extern "C" const Backend* treadle_backend()`.
 struct Backend {
-  static constexpr int kVersion = 3;
+  static constexpr int kVersion = 4;
 
   int version;
   /// The number of devices, at least 1. Otherwise throws `ErrorKind::device`, saying why.
