@@ -84,6 +84,8 @@ struct Document {
   CustomOperators custom;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  /// The outputs for which the file states no element type.
+  std::set<std::string, std::less<>> untyped;
   std::vector<Port> optional_inputs;
   std::vector<std::string> weight_names;
   Metadata metadata;
