@@ -188,6 +188,7 @@ struct Memory {
   /// `Kernel::workgroup_bytes` and takes what the launch adds to them.
   std::int64_t count = 0;
   /// Whether a CPU's stores of whole cache lines should bypass its caches, and so read nothing.
+  /// On a GPU, whether it is read only once, and so should be the first to leave the caches.
   bool streamed = false;
 
   static constexpr std::int64_t kDynamic = -1;
