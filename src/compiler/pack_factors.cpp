@@ -2,11 +2,34 @@
 #include <array>
 
 #include "compiler/passes.h"
+#include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "tiles/tiler.h"
 
 namespace treadle {
 namespace {
+
+/// The narrow type from which all of a float `value` was widened, or else its own.
+DType original_type(const Graph& graph, ValueId value) {
+  const Node& node = graph[viewed(graph, value)];
+  if (is_float(node.type.dtype) && is_widening(graph, node))
+    return graph[node.operands[0]].type.dtype;
+  if (!node.is<prim::Concat>()) return node.type.dtype;
+  const DType first = original_type(graph, node.operands[0]);
+  const auto agrees = [&](ValueId part) { return original_type(graph, part) == first; };
+  return std::all_of(node.operands.begin() + 1, node.operands.end(), agrees) ? first
+                                                                             : node.type.dtype;
+}
+
+/// The type in which a factor is kept. Before AVX2, a CPU is slow to widen f16.
+DType storage_of(const Graph& graph, const prim::Dot& dot, ValueId factor,
+                 const PassContext& context) {
+  const DType allowed = context.factor_type(dot, graph[factor].type);
+  const DType original = original_type(graph, factor);
+  const bool slow =
+      original == DType::f16 && !context.target.is_gpu() && context.target.vector_bytes < 32;
+  return allowed == DType::f32 && !slow ? original : allowed;
+}
 
 /// The same value as `factor`, as a view of a stored copy in panels. The copy depends on constants
 /// alone, so it is made once, when the weights are loaded.
@@ -16,8 +39,9 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
   const Dim batch = product(shape.first(dot.batch));
   const Dim depth = product(shape.subspan(dot.batch, dot.depth));
   const Dim columns = product(shape.subspan(dot.batch + dot.depth));
-  const DType storage = context.factor_type(dot, type);
-  const Dim width = kernel::panel_width(context.target, columns.value(), storage);
+  const DType storage = storage_of(graph, dot, factor, context);
+  const Dim width =
+      kernel::panel_width(context.target, columns.value(), context.factor_type(dot, type));
   const Dim panels = ceil_div(columns, width);
 
   const auto then = [&](Primitive primitive) {
@@ -63,6 +87,12 @@ Graph pack_factors(const Graph& graph, const PassContext& context) {
     if (dot != nullptr && !fixed[old] && fixed[graph[old].operands[1]]) {
       if (!context.target.is_gpu()) lengthen_inner_loop(out, *dot, operands);
       operands[1] = pack(out, *dot, operands[1], context);
+    }
+    if (looks_up_columns(graph, graph[old]) && !fixed[old] && fixed[graph[old].operands[0]]) {
+      // No precision allows a lookup to round.
+      const DType storage = storage_of(out, {0, 1}, operands[0], context);
+      if (storage == original_type(out, operands[0]) || storage == graph[old].type.dtype)
+        operands[0] = pack(out, {0, 1}, operands[0], context);
     }
     return out.add(graph[old].primitive, std::move(operands));
   });

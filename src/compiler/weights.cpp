@@ -43,17 +43,21 @@ std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>
   return worth;
 }
 
-/// `root` and all that it depends on, in order.
-std::set<ValueId> ancestors(const Graph& graph, ValueId root) {
+/// `root` and all that it depends on, operands first. The order does not depend on the rest of the
+/// graph, so that all programs give a weight the same key.
+std::vector<ValueId> ancestors(const Graph& graph, ValueId root) {
+  std::vector<ValueId> ordered;
   std::set<ValueId> found{root};
-  for (std::vector<ValueId> pending{root}; !pending.empty();) {
-    const ValueId value = pending.back();
-    pending.pop_back();
-    for (const ValueId operand : graph[value].operands) {
-      if (found.insert(operand).second) pending.push_back(operand);
+  for (std::vector<std::pair<ValueId, std::size_t>> path{{root, 0}}; !path.empty();) {
+    auto& [value, visited] = path.back();
+    if (visited == graph[value].operands.size()) {
+      ordered.push_back(value);
+      path.pop_back();
+    } else if (const ValueId next = graph[value].operands[visited++]; found.insert(next).second) {
+      path.emplace_back(next, 0);
     }
   }
-  return found;
+  return ordered;
 }
 
 std::string key_of(const Literal& literal) {
@@ -71,13 +75,15 @@ HoistedWeight extract(const Graph& graph, ValueId root) {
     const Node& node = graph[value];
     std::vector<ValueId> operands = node.operands;
     for (ValueId& operand : operands) operand = renamed.at(operand);
-    weight.key += cat(node.type, node.primitive, operands);
-    if (const auto* constant = node.as<prim::Constant>()) weight.key += key_of(constant->value);
+    weight.form += cat(node.type, node.primitive, operands);
+    if (const auto* constant = node.as<prim::Constant>())
+      (is_tensor_constant(node) ? weight.key : weight.form) += key_of(constant->value) + ';';
     if (is_tensor_constant(node)) weight.sources.push_back(node.as<prim::Constant>()->value);
     recipe.set_origin(node.origin);
     renamed[value] = is_tensor_constant(node) ? recipe.add_input(node.type)
                                               : recipe.add(node.primitive, std::move(operands));
   }
+  weight.key += weight.form;
   if (!graph[root].is<prim::Constant>()) {
     recipe.add_output(renamed.at(root));
     weight.recipe = std::move(recipe);

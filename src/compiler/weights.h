@@ -11,6 +11,8 @@ namespace treadle {
 /// A value that is the same in every run, and so is computed once.
 struct HoistedWeight {
   std::string key;
+  /// The part of the key that is the same for all weights of equal recipes.
+  std::string form;
   std::vector<Literal> sources;
   /// From the sources to the weight. Without it, the weight is the only source.
   std::optional<Graph> recipe;

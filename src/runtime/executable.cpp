@@ -51,7 +51,9 @@ class Packer {
   Packer(std::shared_ptr<Device> device, const LoadOptions& options)
       : context_(device), device_(std::move(device)), options_(options) {}
 
-  void pack(const Program::Weight& weight, CompiledKernels kernels, const PackedWeight& to) {
+  /// The codes and the scales of a matrix are made in turn, from the same `sources_again`.
+  void pack(const Program::Weight& weight, CompiledKernels kernels, const PackedWeight& to,
+            bool sources_again) {
     if (!weight.recipe) return copy(weight.sources.front(), to);
     const auto recipe =
         std::make_shared<const Executable>(device_, *weight.recipe, std::move(kernels));
@@ -61,7 +63,8 @@ class Packer {
     }
     instance.bind_output(0, static_cast<std::byte*>(to.block.get()) + to.offset);
     context_.run(instance);
-    if (options_.consumed) std::ranges::for_each(weight.sources, options_.consumed);
+    if (options_.consumed && !sources_again)
+      std::ranges::for_each(weight.sources, options_.consumed);
     if (source_bytes(weight) > kMostKeptBytes) context_ = Context(device_);
   }
 
@@ -167,10 +170,12 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   Packer packer(executable.device, options);
   int done = 0;
   for (const int i : missing) {
-    packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i]);
+    const bool again =
+        ++done < std::ssize(missing) && weights[missing[done]].sources == weights[i].sources;
+    packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i], again);
     packed_weights().insert(*executable.device, weights[i].key, executable.weights[i]);
     if (options.progress) {
-      options.progress("packing weights", ++done, static_cast<int>(missing.size()));
+      options.progress("packing weights", done, static_cast<int>(missing.size()));
     }
   }
   return std::make_shared<const Executable>(std::move(executable));

@@ -185,9 +185,10 @@ class ProductLoops {
   void prefetch_right(const Dim& number, const Dim& blocks) {
     if (!product_.right.packed) return;
     const Value first = product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
-    const DType stored = plan_.terms ? first.dtype() : product_.factors;
-    const auto source = b_.source_of(cast(first, stored));
+    const bool widened = b_[first].op == Op::cast;
+    const auto source = b_.source_of(widened ? Value{&b_, b_[first].operands[0]} : first);
     if (!source) return;
+    const DType stored = b_[source->memory].dtype;
     const Dim steps = product(extent_);
     const Dim line = 64 / byte_width(stored);
     const Dim share = b_.min(ceil_div(block_.width(), blocks), line);

@@ -1,5 +1,6 @@
 // The operation table's products of quantized factors.
 
+#include "ops/block_formats.h"
 #include "ops/quantized.h"
 #include "table.h"
 
@@ -144,12 +145,61 @@ void add_coded_products(Table& row) {
       {weight(bytes({64, 64}, i8)), scales({64}), normal({2, 64}, f32, 0.1)});
 }
 
+/// A matrix of [37, 512] in one of llama.cpp's formats, whose f16 scales end at `halves`.
+Source encoded(int length, int size, const std::vector<int>& halves) {
+  Source source = weight(bytes({37, 512 / length, size}, u8));
+  source.draw = [=, any = source.draw](Random& random, std::int64_t position) {
+    const Scalar byte = any(random, position);
+    const bool is_exponent = std::ranges::count(halves, position % size + 1) > 0;
+    return is_exponent ? Scalar{u8, (byte.bits & 0x87U) | 0x18U} : byte;
+  };
+  return source;
+}
+
+/// As a language model reads embeddings that also give its logits.
+void add_tied(Table& row, const std::string& name, const Source& data, const Dim& rows, bool rounds,
+              const std::function<Array(const Array&)>& decode) {
+  row(cat("quantized weights, tied, ", name, ' ', rows, rounds ? " rounded" : ""),
+      [=](In in) -> Outputs {
+        const Array matrix = swap_axes(decode(in[1]), 0, 1);
+        return {matmul(rounds ? round_blocks(in[0], 32) : in[0], matrix), take(matrix, in[2], 1)};
+      },
+      {cycle({rows, 512}, {-127, -127, 127, 90, -127, 3, -127}), data, whole({rows}, 0, 36)});
+}
+
+void add_block_formats(Table& row) {
+  const auto add = [&](const char* format, const Source& data, const Dim& rows, bool rounds) {
+    add_tied(row, format, data, rows, rounds,
+             [=](const Array& x) { return decode_blocks(format, x); });
+  };
+  add("q8_0", encoded(32, 34, {2}), 1, true);
+  add("q8_0", encoded(32, 34, {2}), kM, true);
+  add("q4_0", encoded(32, 18, {2}), 2, true);
+  add("q4_1", encoded(32, 20, {2, 4}), 1, false);
+  add("q5_0", encoded(32, 22, {2}), 9, true);
+  add("q5_1", encoded(32, 24, {2, 4}), 1, true);
+  add("q2_k", encoded(256, 84, {82, 84}), 1, true);
+  add("q3_k", encoded(256, 110, {110}), 3, true);
+  add("q4_k", encoded(256, 144, {2, 4}), 1, true);
+  add("q4_k", encoded(256, 144, {2, 4}), kM, true);
+  add("q5_k", encoded(256, 176, {2, 4}), 9, false);
+  add("q6_k", encoded(256, 210, {210}), 1, true);
+  const Source floats = weight(normal({37, 512}, bf16));
+  for (const char* format : {"q8_0", "q4_0", "q5_1"}) {
+    add_tied(row, cat("made ", format), floats, 1, true,
+             [=](const Array& x) { return quantize_blocks(format, x); });
+  }
+  for (const Dim& rows : {Dim(1), kM})
+    add_tied(row, "bf16", floats, rows, false, [](const Array& x) { return widen(x); });
+}
+
 }  // namespace
 
 void add_quantized(Table& row) {
   add_integer_products(row);
   add_integer_convolutions(row);
   add_coded_products(row);
+  add_block_formats(row);
 }
 
 }  // namespace treadle::test

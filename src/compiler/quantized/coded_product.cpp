@@ -192,28 +192,42 @@ std::optional<Array> by_blocks(const Array& left, const Coded& weights, const Ta
   });
 }
 
+/// The first axis of `factor` is its depth, and the others its columns.
+std::optional<Coded> recode(const Array& factor, const Target& target) {
+  if (compute_type(factor.dtype()) != DType::f32 ||
+      factor.size(0).constant().value_or(0) < kWordBits || !factor.count().is_constant()) {
+    return std::nullopt;
+  }
+  const Array matrix = reshape(factor, {factor.size(0), factor.count() / factor.size(0)});
+  const Seen seen(factor.graph(), matrix.id());
+  if (seen.is_padded()) return std::nullopt;
+  return Recoder(matrix, kernel::coded_panel_width(target)).recode(seen);
+}
+
+/// `x`, whose last axis is whole panels, with the columns and the type of `factor`.
+Array unpadded(const Array& x, const Array& factor) {
+  const Shape shape = factor.shape();
+  const Shape columns(shape.begin() + 1, shape.end());
+  return cast(split_axis(slice(x, -1, 0, product(columns)), -1, columns), factor.dtype());
+}
+
 }  // namespace
 
 std::optional<Array> coded_product(const prim::Dot& dot, const Array& left, const Array& right,
                                    const Target& target) {
   // A convolution uses each weight too often to gain, and would lose its own fast forms.
-  if (dot != prim::Dot{0, 1} || compute_type(right.dtype()) != DType::f32 ||
-      right.size(0).constant().value_or(0) < kWordBits || !right.count().is_constant()) {
-    return std::nullopt;
-  }
-  const Dim columns = right.count() / right.size(0);
-  const Array matrix = reshape(right, {right.size(0), columns});
-  const Seen seen(right.graph(), matrix.id());
-  if (seen.is_padded()) return std::nullopt;
-  const auto weights = Recoder(matrix, kernel::coded_panel_width(target)).recode(seen);
+  const auto weights = dot == prim::Dot{0, 1} ? recode(right, target) : std::nullopt;
   if (!weights) return std::nullopt;
-  const auto unpadded = [&](const Array& x) {
-    const Shape shape = right.shape();
-    return cast(split_axis(slice(x, -1, 0, columns), -1, {shape.begin() + 1, shape.end()}),
-                right.dtype());
-  };
-  if (const auto product = by_blocks(left, *weights, target)) return unpadded(*product);
-  return finished_product(dot, left, unpadded(weights->floats()));
+  if (const auto product = by_blocks(left, *weights, target)) return unpadded(*product, right);
+  return finished_product(dot, left, unpadded(weights->floats(), right));
+}
+
+std::optional<Array> coded_lookup(const prim::Gather& gather, const Array& matrix,
+                                  const Array& columns, const Target& target) {
+  const auto weights = recode(matrix, target);
+  if (!weights) return std::nullopt;
+  return composite("lookup", {unpadded(weights->floats(), matrix), columns}, {},
+                   [&](const Array& a, const Array& b) { return ops::apply(gather, {a, b}); });
 }
 
 }  // namespace treadle

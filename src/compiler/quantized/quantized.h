@@ -27,6 +27,13 @@ std::optional<ops::Array> integer_product(const prim::Dot& dot, const ops::Array
 std::optional<ops::Array> coded_product(const prim::Dot& dot, const ops::Array& left,
                                         const ops::Array& right, const Target& target);
 
+/// Whether `node` picks columns of a large matrix. If that is constant, it is packed as a right
+/// factor would be, so that embeddings which also give the logits are kept once.
+bool looks_up_columns(const Graph& graph, const Node& node);
+/// Such a lookup, as a composite, if its matrix is made of small integers.
+std::optional<ops::Array> coded_lookup(const prim::Gather& gather, const ops::Array& matrix,
+                                       const ops::Array& columns, const Target& target);
+
 /// The product, as a composite.
 ops::Array finished_product(const prim::Dot& dot, const ops::Array& left, const ops::Array& right);
 
