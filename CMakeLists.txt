@@ -76,6 +76,7 @@ treadle_layer(compiler transforms schedules)
 treadle_layer(runtime codegen)
 treadle_layer(offload lockstep ops tiles)
 treadle_layer(api checker compiler offload onnx runtime)
+treadle_layer(llm formats ops)
 treadle_layer(array api transforms)
 treadle_layer(numpy array)
 

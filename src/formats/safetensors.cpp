@@ -1,15 +1,12 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
-#include "formats/refuse.h"
+#include "formats/json.h"
 #include "formats/tensors.h"
 
 namespace treadle::formats {
 namespace {
-
-using Json = nlohmann::json;
 
 /// The format's own limit.
 constexpr std::uint64_t kLongestHeader = 100'000'000;
@@ -37,22 +34,6 @@ constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({
     {"F8_E5M2FNUZ", DType::f8e5m2fnuz},
     {"F8_E8M0", DType::f8e8m0},
 });
-
-/// The library would build a tree of any depth first.
-void check_depth(std::string_view json) {
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t i = 0; i < json.size(); ++i) {
-    if (json[i] == '\\') {
-      ++i;
-    } else if (json[i] == '"') {
-      quoted = !quoted;
-    } else if (!quoted) {
-      depth += int{json[i] == '[' || json[i] == '{'} - int{json[i] == ']' || json[i] == '}'};
-      if (depth > kDeepest) refuse("its header nests deeper than the limit of ", kDeepest);
-    }
-  }
-}
 
 std::vector<std::int64_t> counts(const Json& entry, const char* key) {
   const auto list = entry.find(key);
@@ -113,9 +94,7 @@ std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const File>& fi
     refuse("its header is longer than the limit of ", kLongestHeader, " bytes");
   const std::string_view text = file->text().substr(kLengthBytes, length);
   if (text.size() < length) refuse("it is cut short. Save it again");
-  check_depth(text);
-  const Json header = Json::parse(text.begin(), text.end(), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) refuse("its header is not valid JSON");
+  const Json header = parse_object(text, "its header", kDeepest);
 
   const std::span<const std::byte> data = file->bytes().subspan(kLengthBytes + length);
   std::vector<StoredTensor> tensors;

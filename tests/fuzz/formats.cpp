@@ -11,6 +11,7 @@
 #include "formats/tensors.h"
 #include "harness.h"
 #include "kernel/encoding.h"
+#include "llm/checkpoint_files.h"
 
 namespace treadle::fuzz {
 namespace {
@@ -43,8 +44,33 @@ void stored_kernel(const Input& file) { encode(decode_kernel(file->text())); }
 
 void stored_program(const Input& file) { encode(decode_program(file->text())); }
 
-constexpr std::array kParsers{npy,         safetensors, archive,       catalog,
-                              object_file, format_tag,  stored_kernel, stored_program};
+void touch_weights(const llm::CheckpointFiles& checkpoint) {
+  for (const auto& [name, weight] : checkpoint.weights) touch(weight.tensor.data.bytes());
+}
+
+/// The input stands for every part of a split file.
+void gguf(const Input& file) {
+  formats::read_gguf_metadata(*file).json();
+  for (const auto& tensor : formats::read_gguf(file).tensors) touch(tensor.data.bytes());
+  touch_weights(llm::read_gguf_files("m-00001-of-00002.gguf", [&](const auto&) { return file; }));
+}
+
+/// A zero byte ends each of the three JSON files, and the rest is the only shard.
+void model_folder(const Input& file) {
+  std::map<std::string, Input> files;
+  auto rest = file->bytes();
+  for (const char* name :
+       {"config.json", "generation_config.json", "model.safetensors.index.json"}) {
+    const std::size_t length = std::min(formats::as_text(rest).find('\0'), rest.size());
+    files[name] = std::make_shared<const formats::File>(rest.first(length));
+    rest = rest.subspan(std::min(length + 1, rest.size()));
+  }
+  files["shard"] = std::make_shared<const formats::File>(rest);
+  touch_weights(llm::read_folder("it", [&](const std::string& name) { return files[name]; }));
+}
+
+constexpr std::array kParsers{npy,        safetensors,   archive,        catalog, object_file,
+                              format_tag, stored_kernel, stored_program, gguf,    model_folder};
 
 }  // namespace
 }  // namespace treadle::fuzz
