@@ -1,7 +1,7 @@
 # libtreadle.so, the one library that users link. It carries its own libstdc++ and protobuf, and
 # exports only Treadle's API.
 add_library(treadle SHARED $<TARGET_OBJECTS:treadle_api> $<TARGET_OBJECTS:treadle_offload>
-  $<TARGET_OBJECTS:treadle_array> $<TARGET_OBJECTS:treadle_numpy>)
+  $<TARGET_OBJECTS:treadle_array> $<TARGET_OBJECTS:treadle_numpy> $<TARGET_OBJECTS:treadle_llm>)
 add_library(treadle::treadle ALIAS treadle)
 target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC
@@ -18,7 +18,7 @@ foreach(file include/treadle/dtype.h src/base/function.h src/base/guards.h src/k
 endforeach()
 set_source_files_properties(src/api/stored_program.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_ENCODING="${encoding}")
-target_link_libraries(treadle PRIVATE treadle_numpy)
+target_link_libraries(treadle PRIVATE treadle_numpy treadle_llm)
 add_dependencies(treadle treadle_cpu treadle_cuda treadle_webgpu treadle_oneapi)
 treadle_self_contained(treadle cmake/exports.map)
 target_link_options(treadle PRIVATE LINKER:--no-undefined)

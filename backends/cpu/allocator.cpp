@@ -127,7 +127,33 @@ class BlockCache {
 
 BlockCache& cache = *new BlockCache;  // Threads may use it during exit.
 
+class Mapping final : public Reservation {
+ public:
+  explicit Mapping(std::size_t size) {
+    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) refuse(size);
+    block_ = {static_cast<std::byte*>(start), size};
+    madvise(start, size, MADV_NOHUGEPAGE);
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() override { unmap(block_); }
+
+  void* data() const override { return block_.data(); }
+  void commit(std::int64_t offset, std::int64_t bytes) override {
+    claim_pages(block_.subspan(offset, bytes));
+  }
+
+ private:
+  Block block_;
+};
+
 }  // namespace
+
+std::unique_ptr<Reservation> reserve_addresses(std::int64_t bytes) {
+  return std::make_unique<Mapping>(bytes);
+}
 
 std::shared_ptr<void> allocate_memory(std::int64_t bytes, std::int64_t alignment) {
   ensure(bytes >= 0, "a negative size");

@@ -121,6 +121,9 @@ class CpuDevice : public Device {
   std::shared_ptr<void> allocate(std::int64_t bytes, Placement /*placement*/) override {
     return allocate_memory(bytes, 256);
   }
+  std::unique_ptr<Reservation> reserve(std::int64_t bytes) override {
+    return reserve_addresses(bytes);
+  }
   void upload(void* to, std::int64_t offset, std::span<const std::byte> from) override {
     std::ranges::copy(from, static_cast<std::byte*>(to) + offset);
   }

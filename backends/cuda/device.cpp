@@ -10,6 +10,7 @@
 #include "cuda/compiler.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
+#include "cuda/reservation.h"
 #include "device/cross_compiler.h"
 #include "device/pool.h"
 #include "treadle/export.h"
@@ -70,6 +71,10 @@ class CudaDevice final : public Device {
     // Launches may still be using a freed block. The host is not in their queue, so it must wait.
     if (placement == Placement::shared) queue_->synchronize();
     return block;
+  }
+  std::unique_ptr<Reservation> reserve(std::int64_t bytes) override {
+    if (attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) return nullptr;
+    return reserve_addresses(context(), device_, bytes);
   }
   void upload(void* to, std::int64_t offset, std::span<const std::byte> from) override {
     copy(static_cast<std::byte*>(to) + offset, from.data(), from.size());

@@ -27,6 +27,15 @@ struct Driver : Library {
   TREADLE_IMPORT(cuMemFree);
   TREADLE_IMPORT(cuMemHostAlloc);
   TREADLE_IMPORT(cuMemFreeHost);
+  TREADLE_IMPORT(cuMemGetAllocationGranularity);
+  TREADLE_IMPORT(cuMemAddressReserve);
+  TREADLE_IMPORT(cuMemAddressFree);
+  TREADLE_IMPORT(cuMemCreate);
+  TREADLE_IMPORT(cuMemRelease);
+  TREADLE_IMPORT(cuMemMap);
+  TREADLE_IMPORT(cuMemUnmap);
+  TREADLE_IMPORT(cuMemSetAccess);
+  TREADLE_IMPORT(cuMemsetD8);
   TREADLE_IMPORT(cuMemcpy);
   TREADLE_IMPORT(cuPointerGetAttribute);
   TREADLE_IMPORT(cuModuleLoadData);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "compiled_file.h"
 #include "functions.h"
+#include "llm.h"
 #include "treadle/treadle.h"
 #include "tree.h"
 
@@ -104,4 +105,5 @@ NB_MODULE(_core, module) {
   bind_transforms(module);
   bind_library(module);
   bind_numerics(module);
+  bind_llm(module);
 }

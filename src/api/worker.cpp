@@ -47,19 +47,6 @@ Plan::Step describe_step(const Executable& executable, int number, const ArenaPl
   return described;
 }
 
-/// Gives each step the median of the times that `measure` finds for it.
-void set_medians(Plan& plan, int repeats, const std::function<std::vector<double>()>& measure) {
-  std::vector<std::vector<double>> times(plan.steps.size());
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    const std::vector<double> seconds = measure();
-    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(seconds[step]);
-  }
-  for (std::size_t step = 0; step < times.size(); ++step) {
-    std::ranges::sort(times[step]);
-    plan.steps[step].seconds = times[step][repeats / 2];
-  }
-}
-
 /// A pointer that owns nothing, to memory that is only read.
 std::shared_ptr<void> borrow(const void* data) {
   return {std::shared_ptr<void>(), const_cast<void*>(data)};
@@ -77,6 +64,18 @@ Tensor hand_over(Held output, const NamedDevice& place, bool stay) {
 }
 
 }  // namespace
+
+void set_medians(Plan& plan, int repeats, const std::function<std::vector<double>()>& measure) {
+  std::vector<std::vector<double>> times(plan.steps.size());
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    const std::vector<double> seconds = measure();
+    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(seconds[step]);
+  }
+  for (std::size_t step = 0; step < times.size(); ++step) {
+    std::ranges::sort(times[step]);
+    plan.steps[step].seconds = times[step][repeats / 2];
+  }
+}
 
 template <class Work>
 auto Worker::serve(std::span<const Feed> feeds, std::span<const std::string> outputs,

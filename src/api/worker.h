@@ -82,5 +82,7 @@ class Worker {
 
 /// The plan of an executable for these sizes.
 Plan describe(const Executable& executable, const Bindings& sizes);
+/// Gives each step the median of the times that `measure` finds for it.
+void set_medians(Plan& plan, int repeats, const std::function<std::vector<double>()>& measure);
 
 }  // namespace treadle

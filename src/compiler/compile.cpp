@@ -6,6 +6,7 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
+#include "compiler/donations.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/weights.h"
 
@@ -24,7 +25,9 @@ Program lower(Hoisted hoisted, const PassContext& context) {
   const auto first_weight = static_cast<int>(roles.size());
   for (const int input : context.options.donated) roles.at(input).heir = Role::kAny;
   for (const HoistedWeight& weight : hoisted.weights) roles.push_back({true, weight.packed});
-  Program program = assemble(Lowered(hoisted.graph, roles, context), first_weight, context);
+  const Lowered lowered(hoisted.graph, roles, context);
+  check_donations(lowered, context.options.donated);
+  Program program = assemble(lowered, first_weight, context);
 
   // Weights are prepared by the same compiler, at full precision.
   const CompileOptions exact;

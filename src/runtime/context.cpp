@@ -179,6 +179,11 @@ std::int64_t Context::held_bytes() const {
 
 void Context::run(Instance& instance) { play(instance, {}); }
 
+void Context::submit(Instance& instance) {
+  bind(instance);
+  instance.script_->play({instance.slots_, staging_.data(), [] {}}, /*wait=*/false);
+}
+
 std::vector<double> Context::profile(Instance& instance) {
   std::vector<double> seconds(instance.executable().program.steps.size());
   play(instance, seconds);
@@ -197,14 +202,18 @@ void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose
   return memory.data.get();
 }
 
-void Context::play(Instance& instance, std::span<double> seconds) {
-  const std::size_t checks = instance.executable().program.checks.size();
+void Context::bind(Instance& instance) {
   require_usable(*device_);
   Interruption::check();
   reserve(instance);
-  if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
   instance.slots_[kArenaSlot] = arena_.data.get();
   instance.slots_[kStatusSlot] = status_.data.get();
+}
+
+void Context::play(Instance& instance, std::span<double> seconds) {
+  bind(instance);
+  const std::size_t checks = instance.executable().program.checks.size();
+  if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
   instance.script_->play({instance.slots_, staging_.data(), [&] { check(instance); }, seconds});
   check(instance);
 }

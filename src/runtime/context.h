@@ -88,6 +88,10 @@ class Context {
 
   /// Runs to the end, and then throws if an index was out of range.
   void run(Instance& instance);
+  /// Queues a run, and need not wait for it. Nothing reports its faults, so its indices must be
+  /// known to be in range. Until the device has been waited for, the context may only `submit`
+  /// more, of instances that it has reserved for.
+  void submit(Instance& instance);
   /// Runs, and gives the seconds that each step took, over all the times that it ran.
   std::vector<double> profile(Instance& instance);
 
@@ -101,6 +105,7 @@ class Context {
 
   void* grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
              Placement placement = Placement::device);
+  void bind(Instance& instance);
   void play(Instance& instance, std::span<double> seconds);
   void check(const Instance& instance) const;
 

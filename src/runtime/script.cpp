@@ -336,6 +336,6 @@ Script::Script(const Executable& executable, const Bindings& sizes, const ArenaP
 
 Script::~Script() = default;
 
-void Script::play(const Run& run) { root_->play(run, /*wait=*/true); }
+void Script::play(const Run& run, bool wait) { root_->play(run, wait); }
 
 }  // namespace treadle

@@ -33,8 +33,9 @@ class Script {
   ~Script();
 
   std::int64_t staging_bytes() const { return staging_bytes_; }
-  /// Runs to the end. It allocates nothing, unless it is timed.
-  void play(const Run& run);
+  /// Runs to the end, or without `wait` until its last kernels are queued. It allocates nothing,
+  /// unless it is timed.
+  void play(const Run& run, bool wait = true);
 
  private:
   std::unique_ptr<Part> root_;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/rotary.h"
+
 namespace treadle::onnx {
 namespace {
 
@@ -140,19 +142,7 @@ Attended attend(const Array& query, const Array& key, const Array& value, double
 }
 
 Array rotate(const Array& x, const Array& cosines, const Array& sines, bool interleaved) {
-  const Dim count = cosines.size(-1);
-  // The two parts of each pair are neighbours, or lie half the width apart.
-  const int part = interleaved ? 4 : 3;
-  const Array pairs = split_axis(widen(slice(x, 3, 0, 2 * count)), 3,
-                                 interleaved ? Shape{count, 2} : Shape{2, count});
-  const Array real = pick(pairs, part, 0);
-  const Array imaginary = pick(pairs, part, 1);
-  const Array cos = expand_dims(cast(cosines, pairs.dtype()), {1});
-  const Array sin = expand_dims(cast(sines, pairs.dtype()), {1});
-  const Array turned = stack({real * cos - imaginary * sin, real * sin + imaginary * cos}, part);
-  const Array result = cast(merge_axes(turned, 3, 5), x.dtype());
-  if (2 * count == x.size(3)) return result;
-  return concatenate({result, slice(x, 3, 2 * count, x.size(3) - 2 * count)}, 3);
+  return rotary(x, expand_dims(cosines, {1}), expand_dims(sines, {1}), interleaved);
 }
 
 Operators attention_operators() {
