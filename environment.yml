@@ -44,6 +44,7 @@ dependencies:
   - gtest=1.17
   - onednn=3.13
   - pytest=9.1
+  - openmpi=4.1
   - level-zero=1.33
   - ocl-icd=2.3
   - opencl-headers=2025

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "device/launcher.h"
 #include "isa.h"
 #include "thread_pool.h"
 
@@ -57,7 +58,10 @@ int thread_count() {
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
-  return std::clamp(cores, 1, quota_cores());
+  if (!launcher()) return std::clamp(cores, 1, quota_cores());
+  // Threads that spin would take the cores from other ranks, for which they are waiting.
+  const int shared = std::min(launcher()->cores.value_or(cores), quota_cores());
+  return std::clamp(shared / launcher()->local_size, 1, cores);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "cuda/blas.h"
 #include "cuda/compiler.h"
+#include "cuda/nccl.h"
 #include "cuda/queue.h"
 #include "cuda/recording.h"
 #include "cuda/reservation.h"
@@ -36,7 +37,7 @@ std::shared_ptr<void> allocate_in(CUcontext context, std::int64_t bytes, Placeme
           }};
 }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, public Linkable {
  public:
   explicit CudaDevice(int ordinal) {
     check(driver().cuDeviceGet(&device_, ordinal), kOpening);
@@ -144,6 +145,13 @@ class CudaDevice final : public Device {
   void synchronize() override {
     context();
     queue_->synchronize();
+  }
+
+  std::string identity() override { return nccl_identity(device_); }
+  std::string invitation() override { return nccl_invitation(); }
+  std::unique_ptr<Link> connect(const std::string& invitation, int rank, int size) override {
+    context();
+    return nccl_connect(context_, queue_, invitation, rank, size);
   }
 
  private:

@@ -18,6 +18,7 @@ struct Driver : Library {
   TREADLE_IMPORT(cuDeviceGetCount);
   TREADLE_IMPORT(cuDeviceGet);
   TREADLE_IMPORT(cuDeviceGetName);
+  TREADLE_IMPORT(cuDeviceGetUuid);
   TREADLE_IMPORT(cuDeviceGetAttribute);
   TREADLE_IMPORT(cuDevicePrimaryCtxRetain);
   TREADLE_IMPORT(cuCtxGetCurrent);

@@ -1,6 +1,11 @@
-// The functions of treadle/fft.h, linalg.h and random.h, as submodules of `treadle._core`.
+// The functions of treadle/distributed.h, fft.h, linalg.h and random.h, as submodules of
+// `treadle._core`.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include "functions.h"
+#include "treadle/distributed.h"
 #include "treadle/fft.h"
 #include "treadle/linalg.h"
 #include "treadle/random.h"
@@ -41,9 +46,22 @@ Arrays slogdet(const Array& a) {
   return {sign, logarithm};
 }
 
+void bind_distributed(nb::module_ module) {
+  using namespace distributed;
+  module.def("rank", rank).def("size", distributed::size).def("local_rank", local_rank);
+  module.def("transport", transport).def("barrier", barrier);
+  bind<Arrays, const Arrays&, Reduction>(module, "all_reduce", all_reduce);
+  bind<Arrays, const Arrays&, int>(module, "all_gather", all_gather);
+  bind<Arrays, const Arrays&, int, Reduction>(module, "reduce_scatter", reduce_scatter);
+  bind<Arrays, const Arrays&, int>(module, "broadcast", broadcast);
+  bind<Arrays, const Arrays&, const std::vector<bool>&>(module, "average_gradients",
+                                                        average_gradients);
+}
+
 }  // namespace
 
 void bind_numerics(nb::module_& parent) {
+  bind_distributed(parent.def_submodule("distributed"));
   nb::module_ module = parent.def_submodule("fft");
 #define BIND(name) bind(module, #name, fft::name);
   // clang-format off

@@ -375,6 +375,7 @@ lax: Any
 nn: Any
 signal: Any
 special: Any
+distributed: Any
 fft: Any
 linalg: Any
 random: Any

@@ -5,6 +5,7 @@
 
 #include "api/staged_run.h"
 #include "base/error.h"
+#include "base/exchange.h"
 #include "base/untamed.h"
 #include "runtime/round_trip.h"
 
@@ -37,7 +38,8 @@ Plan::Step describe_step(const Executable& executable, int number, const ArenaPl
   if (const auto* repeat = std::get_if<Program::Repeat>(&step.control)) {
     described.label += cat(" x", repeat->length.evaluate(sizes));
   }
-  if (!std::holds_alternative<Program::Host>(step.control)) return described;
+  const auto* host = std::get_if<Program::Host>(&step.control);
+  if (host == nullptr || exchange_of(*host->function) != nullptr) return described;
   const RoundTrip trip = plan_round_trip(executable, number, arena, sizes);
   for (const auto& transfer : trip.downloads) described.downloads.push_back(transfer.bytes);
   for (const auto& transfer : trip.uploads) described.uploads.push_back(transfer.bytes);

@@ -7,6 +7,7 @@
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
 #include "compiler/donations.h"
+#include "compiler/overlap.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/weights.h"
 
@@ -18,7 +19,7 @@ constexpr std::array kPasses{
     carry_predicates, quantize_products, shape_products,     sink_scales,    merge_projections,
     keep_axes,        split_cumulatives, fix_scattered_sums, key_sorts,      split_fouriers,
     split_reductions, align_channels,    use_libraries,      pack_factors,   optimize_bodies,
-    simplify};
+    simplify,         hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());
@@ -59,6 +60,7 @@ Program compile(const Graph& graph, const Target& target, const CompileOptions& 
   const PassContext context{target, options};
   Program program = lower(hoist_weights(optimize(graph, context)), context);
   if (target.is_gpu()) alternate_directions(program);
+  place_waits(program);
   return program;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "device/launcher.h"
 #include "device/modules.h"
 
 namespace treadle {
@@ -44,6 +45,7 @@ NamedDevice open_ordinal(std::string_view backend_name, int ordinal) {
   const bool is_host = backend_name == kHost && ordinal == 0;
   const std::string name = is_host ? std::string(kHost) : cat(backend_name, ':', ordinal);
   const std::scoped_lock lock(mutex);
+  if (opened.empty()) loosen_default_binding();
   if (!opened.contains(name)) {
     const int count = count_devices(backend_name);
     if (ordinal >= count) fail(ErrorKind::device, "the last is ", backend_name, ':', count - 1);
@@ -81,12 +83,18 @@ std::vector<DeviceInfo> probe(std::string_view backend) {
   }
 }
 
+/// The ranks on a machine take turns at its devices.
+int own_among(int devices) { return launcher() ? launcher()->local_rank % devices : 0; }
+
 NamedDevice open_best() {
   for (const std::string_view backend : kPreferred) {
+    std::vector<int> usable;
     for (int ordinal = 0; const DeviceInfo& info : probe(backend)) {
-      if (info.available && !info.software) return open_ordinal(backend, ordinal);
+      if (info.available && !info.software) usable.push_back(ordinal);
       ++ordinal;
     }
+    if (usable.empty()) continue;
+    return open_ordinal(backend, usable[own_among(static_cast<int>(usable.size()))]);
   }
   return open_ordinal(kHost, 0);
 }
@@ -109,6 +117,8 @@ NamedDevice open_named(std::string_view name) {
     if (error != std::errc() || end != digits.end() || ordinal < 0) {
       fail(ErrorKind::device, "a number must follow the colon, as in ", backend, ":0");
     }
+  } else if (launcher()) {
+    ordinal = own_among(count_devices(backend));
   }
   return open_ordinal(backend, ordinal);
 }

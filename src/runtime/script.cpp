@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <map>
 #include <utility>
 
+#include "distributed/transfer.h"
 #include "runtime/round_trip.h"
 #include "treadle/host_function.h"
 #include "treadle/interruption.h"
@@ -144,7 +146,7 @@ class Branch final : public Part {
   Parts arms_;
 };
 
-class HostCall final : public Part {
+class HostCall : public Part {
  public:
   HostCall(const Executable& executable, int step, RoundTrip trip,
            std::span<const Address> addresses)
@@ -163,16 +165,12 @@ class HostCall final : public Part {
     run.check();
     Interruption::check();
     const auto start = std::chrono::steady_clock::now();
-    const bool in_place = device_.shares_memory();
-    for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      tensors_[i].data = in_place ? locate(run, places_[i]) : run.staging + trip_.tensors[i].staged;
-    }
+    locate_tensors(run, /*in_place=*/device_.shares_memory());
     for (const auto [first, bytes] : trip_.downloads) {
       device_.download({staged(first), static_cast<std::size_t>(bytes)},
                        run.slots[places_[first].slot], places_[first].offset);
     }
-    const HostTensors all = tensors_;
-    call_.function->call(all.first(call_.inputs), all.subspan(call_.inputs));
+    call();
     for (const auto [first, bytes] : trip_.uploads) {
       device_.upload(run.slots[places_[first].slot], places_[first].offset,
                      {staged(first), static_cast<std::size_t>(bytes)});
@@ -182,15 +180,97 @@ class HostCall final : public Part {
     run.seconds[step_] += spent.count();
   }
 
+ protected:
+  virtual void call() { call_.function->call(inputs(), outputs()); }
+
+  void locate_tensors(const Run& run, bool in_place) {
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      tensors_[i].data = in_place ? locate(run, places_[i]) : run.staging + trip_.tensors[i].staged;
+    }
+  }
+  HostTensors inputs() const { return HostTensors(tensors_).first(call_.inputs); }
+  HostTensors outputs() const { return HostTensors(tensors_).subspan(call_.inputs); }
+
+  Device& device_;
+
  private:
   std::byte* staged(int tensor) const { return static_cast<std::byte*>(tensors_[tensor].data); }
 
-  Device& device_;
   const Program::Host& call_;
   int step_;
   RoundTrip trip_;
   std::vector<HostTensor> tensors_;
   std::vector<Address> places_;
+};
+
+/// Begins an exchange between ranks. By a link it is only queued on the device. By MPI it is a host
+/// call, which on a CPU goes on beside the kernels that follow.
+class ExchangeStart final : public HostCall {
+ public:
+  template <class... Arguments>
+  ExchangeStart(const Exchange& exchange, bool overlaps, Arguments&&... arguments)
+      : HostCall(std::forward<Arguments>(arguments)...),
+        transfer_(device_, exchange, inputs(), outputs()),
+        overlaps_(overlaps && device_.uses_host_memory()) {}
+
+  void play(const Run& run, bool wait) override {
+    transfer_.prepare();
+    if (starts_on_host()) return HostCall::play(run, wait);
+    locate_tensors(run, /*in_place=*/true);
+    transfer_.start(/*overlap=*/true);
+    if (wait) device_.synchronize();
+  }
+  bool starts_on_host() const override { return !transfer_.is_linked(); }
+
+  void finish(bool wait) {
+    transfer_.finish();
+    if (wait && !starts_on_host()) device_.synchronize();
+  }
+
+ private:
+  void call() override {
+    transfer_.start(overlaps_);
+    if (!overlaps_) transfer_.finish();
+  }
+
+  Transfer transfer_;
+  bool overlaps_;
+};
+
+class ExchangeEnd final : public Part {
+ public:
+  explicit ExchangeEnd(ExchangeStart& start) : start_(start) {}
+
+  void play(const Run& /*run*/, bool wait) override { start_.finish(wait); }
+  bool starts_on_host() const override { return start_.starts_on_host(); }
+
+ private:
+  ExchangeStart& start_;
+};
+
+/// A whole script with exchanges. If it fails, those under way end before their memory can go.
+class Exchanging final : public Part {
+ public:
+  Exchanging(std::unique_ptr<Part> whole, std::vector<ExchangeStart*> exchanges)
+      : whole_(std::move(whole)), exchanges_(std::move(exchanges)) {}
+
+  void play(const Run& run, bool wait) override {
+    try {
+      whole_->play(run, wait);
+    } catch (...) {
+      for (ExchangeStart* exchange : exchanges_) {
+        try {
+          exchange->finish(/*wait=*/false);
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the cause.
+        }
+      }
+      throw;
+    }
+  }
+
+ private:
+  std::unique_ptr<Part> whole_;
+  std::vector<ExchangeStart*> exchanges_;
 };
 
 /// What all the writers of one script share.
@@ -200,6 +280,8 @@ struct Source {
   std::span<const Address> addresses;
   Bindings sizes;  ///< With the turn of each loop around the step in hand.
   std::int64_t staging_bytes = 0;
+  std::vector<ExchangeStart*> exchanges;
+  std::map<std::int64_t, ExchangeStart*> latest_exchanges;  ///< By step.
 };
 
 /// Turns steps into parts, and gathers the launches that follow one another into one segment.
@@ -310,11 +392,29 @@ class Writer {
     append(std::make_unique<Branch>(predicate_of(number), std::move(arms)));
   }
 
-  void add(int number, const Program::Host& /*call*/) {
+  /// The step of the exchange that step `number` waits for, or -1.
+  std::int64_t awaited_by(int number) const {
+    const Program::Step& step = program_.steps[number];
+    const bool waits = std::holds_alternative<Program::Host>(step.control) && !step.scalars.empty();
+    return waits ? number - step.scalars[0].value() : -1;
+  }
+
+  void add(int number, const Program::Host& call) {
+    if (const std::int64_t start = awaited_by(number); start >= 0) {
+      return append(std::make_unique<ExchangeEnd>(*source_.latest_exchanges.at(start)));
+    }
     RoundTrip trip = plan_round_trip(source_.executable, number, source_.plan, source_.sizes);
     source_.staging_bytes = std::max(source_.staging_bytes, trip.staging_bytes);
-    append(
-        std::make_unique<HostCall>(source_.executable, number, std::move(trip), source_.addresses));
+    const Exchange* exchange = exchange_of(*call.function);
+    if (exchange == nullptr) {
+      return append(std::make_unique<HostCall>(source_.executable, number, std::move(trip),
+                                               source_.addresses));
+    }
+    auto start = std::make_unique<ExchangeStart>(
+        *exchange, /*overlaps=*/awaited_by(number + 1) != number, source_.executable, number,
+        std::move(trip), source_.addresses);
+    source_.latest_exchanges[number] = source_.exchanges.emplace_back(start.get());
+    append(std::move(start));
   }
 
   Source& source_;
@@ -332,6 +432,8 @@ Script::Script(const Executable& executable, const Bindings& sizes, const ArenaP
   Source source{executable, plan, addresses, sizes};
   root_ = Writer(source).add(0, static_cast<int>(executable.program.steps.size())).finish();
   staging_bytes_ = source.staging_bytes;
+  if (source.exchanges.empty()) return;
+  root_ = std::make_unique<Exchanging>(std::move(root_), std::move(source.exchanges));
 }
 
 Script::~Script() = default;
