@@ -25,6 +25,8 @@ bool touches(const Kernel& kernel, const Instruction& instruction, Kind kind) {
 
 bool must_wait(const Kernel& kernel, Id id) {
   const Instruction& instruction = kernel[id];
+  // The second-level cache is coherent.
+  if (instruction.op == Op::prefetch && instruction.immediate == 2) return false;
   const auto inner = [&](Id other) { return must_wait(kernel, other); };
   return touches(kernel, instruction, Kind::input) || touches(kernel, instruction, Kind::output) ||
          std::ranges::any_of(instruction.body, inner) ||

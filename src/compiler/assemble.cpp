@@ -122,6 +122,9 @@ void Assembler::add_kernels(int number) {
     }
     program_.steps.back().form = loop->kernel->form;
     program_.steps.back().reason = loop->kernel->reason;
+  } else if (group.attention) {
+    for (EmittedKernel& kernel : emit_attention(emission_, number, index_type))
+      add_step(group, std::move(kernel));
   } else if (anchor.is<prim::Dot>()) {
     add_step(group, emit_product(emission_, number, index_type));
   } else if (product(anchor.type.shape) != 0) {

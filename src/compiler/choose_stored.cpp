@@ -2,6 +2,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "compiler/attention.h"
 #include "compiler/families.h"
 #include "compiler/fusion.h"
 #include "compiler/index_maps.h"
@@ -160,6 +161,14 @@ class Chooser {
     if (needs_memory(node.primitive)) {
       for (const ValueId operand : node.operands) {
         demands_[reshaped(graph_, operand)].add({.reader = value, .exact = true});
+      }
+      return;
+    }
+    // Attention reads the bounds of its keys, and not their comparisons.
+    if (const auto& match = fusion_.groups[group].attention;
+        match && match->bounds && match->bounds->select == value) {
+      for (const auto& bound : {match->bounds->first, match->bounds->last}) {
+        if (bound) demands_[*bound].add({.reader = fusion_.groups[group].anchor});
       }
       return;
     }

@@ -6,6 +6,7 @@
 
 #include "compiler/alternate.h"
 #include "compiler/assemble.h"
+#include "compiler/attention.h"
 #include "compiler/donations.h"
 #include "compiler/overlap.h"
 #include "compiler/quantized/quantized.h"
@@ -15,11 +16,11 @@ namespace treadle {
 namespace {
 
 constexpr std::array kPasses{
-    use_winograd,     simplify,          prune_control,      cut_long_loops, plan_loops,
-    carry_predicates, quantize_products, shape_products,     sink_scales,    merge_projections,
-    keep_axes,        split_cumulatives, fix_scattered_sums, key_sorts,      split_fouriers,
-    split_reductions, align_channels,    use_libraries,      pack_factors,   optimize_bodies,
-    simplify,         hasten_exchanges};
+    use_winograd,      simplify,          prune_control,     cut_long_loops,     plan_loops,
+    carry_predicates,  quantize_products, shape_products,    sink_scales,        bound_keys,
+    merge_projections, keep_axes,         split_cumulatives, fix_scattered_sums, key_sorts,
+    split_fouriers,    split_reductions,  align_channels,    use_libraries,      pack_factors,
+    optimize_bodies,   simplify,          hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -17,6 +17,9 @@ struct EmittedKernel {
 /// Writes the kernel of a group whose anchor is a Dot.
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type);
 
+/// The same for attention, which takes a second kernel if its keys are split among workgroups.
+std::vector<EmittedKernel> emit_attention(const Emission& emission, int number, DType index_type);
+
 /// The same for a Sort of keys, and for a Fourier that fits a workgroup.
 std::vector<EmittedKernel> emit_sort(const Emission& emission, int number, DType index_type);
 EmittedKernel emit_fourier(const Emission& emission, int number, DType index_type);

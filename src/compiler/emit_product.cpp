@@ -146,7 +146,7 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
 
   const auto total = std::ranges::find_if(
       group.members, [&](ValueId member) { return graph[member].is<prim::Reduce>(); });
-  if (total != group.members.end() && !group.attention)
+  if (total != group.members.end())
     return emit_block_sum(emission, number, *total, builder, elements);
 
   const Matrices last(emission, builder, elements, group.anchor);
@@ -154,34 +154,18 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
     elements.write(group.outputs, last.result_index(cell), cell.mask, cell.mask,
                    {{group.anchor, sum}});
   };
-  Dim flops = last.flops();
-  if (const auto& match = group.attention) {
-    const Matrices first(emission, builder, elements, match->scores);
-    const auto logits = [&](const Cell& cell, Value score) {
-      const Index index = reshape_index(first.result_index(cell), graph[match->scores].type.shape,
-                                        graph[match->logits].type.shape);
-      return cast(elements.get(match->logits, index, cell.mask, {{match->scores, score}}),
-                  score.dtype());
-    };
-    schedule(context,
-             kernel::Attention{first.shape(), static_cast<int>(last.shape().columns.value()),
-                               first.left(), first.right(), last.right(), logits,
-                               match->nan_is_zero, write});
-    flops += first.flops();
-  } else {
-    const ValueId right = graph[group.anchor].operands[1];
-    const bool coded = is_coded(emission, right);
-    kernel::ProductShape shape = last.shape();
-    for (const ValueId member : group.members) {
-      const auto* map = graph[member].as<prim::Map>();
-      if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
-    }
-    const kernel::Product product{shape, last.left(), last.right(),
-                                  emission.packed[right] && !coded, write};
-    if (!coded || !schedule_if_thin(context, product)) schedule(context, product);
+  const ValueId right = graph[group.anchor].operands[1];
+  const bool coded = is_coded(emission, right);
+  kernel::ProductShape shape = last.shape();
+  for (const ValueId member : group.members) {
+    const auto* map = graph[member].as<prim::Map>();
+    if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
   }
+  const kernel::Product product{shape, last.left(), last.right(), emission.packed[right] && !coded,
+                                write};
+  if (!coded || !schedule_if_thin(context, product)) schedule(context, product);
   const DType arithmetic = last.shape().terms ? DType::i8 : last.shape().factors;
-  return {builder.finish(), elements.checks(), elements.computed(), flops, arithmetic};
+  return {builder.finish(), elements.checks(), elements.computed(), last.flops(), arithmetic};
 }
 
 }  // namespace treadle

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/fusion.h"
+#include "compiler/attention.h"
 #include "compiler/index_maps.h"
 #include "compiler/quantized/word_reader.h"
 #include "compiler/rewrite.h"
@@ -55,16 +55,28 @@ class Grouper {
     const int group = static_cast<int>(fusion_.groups.size());
     auto attention =
         fuse_ ? match_attention(graph_, fusion_, users_, value, target_) : std::nullopt;
-    fusion_.groups.push_back({.anchor = value, .attention = attention});
-    if (attention) {
-      // The scores and the softmax are never stored, so their groups dissolve into this one.
-      for (const ValueId inner : {attention->scores, attention->softmax.back()}) {
-        for (const ValueId member : std::exchange(group_of(inner).members, {})) {
-          enter(member, {group});
-        }
+    fusion_.groups.push_back({.anchor = value});
+    if (attention) dissolve(std::move(*attention), group);
+    enter(value, {group, generic_index(node.type.shape), node.is<prim::Reduce>()});
+  }
+
+  /// The scores and the softmax are never stored, so their groups dissolve into that of attention.
+  void dissolve(AttentionMatch match, int group) {
+    std::vector<ValueId> inner = match.scores;
+    if (match.softmax) inner.push_back(match.softmax->largest);
+    for (const ValueId anchor : inner) {
+      for (const ValueId member : std::exchange(group_of(anchor).members, {})) {
+        const Membership& was = fusion_.membership[member];
+        enter(member, was.reduced ? Membership{group, was.position, true} : Membership{group});
       }
     }
-    enter(value, {group, generic_index(node.type.shape), node.is<prim::Reduce>()});
+    if (match.bounds && fusion_.membership[match.bounds->select].group != group) {
+      const ValueId select = match.bounds->select;
+      if (fusion_.membership[select].group != Membership::kNone)
+        std::erase(group_of(select).members, select);
+      enter(select, {group});
+    }
+    fusion_.groups[group].attention = std::make_shared<const AttentionMatch>(std::move(match));
   }
 
   Group& group_of(ValueId value) { return fusion_.groups[fusion_.membership[value].group]; }
@@ -92,6 +104,7 @@ class Grouper {
       if (latest_[operand] != group) continue;
       const Membership& other = fusion_.membership[operand];
       if (other.group != group || (place && place->position != other.position)) return std::nullopt;
+      if (other.reduced && fusion_.groups[group].attention) return std::nullopt;
       place = other;
     }
     if (!place || node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Stored>()) return place;

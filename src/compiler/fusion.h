@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -11,22 +12,14 @@
 /// which values are stored. All others are computed inside each kernel that reads them.
 namespace treadle {
 
-/// softmax(logits) · values, where the logits are an element-wise function of the scores.
-struct AttentionMatch {
-  ValueId scores;
-  ValueId logits;
-  /// Whether weights that are NaN, as in a row with no visible key, are replaced by zeros.
-  bool nan_is_zero = false;
-  /// The nodes from the logits to the weights, without the former.
-  std::vector<ValueId> softmax;
-};
+struct AttentionMatch;
 
 /// The work of one kernel. Its space is the shape of the anchor, or of a reduction's operand.
 struct Group {
   ValueId anchor;
   /// The anchor, and what follows from it position by position, in order.
   std::vector<ValueId> members;
-  std::optional<AttentionMatch> attention;
+  std::shared_ptr<const AttentionMatch> attention;
   std::vector<ValueId> outputs;  ///< The members that are stored.
   std::vector<ValueId> inputs;   ///< The stored values that it reads.
 };
@@ -59,10 +52,5 @@ void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
 /// The stored values from which `values` are computed, looking through the members of `group`.
 std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,
                                   std::span<const ValueId> values, int group = Membership::kNone);
-
-/// Recognises `product` as the end of attention, by structure alone.
-std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
-                                              const std::vector<std::vector<ValueId>>& users,
-                                              ValueId product, const Target& target);
 
 }  // namespace treadle

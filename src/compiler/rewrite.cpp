@@ -50,7 +50,9 @@ std::vector<bool> find_fixed(const Graph& graph, const std::vector<bool>& invari
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     const auto* input = node.as<prim::Input>();
-    const bool varies = input != nullptr && (invariant.empty() || !invariant[input->number]);
+    const bool varies = input != nullptr
+                            ? invariant.empty() || !invariant[input->number]
+                            : node.is<prim::Barrier>() && graph[node.operands[0]].is<prim::Iota>();
     fixed[value] = !varies && !has_results(node.primitive) && !has_symbols(node) &&
                    std::ranges::all_of(node.operands, [&](ValueId v) -> bool { return fixed[v]; });
   }

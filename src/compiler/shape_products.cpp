@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/attention.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "ops/ops.h"
@@ -149,6 +150,11 @@ class ProductShaper {
     const auto* dot = graph_[terms].as<prim::Dot>();
     if (dot == nullptr || users_[terms].size() != 1 || axes.empty() ||
         std::ranges::max(axes) >= dot->batch) {
+      return std::nullopt;
+    }
+    // A gradient of attention by shared keys keeps the form by which it is known.
+    if (may_end_attention(graph_, graph_[terms]) &&
+        !find_exponential(graph_, graph_[terms].operands[0]).empty()) {
       return std::nullopt;
     }
     const Array total = deepened(*dot, {out, renamed_[terms][0]}, {out, renamed_[terms][1]}, axes);

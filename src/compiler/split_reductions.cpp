@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/attention.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "ops/ops.h"
@@ -93,11 +94,18 @@ ValueId add_in_parts(Graph& graph, const std::vector<ValueId>& operands, int par
 }  // namespace
 
 Graph split_reductions(const Graph& graph, const PassContext& context) {
+  // Attention splits its own sums.
+  std::vector<bool> stays(graph.size());
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    if (!context.options.fuse || !may_end_attention(graph, graph[value])) continue;
+    if (const auto softmax = find_softmax(graph, graph[value]))
+      stays[softmax->largest] = stays[softmax->total] = true;
+  }
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     if (is_crowded(graph, graph[old], context.target))
       return add_in_parts(out, operands, context.target.cores);
     const auto* reduce = graph[old].as<prim::Reduce>();
-    if (reduce == nullptr) return out.add(graph[old].primitive, std::move(operands));
+    if (reduce == nullptr || stays[old]) return out.add(graph[old].primitive, std::move(operands));
     // Partial results keep the compute type.
     const DType dtype = graph[old].type.dtype;
     if (compute_type(dtype) == dtype)

@@ -209,9 +209,12 @@ Array dot_product_attention(const Array& query, const Array& key, const Array& v
     };
     std::optional<Array> bias = how.bias;
     if (const auto mask = visible_keys(query.size(1), key.size(1), how)) {
-      // Not an infinity, so that a query that sees nothing still has finite weights.
-      constexpr double kHidden = -0.7 * std::numeric_limits<float>::max();
-      bias = where(*mask, as(bias.value_or(0), widened(kind)), kHidden);
+      // A query that may see nothing must still have finite weights. Others take an infinity, with
+      // which their gradients too can skip what is hidden.
+      const bool sees_first =
+          !how.bias && !how.mask && !how.key_lengths && !how.before && !how.after;
+      const double hidden = sees_first ? -kInfinity : -0.7 * std::numeric_limits<float>::max();
+      bias = where(*mask, as(bias.value_or(0), widened(kind)), hidden);
     }
     const double scale = how.scale ? *how.scale : 1 / std::sqrt(query.size(3).value());
     const auto added = bias ? std::optional(real_as(*bias, widened(kind))) : std::nullopt;

@@ -3,12 +3,10 @@
 #include <numbers>
 
 #include "ops/elementwise.h"
-#include "ops/linalg.h"
 #include "ops/logarithms.h"
 #include "ops/reductions.h"
 #include "ops/rules.h"
 #include "ops/slopes.h"
-#include "ops/views.h"
 
 namespace treadle::ops {
 namespace {
@@ -33,28 +31,6 @@ Array gated_slope(const Array& x, const Array& u, const Operand& inner) {
 }
 
 Array normal_cdf(const Array& x) { return 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1); }
-
-/// The operands are the query, the key, the value and perhaps a bias.
-Array attention_weights(const Arrays& in, double scale) {
-  const Array scores = widen(matmul(in[0], swap_axes(in[1], -1, -2))) * scale;
-  return softmax(in.size() > 3 ? scores + cast(in[3], scores.dtype()) : scores);
-}
-
-Array attention_tangent(const Arrays& in, const Tangents& t, double scale) {
-  const Array weights = attention_weights(in, scale);
-  Tangent scores;
-  if (t[0]) scores = widen(matmul(t[0].value(), swap_axes(in[1], -1, -2)));
-  if (t[1]) scores = add_tangents(scores, widen(matmul(in[0], swap_axes(t[1].value(), -1, -2))));
-  if (scores) scores = *scores * scale;
-  if (in.size() > 3 && t[3]) scores = add_tangents(scores, cast(t[3].value(), weights.dtype()));
-  Tangent total;
-  if (scores) {
-    const Array moved = weights * (*scores - sum(weights * *scores, {-1}, kKeepDims));
-    total = matmul(cast(moved, in[2].dtype()), in[2]);
-  }
-  if (t[2]) total = add_tangents(total, matmul(cast(weights, in[2].dtype()), t[2].value()));
-  return total.value();
-}
 
 }  // namespace
 
@@ -162,36 +138,6 @@ Array rms_norm(const Array& x, const Array& weight, double epsilon, int axis) {
                      return cast(cast(unit, compute_type(weight.dtype())) * widen(weight),
                                  weight.dtype());
                    });
-}
-
-Array attention(const Array& query, const Array& key, const Array& value, double scale,
-                const std::optional<Array>& bias) {
-  Arrays operands{query, key, value};
-  if (bias) operands.push_back(*bias);
-  const Array result =
-      composite_of("attention", operands, {{"scale", scale}}, [&](const Arrays& in) {
-        return matmul(cast(attention_weights(in, scale), value.dtype()), in[2]);
-      });
-  // Up to here, keeping the weights for a gradient costs less than computing them again.
-  constexpr std::int64_t kLongestKept = 512;
-  if (key.guards().example(key.size(-2)) <= kLongestKept) return result;
-  return with_derivative(
-      result, [scale](const Arrays& in, const Array& y, const Tangents& tangents) {
-        Arrays all = in;
-        for (const Tangent& tangent : tangents) {
-          if (tangent) all.push_back(*tangent);
-        }
-        const auto body = [&](Graph&, const Arrays& inner) {
-          auto next = inner.begin() + std::ssize(in);
-          const Arrays values(inner.begin(), next);
-          Tangents own = tangents;
-          for (Tangent& tangent : own) {
-            if (tangent) tangent = *next++;
-          }
-          return Arrays{attention_tangent(values, own, scale)};
-        };
-        return call_with_rules(y.graph(), "attention", all, body, {.recompute = true})[0];
-      });
 }
 
 }  // namespace treadle::ops

@@ -29,19 +29,9 @@ struct Product {
 
 void schedule(const Context& context, const Product& product);
 
-/// softmax(logits(queries · keys)) · values, with no score ever in main memory.
-struct Attention {
-  ProductShape scores;
-  int value_width;
-  ReadFactor queries;
-  ReadFactor keys;
-  ReadFactor values;
-  std::function<Value(const Cell&, Value score)> logits;
-  /// Whether a row whose weights would be NaN gives zeros.
-  bool nan_is_zero = false;
-  WriteResult write;
-};
-
-void schedule(const Context& context, const Attention& attention);
+/// A factor as one block sees it, whose first row or column is `first`.
+Factor factor_from(const ReadFactor& read, const Dim& batch, const Dim& first, bool packed = false);
+/// How much of the block that starts at `first` lies inside `size`.
+Dim block_extent(Builder& builder, const Dim& size, const Dim& first, int block);
 
 }  // namespace treadle::kernel

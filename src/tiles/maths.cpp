@@ -238,13 +238,16 @@ Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& tar
   return bitcast(bitcast(x.like(1) - tail, DType::u32) | (bits & bits.like(0x1p31)), DType::f32);
 }
 
-Value softmax_weight(Value x, const Target& target) {
-  if (x.dtype() != DType::f32) return apply(Fn::exp, {x}, target);
+Value softmax_weight(Value x, const Target& target, int shift) {
+  if (x.dtype() != DType::f32) return apply(Fn::exp, {x}, target) * x.like(std::ldexp(1.0, shift));
   if (!target.is_gpu()) {
-    const auto [power, rest] = reduce(max(x, x.like(-88)), std::numbers::ln2);
+    // At the lower limit the power is exactly 0.
+    const Value least = x.like(-88 - shift * std::numbers::ln2);
+    const auto [power, rest] = reduce(max(x, least), std::numbers::ln2, shift);
     return polynomial(rest, kExpNarrow) * power;
   }
-  return estimate(Estimate::exp2, x * x.like(std::numbers::log2e));
+  const Value log2e = x.like(std::numbers::log2e);
+  return estimate(Estimate::exp2, shift == 0 ? x * log2e : fma(x, log2e, x.like(shift)));
 }
 
 }  // namespace treadle::kernel

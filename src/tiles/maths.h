@@ -16,7 +16,7 @@ Value apply(Fn fn, const std::vector<Value>& operands, const Target& target);
 /// then take half the instructions, for an absolute error of up to 1e-6.
 Value apply_roughly(Fn fn, const std::vector<Value>& operands, const Target& target);
 
-/// e^x for x <= 0, with an error that is small beside 1 but perhaps not beside the result.
-Value softmax_weight(Value x, const Target& target);
+/// e^x * 2^shift for x <= 0, with an error that is small beside the greatest such result.
+Value softmax_weight(Value x, const Target& target, int shift);
 
 }  // namespace treadle::kernel

@@ -200,7 +200,8 @@ ThreadPlan plan_product(const ProductSizes& sizes, const Target& target) {
   return best;
 }
 
-ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target) {
+ThreadPlan plan_chain(const ProductSizes& first, const ChainShape& chain, const Target& target) {
+  const int second_columns = chain.second_columns;
   const int bytes = byte_width(first.factors);
   const Target::Matrix matrix = best_matrix(first.factors, target);
   const int deepest = (matrix == none ? 128 : 256) / bytes;
@@ -209,10 +210,10 @@ ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Targe
                   .columns = 64,
                   .depth = padded(std::clamp<std::int64_t>(first.depth, 1, deepest), 16),
                   .row_groups = 4,
-                  .residents = matrix != none && second_columns <= 64 ? 4 : 0,
+                  .residents = matrix != none && second_columns <= 64 ? 5 - chain.firsts : 0,
                   .copies = target.async_copies};
   const auto fits = [&](const ThreadPlan& p) {
-    const int factors = p.stages * (p.rows + p.columns) * p.depth;
+    const int factors = chain.firsts * p.stages * (p.rows + p.columns) * p.depth;
     const int second = p.columns * (p.rows + padded(second_columns, 16 * p.column_groups));
     return (factors + second) * bytes + 4 * kReservedBytes <=
            std::min(target.workgroup_bytes, kChainBytes);

@@ -62,7 +62,7 @@ double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Tar
 /// The one of those that should be the quickest.
 ThreadPlan plan_product(const ProductSizes& sizes, const Target& target);
 /// A plan for `Tiler::block_chain`.
-ThreadPlan plan_chain(const ProductSizes& first, int second_columns, const Target& target);
+ThreadPlan plan_chain(const ProductSizes& first, const ChainShape& chain, const Target& target);
 
 /// A tiler that follows `plan` whatever the product, for tests and tuning.
 std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& plan);

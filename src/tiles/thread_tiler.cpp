@@ -65,18 +65,18 @@ class ThreadRow final : public Row {
 
 class ThreadTiler final : public Tiler {
  public:
-  using Planner = std::function<ThreadPlan(const ProductShape&, std::optional<int> second_columns)>;
+  using Planner = std::function<ThreadPlan(const ProductShape&, const ChainShape*)>;
 
   ThreadTiler(Builder& builder, Planner planner)
       : builder_(builder), planner_(std::move(planner)) {}
 
   Blocking block_product(const ProductShape& shape, bool /*packed*/) override {
-    return adopt(planner_(shape, std::nullopt));
+    return adopt(planner_(shape, nullptr));
   }
 
-  Blocking block_chain(const ProductShape& first, int second_columns) override {
+  Blocking block_chain(const ProductShape& first, const ChainShape& chain) override {
     chained_ = true;
-    return adopt(planner_(first, second_columns));
+    return adopt(planner_(first, &chain));
   }
 
   std::unique_ptr<Tile> tile(int width, DType dtype) override {
@@ -310,9 +310,9 @@ std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const ThreadPlan& pla
 
 std::unique_ptr<Tiler> make_thread_tiler(Builder& builder, const Target& target, Guards& guards) {
   return std::make_unique<ThreadTiler>(
-      builder, [&](const ProductShape& shape, std::optional<int> second_columns) {
-        return second_columns ? plan_chain(example_sizes(shape, guards), *second_columns, target)
-                              : plan_product(typical_sizes(shape, guards), target);
+      builder, [&](const ProductShape& shape, const ChainShape* chain) {
+        return chain != nullptr ? plan_chain(example_sizes(shape, guards), *chain, target)
+                                : plan_product(typical_sizes(shape, guards), target);
       });
 }
 

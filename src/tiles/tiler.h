@@ -61,6 +61,14 @@ struct ProductShape {
   std::optional<DType> terms;
 };
 
+/// What else a kernel does with a product that it keeps in a tile.
+struct ChainShape {
+  int second_columns;  ///< Those of the factor by which that tile is multiplied.
+  int firsts = 1;      ///< How many products of the same shape make the tile.
+  /// Whether a block skips the columns that none of its rows needs, so that fewer rows skip more.
+  bool banded = false;
+};
+
 /// One workgroup's product. The extents are those in use, at most the block's.
 struct TileProduct {
   Factor left;
@@ -106,8 +114,8 @@ class Tiler {
   /// For a kernel that is one `multiply`.
   virtual Blocking block_product(const ProductShape& shape, bool packed) = 0;
   /// For a kernel that keeps a block of `first` in a tile, and multiplies that tile by a second
-  /// factor of `second_columns` columns, as attention does. Rows are reduced in between.
-  virtual Blocking block_chain(const ProductShape& first, int second_columns) = 0;
+  /// factor, as attention does. Rows may be reduced in between.
+  virtual Blocking block_chain(const ProductShape& first, const ChainShape& chain) = 0;
 
   /// A tile of the block's rows, with no content yet.
   virtual std::unique_ptr<Tile> tile(int width, DType dtype) = 0;

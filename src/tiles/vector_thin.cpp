@@ -1,9 +1,9 @@
 #include "tiles/vector_thin.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
-#include "tiles/vector_loads.h"
 #include "tiles/vector_loop.h"
 
 namespace treadle::kernel {
@@ -15,69 +15,114 @@ bool is_consecutive(Builder& builder, const Factor& factor, const Dim& outer, co
   return builder.scattered_accesses() == before;
 }
 
-/// One row of a product.
-struct ThinRow {
+/// Adds the lanes of `a`, and those of `b`, that are `distance` apart. The sums of `b` are in the
+/// lanes that have that bit.
+Value fold_pair(Value a, Value b, int distance) {
+  const int lanes = a.lanes();
+  std::vector<int> near(lanes);
+  std::vector<int> far(lanes);
+  for (int i = 0; i < lanes; ++i) {
+    near[i] = ((i & distance) != 0 ? lanes : 0) + i;
+    far[i] = near[i] ^ distance;
+  }
+  const std::array both{a, b};
+  return permute(both, std::move(near)) + permute(both, std::move(far));
+}
+
+/// Rows of a product that share the loads of the right factor.
+struct ThinRows {
   Builder& builder;
   const TileProduct& product;
+  const Factor& ahead;
   const Tiler::Sink& sink;
-  Dim row;
+  int lanes;
+  int vectors;  ///< How many sums of each row the registers hold.
+  Dim first_row;
+  int rows;
 
-  Value zeros(int lanes) const {
-    return builder.constant(Scalar{compute_type(product.factors), 0}, lanes);
+  std::vector<Variable> zeros(int count, int width) const {
+    const Value zero = builder.constant(Scalar{compute_type(product.factors), 0}, width);
+    std::vector<Variable> totals(count);
+    std::ranges::generate(totals, [&] { return builder.variable(zero); });
+    return totals;
   }
-  Value left(const Dim& depth, Value mask) const {
-    const Value value = product.left.tile != nullptr ? product.left.tile->get({row, depth, mask})
-                                                     : product.left.read(row, {depth}, mask);
+  Value left(int row, const Dim& depth, Value mask) const {
+    const Value value = product.left.tile != nullptr
+                            ? product.left.tile->get({first_row + row, depth, mask})
+                            : product.left.read(first_row + row, {depth}, mask);
     return select(mask, value, value.like(0));
   }
   Value right(const Dim& column, const Dim& depth, Value mask) const {
     const Value value = product.right.read(column, {depth}, mask);
     return select(mask, value, value.like(0));
   }
-  void prefetch(const Dim& column, const Dim& depth) const {
-    if (const auto source = builder.source_of(right(column, depth, builder.always())))
+  void prefetch(const Factor& factor, const Dim& column, const Dim& depth) const {
+    Value value = factor.read(column, {depth}, builder.always());
+    if (builder[value].op == Op::cast) value.id = builder[value].operands[0];
+    if (const auto source = builder.source_of(value))
       builder.prefetch(source->memory, source->offset, 2);
   }
 
   /// Adds up the right factor's rows, each times an element of the left.
-  void along_columns(int lanes) const {
+  void along_columns() const {
     const auto most = static_cast<std::uint64_t>(product.columns.range().max);
-    const int width =
-        static_cast<int>(std::bit_ceil(std::clamp<std::uint64_t>(most, lanes, kThinWidth)));
+    const int width = static_cast<int>(std::bit_ceil(
+        std::clamp<std::uint64_t>(most, lanes, std::min(kThinWidth, vectors * lanes))));
     vector_loop(builder, product.columns, width, [&](const Dim& column, Value mask) {
-      const Variable total = builder.variable(zeros(width));
+      const std::vector<Variable> totals = zeros(rows, width);
       builder.loop(product.depth[0], [&](const Dim& depth) {
-        total.set(fma(left(depth, builder.always()), right(column, depth, mask), total.get()));
+        for (int i = 0; ahead.read && i < width; i += 16)
+          prefetch(ahead, column - builder.lane(width) + i, depth);
+        const Value values = right(column, depth, mask);
+        for (int row = 0; row < rows; ++row)
+          totals[row].set(fma(left(row, depth, builder.always()), values, totals[row].get()));
       });
-      sink({row, column, mask}, total.get());
+      for (int row = 0; row < rows; ++row) sink({first_row + row, column, mask}, totals[row].get());
     });
   }
 
-  /// Takes a dot product for each lane, and then adds across all of them at once.
-  void along_depth(int lanes) const {
-    const Dim lane = builder.lane(lanes);
-    builder.loop(ceil_div(product.columns, lanes), [&](const Dim& step) {
-      const Dim first = step * lanes;
-      const Dim later = builder.min(first + 2 * lanes, product.columns - lanes);
-      std::vector<Variable> totals;
-      std::vector<Dim> columns;
-      for (int i = 0; i < lanes; ++i) {
-        totals.push_back(builder.variable(zeros(lanes)));
-        columns.push_back(builder.min(first + i, product.columns - 1));
-      }
-      vector_loop(builder, product.depth[0], lanes, [&](const Dim& depth, Value mask) {
-        for (int i = 0; i < lanes; ++i) {
-          prefetch(later + i, depth - lane);
-          totals[i].set(fma(left(depth, mask), right(columns[i], depth, mask), totals[i].get()));
+  /// For each row, the dot products with `count` columns, each still spread over the lanes that
+  /// are a multiple of `count` apart.
+  std::vector<Value> dots(const Dim& first, int count) const {
+    std::vector<Value> sums;
+    if (count > vectors) {
+      sums = dots(first, count / 2);
+      const std::vector<Value> later = dots(first + count / 2, count / 2);
+      for (int row = 0; row < rows; ++row) sums[row] = fold_pair(sums[row], later[row], count / 2);
+      return sums;
+    }
+    const std::vector<Variable> totals = zeros(rows * count, lanes);
+    std::vector<Dim> columns(count);
+    for (int i = 0; i < count; ++i) columns[i] = builder.min(first + i, product.columns - 1);
+    const Dim later = builder.min(first + 2 * lanes, product.columns - count);
+    vector_loop(builder, product.depth[0], lanes, [&](const Dim& depth, Value mask) {
+      std::vector<Value> lefts(rows);
+      for (int row = 0; row < rows; ++row) lefts[row] = left(row, depth, mask);
+      for (int i = 0; i < count; ++i) {
+        prefetch(ahead.read ? ahead : product.right, ahead.read ? columns[i] : later + i,
+                 depth - builder.lane(lanes));
+        const Value terms = right(columns[i], depth, mask);
+        for (int row = 0; row < rows; ++row) {
+          const Variable& total = totals[row * count + i];
+          total.set(fma(lefts[row], terms, total.get()));
         }
-      });
-      std::vector<Value> parts(lanes);
-      std::ranges::transform(totals, parts.begin(), &Variable::get);
-      parts = transposed(std::move(parts));
-      for (int half = lanes / 2; half > 0; half /= 2) {
-        for (int i = 0; i < half; ++i) parts[i] = parts[i] + parts[i + half];
       }
-      sink({row, first + lane, builder.less(first + lane, product.columns)}, parts[0]);
+    });
+    for (const Variable& total : totals) sums.push_back(total.get());
+    for (int distance = 1; distance < count; distance *= 2) {
+      for (std::size_t i = 0; 2 * i < sums.size(); ++i)
+        sums[i] = fold_pair(sums[2 * i], sums[2 * i + 1], distance);
+      sums.resize(sums.size() / 2);
+    }
+    return sums;
+  }
+
+  /// Takes a dot product for each lane, and adds across all of them at once.
+  void along_depth() const {
+    builder.loop(ceil_div(product.columns, lanes), [&](const Dim& step) {
+      const Dim column = step * lanes + builder.lane(lanes);
+      for (int row = 0; const Value sums : dots(step * lanes, lanes))
+        sink({first_row + row++, column, builder.less(column, product.columns)}, sums);
     });
   }
 };
@@ -92,13 +137,23 @@ bool can_multiply_thinly(Builder& builder, const TileProduct& product, int lanes
           (product.left.tile != nullptr || is_consecutive(builder, product.left, 0, lane)));
 }
 
-void multiply_thinly(Builder& builder, const TileProduct& product, int lanes,
-                     const Tiler::Sink& sink) {
+void multiply_thinly(Builder& builder, const Target& target, const TileProduct& product,
+                     const Factor& ahead, const Tiler::Sink& sink) {
+  constexpr int kMostTogether = 4;
+  const int lanes = target.vector_bytes / byte_width(compute_type(product.factors));
   const bool by_columns = is_consecutive(builder, product.right, builder.lane(lanes), 0);
-  builder.loop(product.rows, [&](const Dim& number) {
-    const ThinRow row{builder, product, sink, number};
-    by_columns ? row.along_columns(lanes) : row.along_depth(lanes);
-  });
+  const auto multiply = [&](const Dim& first, int rows) {
+    const auto vectors = static_cast<int>(std::bit_floor((target.vector_registers - 4U) / rows));
+    const ThinRows some{builder, product, ahead, sink, lanes, vectors, first, rows};
+    by_columns ? some.along_columns() : some.along_depth();
+  };
+  // Rows whose number varies go in groups that divide it.
+  int together = kMostTogether;
+  while (!product.rows.is_constant() && product.rows.divisor() % together != 0) --together;
+  builder.loop(product.rows / together,
+               [&](const Dim& number) { multiply(number * together, together); });
+  if (const Dim rest = product.rows % together; rest != 0)
+    multiply(product.rows - rest, static_cast<int>(rest.value()));
 }
 
 }  // namespace treadle::kernel

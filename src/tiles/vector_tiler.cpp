@@ -360,15 +360,22 @@ class VectorTiler final : public Tiler {
             !resident && !rows_stay && depth * columns > rows * (depth + columns)};
   }
 
-  Blocking block_chain(const ProductShape& first, int /*second_columns*/) override {
+  Blocking block_chain(const ProductShape& first, const ChainShape& chain) override {
     shape_ = first;
     may_be_thin_ = first.rows != first.columns;  // Else few rows are little work.
     const RegisterBlock block = choose_register_block(target_, first.columns, first.factors);
     const std::int64_t rows = typical(first.rows);
-    const std::int64_t blocks = std::max(ceil_div(rows, 192).value(),
+    // A band wastes half a square of its rows, and each block copies the columns anew.
+    const std::int64_t length = typical(first.columns);
+    const std::int64_t most = !chain.banded || length > 2048 ? 192 : length > 384 ? 96 : 48;
+    const std::int64_t blocks = std::max(ceil_div(rows, most).value(),
                                          ceil_div(target_.cores, typical(first.batch)).value());
-    rows_ = round_up(first.rows.is_constant() ? ceil_div(rows, blocks) : 192, 24).value();
-    const std::int64_t columns = std::min<std::int64_t>(first.columns.range().max, 256);
+    rows_ = round_up(first.rows.is_constant() ? ceil_div(rows, blocks)
+                                              : std::max<std::int64_t>(most, 96),
+                     24)
+                .value();
+    const bool thin = first.rows.range().max <= kMostThinRows;
+    const std::int64_t columns = std::min<std::int64_t>(first.columns.range().max, thin ? 64 : 256);
     return {static_cast<int>(rows_), static_cast<int>(round_up(columns, block.width()).value())};
   }
 
@@ -380,6 +387,18 @@ class VectorTiler final : public Tiler {
     thinly_or_else(product, sink, [&] {
       ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
     });
+    if (!ahead_) return;
+    // The second product of a chain fetches the columns of the next round.
+    ahead_ = [read = product.right.read, passed = product.columns](const Dim& outer,
+                                                                   const Index& depth, Value mask) {
+      return read(passed + depth[0], {outer}, mask);
+    };
+  }
+
+  void announce(const TileProduct& product) override {
+    ahead_ = [read = product.right.read](const Dim& outer, const Index& depth, Value mask) {
+      return read(depth[0], {outer}, mask);
+    };
   }
 
   void accumulate(const TileProduct& product, Tile& sum) override {
@@ -388,6 +407,7 @@ class VectorTiler final : public Tiler {
       ProductLoops(builder_, guards_, product, plan(product.columns))
           .run(&dynamic_cast<CachedTile&>(sum), {});
     });
+    ahead_ = nullptr;
   }
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
@@ -405,7 +425,7 @@ class VectorTiler final : public Tiler {
     if (!may_be_thin_ || !can_multiply_thinly(builder_, product, lanes)) return in_panels();
     builder_.branch(
         builder_.less(shape_.rows, kMostThinRows + 1),
-        [&] { multiply_thinly(builder_, product, lanes, sink); }, in_panels);
+        [&] { multiply_thinly(builder_, target_, product, {ahead_}, sink); }, in_panels);
   }
 
   /// A symbolic size is taken to be large, whatever its first value was.
@@ -431,6 +451,7 @@ class VectorTiler final : public Tiler {
   ProductShape shape_{};
   std::int64_t rows_ = 0;
   bool may_be_thin_ = false;
+  decltype(Factor::read) ahead_;  ///< In a chain, what the next thin product will read.
 };
 
 }  // namespace

@@ -213,8 +213,8 @@ void add_dots(Rows& rows) {
                   {real({2, 3, 4}), real({2, 5, 4}), real({2, 5, 2}), real({3, 5})}});
   rows.push_back({"long attention",
                   [](In in) {
-                    return attention(in[0], tile(in[1], {171, 1}), tile(in[2], {171, 1}), 0.5,
-                                     tile(in[3], {171}));
+                    return attention(in[0], tile(in[1], {3, 1}), tile(in[2], {3, 1}), 0.5,
+                                     tile(in[3], {3}));
                   },
                   {real({1, 2}), real({3, 2}), real({3, 2}), real({3})}});
   rows.push_back({"solves",

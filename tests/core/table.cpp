@@ -323,7 +323,7 @@ const std::vector<Case>& operation_table() {
     Table table;
     for (const auto add :
          {add_elementwise, add_views, add_indexing, add_reductions, add_normalisations,
-          add_products, add_quantized, add_loops, add_numerics, add_control})
+          add_products, add_masked_attention, add_quantized, add_loops, add_numerics, add_control})
       add(table);
     return std::move(table.rows);
   }();

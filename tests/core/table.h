@@ -30,6 +30,8 @@ struct Table {
 
 /// Matrix products, convolutions and attention.
 void add_products(Table& row);
+/// Attention under masks, in decoding, and its gradients.
+void add_masked_attention(Table& row);
 /// Products of integers, and by weights of few bits.
 void add_quantized(Table& row);
 /// Scans that become one kernel, or run parallel in time.

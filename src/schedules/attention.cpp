@@ -1,0 +1,261 @@
+// Attention on tiles. A workgroup has a block of rows, and passes the keys that those see in
+// rounds.
+
+#include "schedules/attention.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "schedules/attention_rows.h"
+
+namespace treadle::kernel {
+namespace {
+
+/// Rounds start at multiples of this, so that what lies along the keys is read in aligned vectors.
+constexpr int kKeyAlignment = 16;
+
+/// Into how many parts to cut the keys, where the `blocks` of rows would leave cores idle.
+int choose_splits(const Context& context, const Attention& attention, const Dim& blocks) {
+  constexpr std::int64_t kFewestKeys = 256;
+  const std::int64_t count = context.guards.example(blocks);
+  const std::int64_t keys = context.guards.example(attention.shape.columns);
+  const std::int64_t cores = context.target.cores;
+  std::int64_t splits = 1;
+  if (context.target.is_gpu()) {
+    if (2 * count <= cores && keys >= 4 * kFewestKeys)
+      splits = std::min(2 * cores / count, keys / kFewestKeys);
+  } else if (count < 4 * cores && attention.shape.rows != attention.shape.columns &&
+             attention.shape.columns.range().max >= kFewestKeys) {
+    splits = cores / std::gcd(count, cores);
+  }
+  return attention.softmax
+             ? static_cast<int>(std::min<std::int64_t>(splits, AttentionRows::kMostSplits))
+             : 1;
+}
+
+class TiledAttention {
+ public:
+  TiledAttention(const Context& context, const Attention& attention)
+      : context_(context),
+        builder_(context.builder),
+        attention_(attention),
+        shape_(attention.shape),
+        softmax_(context, attention),
+        tiler_(make_tiler(builder_, context.target, context.guards)),
+        bounded_(attention.first || attention.last),
+        block_(tiler_->block_chain(
+            shape_, {attention.value_width, static_cast<int>(attention.scores.size()), bounded_})) {
+  }
+
+  int run() {
+    const int splits = take_block();
+    start();
+    std::vector<Factor> queries;
+    for (const Attention::Scores& scores : attention_.scores) queries.push_back(gathered(scores));
+    const bool whole = !bounded_ && splits == 1;
+    const auto [begin, count] = whole ? std::pair(Dim(0), shape_.columns) : own_keys(splits);
+    builder_.loop(ceil_div(count, block_.columns), [&](const Dim& step) {
+      const Dim passed = step * block_.columns;
+      add_round(queries, begin + passed, block_extent(builder_, count, passed, block_.columns),
+                /*only=*/step == 0);
+    });
+    finish(splits);
+    return splits;
+  }
+
+ private:
+  int take_block() {
+    const Dim blocks = ceil_div(shape_.rows, block_.rows);
+    const int splits = choose_splits(context_, attention_, shape_.batch * blocks);
+    // Under a causal mask later rows are more work. A GPU should start the longest blocks first.
+    const bool by_length = bounded_ && context_.target.is_gpu();
+    const Shape grid =
+        by_length ? Shape{blocks, shape_.batch, splits} : Shape{shape_.batch, blocks, splits};
+    Index at = coordinates(builder_, builder_.workgroups(product(grid), block_.threads), grid);
+    if (by_length) std::swap(at[0], at[1]);
+    if (by_length && attention_.last)
+      at[1] = builder_.name(builder_.value(blocks - 1 - at[1]), at[1].range());
+    batch_ = at[0];
+    first_row_ = at[1] * block_.rows;
+    rows_ = block_extent(builder_, shape_.rows, first_row_, block_.rows);
+    split_ = at[2];
+    return splits;
+  }
+
+  /// The keys of a row, or past the block's end those of its last.
+  KeyRange range_of(const Dim& row) const {
+    return softmax_.range(batch_, first_row_ + builder_.min(row, rows_ - 1));
+  }
+
+  void start() {
+    const DType dtype = compute_type(shape_.factors);
+    weights_ = tiler_->tile(block_.columns, dtype);
+    mixed_ = tiler_->tile(attention_.value_width, dtype);
+    for (auto* column : {&largest_, &previous_, &total_}) *column = tiler_->tile(1, dtype);
+    for (auto* column : {&begin_, &end_}) *column = tiler_->tile(1, DType::i32);
+    tiler_->each_row(rows_, [&](Row& row) {
+      largest_->set(row.head(), softmax_.lowest());
+      total_->set(row.head(), softmax_.zero());
+      each_column(row, [&](const Fragment& part) { mixed_->set(part, softmax_.zero()); });
+      if (!bounded_) return;
+      const KeyRange range = range_of(row.head().row);
+      begin_->set(row.head(), range.begin);
+      end_->set(row.head(), range.end);
+    });
+  }
+
+  void each_column(Row& row, const std::function<void(const Fragment&)>& visit) const {
+    row.each(attention_.value_width, attention_.value_width, visit);
+  }
+
+  /// A CPU copies shallow queries. It reads them once for each panel of keys, and rows that lie a
+  /// power of two apart would collide in its cache.
+  Factor gathered(const Attention::Scores& scores) {
+    constexpr int kDeepest = 256;
+    Factor queries = factor_from(scores.queries, batch_, first_row_);
+    const std::int64_t depth = scores.depth.constant().value_or(0);
+    if (context_.target.is_gpu() || depth < 2 || depth > kDeepest) return queries;
+    const int width = static_cast<int>(depth);
+    Tile& tile = *copies_.emplace_back(tiler_->tile(width, compute_type(shape_.factors)));
+    tiler_->each_row(rows_, [&](Row& row) {
+      row.each(width, width, [&](const Fragment& part) {
+        tile.set(part, queries.read(part.row, {part.column}, part.mask));
+      });
+    });
+    return {.tile = &tile};
+  }
+
+  /// The keys that any row of the block sees. Each subgroup finds them for itself.
+  KeyRange hull() const {
+    const KeyRange first = range_of(0);
+    if (!bounded_) return first;
+    const int width = context_.target.subgroup;
+    const Variable begin = builder_.variable(first.begin);
+    const Variable end = builder_.variable(first.end);
+    builder_.loop(ceil_div(rows_, width), [&](const Dim& step) {
+      const KeyRange next = range_of(step * width + builder_.thread() % width);
+      begin.set(min(begin.get(), next.begin));
+      end.set(max(end.get(), next.end));
+    });
+    KeyRange all{attention_.first ? begin.get() : first.begin,
+                 attention_.last ? end.get() : first.end};
+    for (int distance = 1; distance < width; distance *= 2) {
+      if (attention_.first) all.begin = min(all.begin, builder_.shuffle_xor(all.begin, distance));
+      if (attention_.last) all.end = max(all.end, builder_.shuffle_xor(all.end, distance));
+    }
+    return all;
+  }
+
+  /// The first of this workgroup's keys, and their number.
+  std::pair<Dim, Dim> own_keys(int splits) const {
+    const KeyRange all = hull();
+    const auto positive = [&](const Dim& count) {
+      const Value value = builder_.value(count);
+      return softmax_.index(max(value, value.like(0)));
+    };
+    const Dim begin = softmax_.index(all.begin) / kKeyAlignment * kKeyAlignment;
+    const Dim count = positive(softmax_.index(all.end) - begin);
+    if (splits == 1) return {begin, count};
+    const Dim share = ceil_div(count, splits * kKeyAlignment) * kKeyAlignment;
+    return {begin + split_ * share, positive(builder_.min(count - split_ * share, share))};
+  }
+
+  void add_round(const std::vector<Factor>& queries, const Dim& first_key, const Dim& keys,
+                 bool only) {
+    const Factor values{.read = [&](const Dim& column, const Index& key, Value mask) {
+      return attention_.values(batch_, column, {first_key + key[0]}, mask);
+    }};
+    const TileProduct mixing{{.tile = weights_.get()}, values, rows_,
+                             attention_.value_width,   {keys}, shape_.factors};
+    tiler_->announce(mixing);
+    for (std::size_t i = 0; i < queries.size(); ++i) {
+      const Attention::Scores& scores = attention_.scores[i];
+      tiler_->multiply({queries[i],
+                        factor_from(scores.keys, batch_, first_key),
+                        rows_,
+                        keys,
+                        {scores.depth},
+                        shape_.factors},
+                       [&](const Fragment& part, Value score) {
+                         const bool last = i + 1 == queries.size();
+                         weights_->set(part, last ? weighed(part, first_key, score) : score);
+                       });
+    }
+    if (attention_.softmax) normalise(keys, only);
+    tiler_->accumulate(mixing, *mixed_);
+  }
+
+  /// Of two scores, the first waits in the place of the weight.
+  Value weighed(const Fragment& part, const Dim& first_key, Value score) const {
+    const Cell cell{batch_, first_row_ + part.row, first_key + part.column, part.mask};
+    std::vector scores{score};
+    if (attention_.scores.size() > 1) scores.insert(scores.begin(), weights_->get(part));
+    Value seen = part.mask;
+    if (bounded_) seen = seen & softmax_.sees({begin_->get(part), end_->get(part)}, cell.column);
+    return select(seen, attention_.weigh(cell, scores),
+                  attention_.softmax ? softmax_.lowest() : softmax_.zero());
+  }
+
+  /// Turns logits into weights. Two walks over the rows keep each short enough for a CPU to overlap
+  /// one row with the next.
+  void normalise(const Dim& keys, bool only) {
+    const auto logit = [&](const Fragment& part) { return weights_->get(part); };
+    tiler_->each_row(rows_, [&](Row& row) {
+      const Value before = largest_->get(row.head());
+      previous_->set(row.head(), before);
+      const Value own = row.reduce(Fn::max, block_.columns, keys, logit);
+      largest_->set(row.head(), select(before < own, own, before));
+    });
+    tiler_->each_row(rows_, [&](Row& row) {
+      const Value base = softmax_.base(largest_->get(row.head()));
+      const Value sum = row.reduce(Fn::add, block_.columns, keys, [&](const Fragment& part) {
+        const Value weight = softmax_.weight(logit(part), base);
+        weights_->set(part, weight);
+        return weight;
+      });
+      if (only) return total_->set(row.head(), sum);
+      const Value scale = softmax_.rescaling(previous_->get(row.head()), base);
+      total_->set(row.head(), fma(total_->get(row.head()), scale, sum));
+      each_column(row, [&](const Fragment& part) { mixed_->set(part, mixed_->get(part) * scale); });
+    });
+  }
+
+  void finish(int splits) {
+    tiler_->each_row(rows_, [&](Row& row) {
+      const Value largest = largest_->get(row.head());
+      const Value total = total_->get(row.head());
+      each_column(row, [&](const Fragment& part) {
+        const Cell cell{batch_, first_row_ + part.row, part.column, part.mask};
+        const Value mixed = mixed_->get(part);
+        attention_.softmax ? softmax_.write(cell, {largest, total, mixed}, split_, splits)
+                           : attention_.write(cell, mixed);
+      });
+    });
+  }
+
+  const Context& context_;
+  Builder& builder_;
+  const Attention& attention_;
+  const ProductShape& shape_;
+  AttentionRows softmax_;
+  std::unique_ptr<Tiler> tiler_;
+  bool bounded_;
+  Blocking block_;
+
+  // This workgroup's part.
+  Dim batch_;
+  Dim first_row_;
+  Dim rows_;
+  Dim split_;
+  std::unique_ptr<Tile> weights_, mixed_, largest_, previous_, total_, begin_, end_;
+  std::vector<std::unique_ptr<Tile>> copies_;
+};
+
+}  // namespace
+
+int schedule(const Context& context, const Attention& attention) {
+  const int splits = schedule_in_teams(context, attention);
+  return splits != 0 ? splits : TiledAttention(context, attention).run();
+}
+
+}  // namespace treadle::kernel
