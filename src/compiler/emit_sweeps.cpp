@@ -15,6 +15,8 @@ using kernel::Team;
 using kernel::Value;
 using kernel::Variable;
 
+constexpr int kGpuOverlap = 4;
+
 bool is_slow(const Node& node) {
   return node.is<prim::Map>() && is_transcendental(node.as<prim::Map>()->fn);
 }
@@ -50,6 +52,15 @@ struct Body : Sweeping {
   }
 
   void map() const {
+    if (emission.context.target.is_gpu() && space.sweep.overlap > 1) {
+      // All loads go first, since a driver may not know that the stores leave them alone.
+      for (const Point& point : team.points) {
+        for (const ValueId output : group.outputs) {
+          const Index& position = emission.fusion.membership[output].position;
+          elements.get(output, instantiate(position, space.index(point)), point.mask);
+        }
+      }
+    }
     for (int neighbour = 0; const Point& point : team.points) {
       if (space.sweep.square != 0) elements.set_neighbour(neighbour++);
       elements.write(group.outputs, space.index(point), point.mask, team.active, {});
@@ -209,6 +220,8 @@ class SweepEmitter : SweepWriter {
       space.sweep.overlapping = reads_windows(anchor.operands[0]);
       // Neighbours share loads only if the last axis of the window is the one that is unrolled.
       if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
+      if (emission.context.target.is_gpu() && !space.sweep.overlapping)
+        space.sweep.overlap = kGpuOverlap;
       const bool splits = space.sweep.overlapping && !space.sweep.lanes_inner &&
                           !emission.context.target.is_gpu() && pads_only_windows();
       return {emit(space, splits ? &Body::reduce_windows : &Body::reduce)};
@@ -257,18 +270,16 @@ class SweepEmitter : SweepWriter {
   int overlap_for(const Space& space) const {
     constexpr std::size_t kLong = 32;
     const auto wide = [&](ValueId value) { return byte_width(graph_[value].type.dtype) > 4; };
-    if (emission.context.target.is_gpu() || space.outer.empty() ||
-        std::ranges::any_of(group_.outputs, wide)) {
-      return 1;
-    }
+    if (space.outer.empty() || std::ranges::any_of(group_.outputs, wide)) return 1;
     const Probe found =
         probe(space.shape, std::span(space.outer).last(1), generic_index(space.shape), 2);
+    const Target& target = emission.context.target;
+    if (target.is_gpu()) return found.checks || found.computed.size() >= kLong ? 1 : kGpuOverlap;
     if (!found.gathers.empty()) return 1;
     if (found.computed.size() >= kLong) return 2;
     const auto slow = [&](ValueId value) { return is_slow(graph_[value]); };
     if (std::ranges::any_of(found.computed, slow)) return 4;
     // Only whole lines can be streamed. The result is typically a third of what moves.
-    const Target& target = emission.context.target;
     const std::int64_t bytes = 3 * graph_.guards().example(product(space.shape)) * 4;
     return kernel::streams(target, bytes) ? kernel::kLineBytes / target.vector_bytes : 1;
   }

@@ -27,6 +27,7 @@ struct Sweep {
   /// a step for a whole row of vectors before it takes the next.
   bool stateless = false;
   /// How many registers of elements a CPU should work on together, to overlap long chains of work.
+  /// On a GPU, how many outer points a team may take to make up for vectors that must be narrow.
   int overlap = 1;
   /// Whether a GPU's threads must do without vectors.
   bool scalar = false;

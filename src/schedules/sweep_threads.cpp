@@ -19,6 +19,7 @@ constexpr int kMostWindow = 49;
 struct Arrangement {
   int lanes = 1;
   int together = 1;  ///< Neighbouring outer points for each team.
+  int repeats = 1;   ///< Items for each team, or along the inner axis a factor on unrolling.
   Shape items;       ///< The outer space, counted in what one team takes.
   int members = 1;   ///< Threads in a team.
   int teams = 1;     ///< Teams in a workgroup.
@@ -44,6 +45,8 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
       widest = static_cast<int>(std::gcd<std::int64_t>(axes.end()[-2].divisor(), sweep.square));
     plan.lanes = static_cast<int>(std::gcd<std::int64_t>(axes.back().divisor(), widest));
     if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
+    // An odd size leaves narrow loads, of which more must be under way to keep memory busy.
+    if (!small) plan.repeats = std::clamp(widest / plan.lanes, 1, sweep.overlap);
   }
   plan.together =
       sweep.square != 0 ? plan.lanes : neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);
@@ -52,14 +55,15 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
   const std::int64_t items = example(plan.items);
   const std::int64_t steps = example(sweep.inner) / (sweep.lanes_inner ? plan.lanes : 1);
   if (sweep.lanes_inner) {
-    const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled : 2;
+    const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled * plan.repeats : 2;
     plan.members = std::max(power_of_two_above(steps, target.subgroup),
                             power_of_two_above(ceil_div(steps, each).value(), target.max_threads));
     if (sweep.ordered) plan.members = std::min(plan.members, target.subgroup);
     plan.teams = std::max(128 / plan.members, 1);
   } else {
     const bool shares = !sweep.ordered && !sweep.overlapping;
-    if (shares) plan.members = power_of_two_above(std::min(enough / items, steps / 4), 256);
+    const std::int64_t wanted = enough * plan.repeats / items;
+    if (shares) plan.members = power_of_two_above(std::min(wanted, steps / 4), 256);
     plan.teams = plan.members == 1 ? 128 : std::max(256 / plan.members, 2);
     plan.stride = plan.teams;
   }
@@ -138,7 +142,8 @@ void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, 
     visit(point);
   };
   const Dim steps = ceil_div(count, plan.members);
-  if (steps.constant().value_or(kMostUnrolled + 1) > kMostUnrolled) {
+  const std::int64_t most = kMostUnrolled * (sweep.lanes_inner ? plan.repeats : 1);
+  if (steps.constant().value_or(most + 1) > most) {
     builder.loop(steps, step, kMostUnrolled);
     return;
   }
@@ -152,28 +157,35 @@ void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWo
   const Arrangement plan = arrange(context, sweep);
   Dim number;
   Dim member;
-  Point first;
+  std::vector<Point> points;
   Value active;
   // Teams past the end repeat the last item and store nothing, so that loads need no mask.
   if (sweep.square != 0) {
-    first = in_blocks(builder, plan, active);
+    points = {in_blocks(builder, plan, active)};
   } else {
     const Dim count = product(plan.items);
-    const Dim group = builder.workgroups(ceil_div(count, plan.teams), plan.teams * plan.members);
+    const int repeats = sweep.lanes_inner ? 1 : plan.repeats;
+    const int taken = plan.teams * repeats;
+    const Dim group = builder.workgroups(ceil_div(count, taken), plan.teams * plan.members);
     const Index place = coordinates(
         builder, builder.thread(),
         sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
     number = place[sweep.lanes_inner ? 0 : 1];
     member = place[sweep.lanes_inner ? 1 : 0];
-    const Dim item = group * plan.teams + number;
-    first = {coordinates(builder, builder.min(item, count - 1), plan.items), builder.always()};
-    active = builder.less(item, count);
+    active = builder.less(group * taken + number, count);
+    for (int i = 0; i < repeats; ++i) {
+      const Dim item = group * taken + i * plan.teams + number;
+      points.push_back({coordinates(builder, builder.min(item, count - 1), plan.items),
+                        i == 0 ? builder.always() : builder.less(item, count)});
+    }
   }
-  if (!sweep.lanes_inner && !first.index.empty()) {
-    first.index.back() = first.index.back() * plan.lanes + builder.lane(plan.lanes);
+  for (Point& point : points) {
+    if (!sweep.lanes_inner && !point.index.empty())
+      point.index.back() = point.index.back() * plan.lanes + builder.lane(plan.lanes);
   }
+  if (plan.together > 1) points = neighbouring_points(builder, sweep, points[0], plan.together);
 
-  Team team{neighbouring_points(builder, sweep, first, plan.together), plan.lanes};
+  Team team{std::move(points), plan.lanes};
   team.active = active;
   team.leader = team.active & builder.less(member, 1);
   team.combine = [&](Fn fn, Value partial) {

@@ -318,3 +318,16 @@ def test_many_updates_of_few_bins():
     places[-1] = 100
     with pytest.raises(treadle.ArgumentError, match="axis 0 of size 100"):
         bins.at[places].add(places)
+
+
+def test_large_sweeps_of_odd_sizes_match_numpy(every_device):
+    """A GPU has no whole vectors there, and its threads take several elements apart."""
+    x = normal(2113, 259)
+
+    def sweeps(np, x):
+        shifted = np.exp(x - x.max(1, keepdims=True))
+        return x[::-1] * 2 + 1, x.max(0), shifted / shifted.sum(1, keepdims=True)
+
+    actual = treadle.jit(lambda x: sweeps(tnp, x))(treadle.device_put(x, every_device))
+    for got, expected in zip(actual, sweeps(np, x), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6)
