@@ -97,7 +97,10 @@ struct Allocation {
 auto& controls = treadle_test_controls;
 Driver driver;
 std::array<Device, 2> devices{{{true}, {false}}};
-auto& mutex = *new std::mutex;
+/// Modules and kernels have a lock of their own. PoCL forks while it runs work, and a fork waits
+/// for the threads that are loading kernels.
+enum class Lock : uint8_t { work, code };
+auto& locks = *new std::array<std::mutex, 2>;
 /// From the highest address down, so that `lower_bound` finds the one that holds an address.
 auto& allocations = *new std::map<const char*, Allocation, std::greater<>>;
 
@@ -448,14 +451,15 @@ Result get_kernel_properties(Kernel* kernel, KernelProperties* out) {
   return kSuccess;
 }
 
-/// `Function`, under the driver's one lock.
-template <auto Function>
+template <auto Function, Lock Which = Lock::work>
 void* const kLocked = []<class... Parameters>(Result (*)(Parameters...)) {
   return reinterpret_cast<void*>(+[](Parameters... arguments) {
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(locks[static_cast<int>(Which)]);
     return Function(arguments...);
   });
 }(Function);
+template <auto Function>
+void* const& kForCode = kLocked<Function, Lock::code>;
 
 Result fill(void** table, std::initializer_list<std::pair<int, void*>> entries) {
   for (const auto& [position, function] : entries) table[position] = function;
@@ -488,11 +492,12 @@ TABLE(Event, {0, kLocked<create_event>}, {1, kLocked<destroy<Event>>}, {3, kLock
       {5, kLocked<reset_event>})
 TABLE(Mem, {0, kLocked<allocate_shared>}, {1, kLocked<allocate_on_device>}, {2, kLocked<allocate_on_host>},
       {3, kLocked<free_memory>}, {4, kLocked<get_allocation>})
-TABLE(Module, {0, kLocked<create_module>}, {1, kLocked<destroy_module>}, {3, kLocked<get_binary>},
-      {5, kLocked<get_kernel_names>})
-TABLE(ModuleBuildLog, {0, kLocked<destroy<BuildLog>>}, {1, kLocked<get_log>})
-TABLE(Kernel, {0, kLocked<create_kernel>}, {1, kLocked<destroy_kernel>}, {3, kLocked<set_group_size>},
-      {6, kLocked<set_argument>}, {7, kLocked<set_indirect_access>}, {10, kLocked<get_kernel_properties>})
+TABLE(Module, {0, kForCode<create_module>}, {1, kForCode<destroy_module>}, {3, kForCode<get_binary>},
+      {5, kForCode<get_kernel_names>})
+TABLE(ModuleBuildLog, {0, kForCode<destroy<BuildLog>>}, {1, kForCode<get_log>})
+TABLE(Kernel, {0, kForCode<create_kernel>}, {1, kForCode<destroy_kernel>},
+      {3, kForCode<set_group_size>}, {6, kForCode<set_argument>},
+      {7, kForCode<set_indirect_access>}, {10, kForCode<get_kernel_properties>})
 TABLE(Image) TABLE(Sampler) TABLE(PhysicalMem) TABLE(VirtualMem)
 // clang-format on
 
