@@ -3,7 +3,7 @@
 option(TREADLE_BATCHES "Compile files in batches: twice as fast from nothing, slower after an edit" ON)
 
 function(compile_in_batches target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TREADLE_BATCHES} UNITY_BUILD_BATCH_SIZE 10)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TREADLE_BATCHES} UNITY_BUILD_BATCH_SIZE 16)
   get_target_property(folder ${target} SOURCE_DIR)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")

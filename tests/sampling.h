@@ -55,4 +55,4 @@ inline void report_absent(std::string_view device, std::string_view reason) {
 /// On a `slow` device, skips all but one in `count` of the tests that come here.
 #define TREADLE_SAMPLE(slow, count)                    \
   if ((slow) && !::treadle::test::is_in_sample(count)) \
-  GTEST_SKIP() << "not in the sample for a software driver; ./dev test --all runs it"
+  GTEST_SKIP() << "not in the sample; ./dev test --all runs it"

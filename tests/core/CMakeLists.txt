@@ -24,7 +24,7 @@ endfunction()
 
 add_core_test(core "*-*/cpu*:*/cuda*:*/webgpu*:*/oneapi*")
 add_core_test(cpu "*/cpu*")
-add_core_test(cpu_avx2 "*/cpu*" TREADLE_CPU_ISA=avx2 TREADLE_THREADS=5)
+add_core_test(cpu_avx2 "*/cpu*" TREADLE_CPU_ISA=avx2 TREADLE_THREADS=5 TREADLE_TEST_ONE_IN=3)
 add_core_test(cpu_sse4 "Backend.*/cpu:*/cpu_every*:*/cpu_small*:*/cpu_masked*" TREADLE_CPU_ISA=sse4 TREADLE_THREADS=1)
 add_core_test(cpu_wide "*/cpu_quantized_conv*:*/cpu_quantized*rounded*:*/cpu_residual*:*/cpu_conv_*:*/cpu_masked*" TREADLE_TEST_WIDE=1)
 add_core_test(cuda "*/cuda*")

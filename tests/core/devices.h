@@ -14,6 +14,8 @@ template <class Parameter = const char*>
 class OnDevice : public testing::TestWithParam<Parameter> {
  protected:
   void SetUp() override {
+    const std::string one_in = variable("TREADLE_TEST_ONE_IN");
+    TREADLE_SAMPLE(!one_in.empty(), std::stoi(one_in));
     try {
       device_ = open_device(device_name(this->GetParam())).device;
     } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "../sampling.h"
 #include "base/text.h"
 #include "codegen/print.h"
 #include "cuda/compiler.h"
@@ -22,7 +23,7 @@ void compile_sample(const Target& target, int seed) {
   for (const Case& row : operation_table()) {
     SCOPED_TRACE(row.name);
     // Every row is lowered and printed, which is quick. NVRTC is not.
-    const bool sampled = random.one_in(6);
+    const bool sampled = takes_everything() || random.one_in(12);
     for (const kernel::Kernel& kernel : compile(row.trace().graph, target, row.options).kernels) {
       const std::string source = print(kernel, target);
       EXPECT_LE(kernel.workgroup_bytes, target.workgroup_bytes);
