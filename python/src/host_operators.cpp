@@ -3,19 +3,11 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "bindings.h"
 
 namespace treadle::python {
 namespace {
-
-/// A reference that threads may copy and drop without the GIL.
-std::shared_ptr<PyObject> share(nb::handle object) {
-  return {object.inc_ref().ptr(), [](PyObject* held) {
-            if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire acquired;
-            Py_DECREF(held);
-          }};
-}
 
 nb::list views_of(HostTensors tensors) {
   nb::list views;
@@ -45,7 +37,7 @@ std::vector<HostOperator> host_operators(nb::handle mapping) {
   if (mapping.is_none()) return operators;
   for (const nb::handle item : nb::module_::import_("treadle._host").attr("adapt")(mapping)) {
     const nb::object adapter = item[2];
-    const std::shared_ptr<PyObject> held = share(adapter);
+    const auto held = std::static_pointer_cast<PyObject>(share(adapter));
     HostOperator& host =
         operators.emplace_back(nb::cast<std::string>(item[0]), nb::cast<std::string>(item[1]));
     host.call = [held](HostTensors inputs, HostTensors outputs, const auto& attributes) {
