@@ -141,9 +141,7 @@ class Mapping final : public Reservation {
   ~Mapping() override { unmap(block_); }
 
   void* data() const override { return block_.data(); }
-  void commit(std::int64_t offset, std::int64_t bytes) override {
-    claim_pages(block_.subspan(offset, bytes));
-  }
+  void commit(std::int64_t /*offset*/, std::int64_t /*bytes*/) override {}
 
  private:
   Block block_;

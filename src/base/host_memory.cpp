@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/memory_room.h"
 
 namespace treadle {
 namespace {
@@ -32,7 +33,8 @@ const std::vector<MemoryLimit>& limits() {
   return known.compare_exchange_strong(first, found.get()) ? *found.release() : *first;
 }
 
-/// The least room under any limit, which must be enough for `bytes`.
+}  // namespace
+
 std::int64_t require_room(std::int64_t bytes) {
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   for (const MemoryLimit& limit : limits()) {
@@ -43,8 +45,6 @@ std::int64_t require_room(std::int64_t bytes) {
   }
   return least;
 }
-
-}  // namespace
 
 std::int64_t MemoryLimit::room() const {
   std::int64_t left = bytes;

@@ -322,16 +322,29 @@ class Chooser {
     return found;
   }
 
-  /// The groups that can read a Scatter's data now, before it is overwritten.
+  /// Whether `group` can be placed now, with what it waits for, and no effect or Scatter is in
+  /// that.
+  bool can_go_early(int group, const std::vector<int>& place) const {
+    std::unordered_set<int> seen;
+    for (std::vector pending{group}; !pending.empty();) {
+      const int next = pending.back();
+      pending.pop_back();
+      if (!seen.insert(next).second) continue;
+      const Node& anchor = graph_[fusion_.groups[next].anchor];
+      if (anchor.is<prim::Scatter>() || has_effect(anchor.primitive)) return false;
+      std::ranges::copy(awaited(next, place), std::back_inserter(pending));
+    }
+    return true;
+  }
+
+  /// The groups that can read a Scatter's data before it is overwritten.
   std::vector<int> last_readers(int group, const std::vector<int>& place) const {
     const Node& anchor = graph_[fusion_.groups[group].anchor];
     std::vector<int> found;
     if (!anchor.is<prim::Scatter>()) return found;
     for (auto [it, end] = readers_.equal_range(reshaped(graph_, anchor.operands[0])); it != end;
          ++it) {
-      const Node& reader = graph_[fusion_.groups[it->second].anchor];
-      if (place[it->second] == Membership::kNone && !reader.is<prim::Scatter>() &&
-          !has_effect(reader.primitive) && awaited(it->second, place).empty()) {
+      if (place[it->second] == Membership::kNone && can_go_early(it->second, place)) {
         found.push_back(it->second);
       }
     }

@@ -33,8 +33,7 @@ Updates updates_before(const Lowered& lowered, ValueId value) {
 }
 
 std::string quoted_origin(const Node& node) {
-  return node.origin.empty() ? name_of(node.primitive)
-                             : cat(name_of(node.primitive), " at \"", node.origin, '"');
+  return cat('"', node.origin.empty() ? name_of(node.primitive) : node.origin, '"');
 }
 
 [[noreturn]] void refuse_copy(const Lowered& lowered, int number, ValueId update) {
@@ -45,7 +44,7 @@ std::string quoted_origin(const Node& node) {
     return std::ranges::count(group.inputs, old) > 0;
   });
   fail(ErrorKind::argument, "donated input ", number, ", of ", graph[graph.inputs()[number]].type,
-       ", cannot be updated in place by the ", quoted_origin(graph[update]), ", since the ",
+       ", cannot be updated in place in ", quoted_origin(graph[update]), ", since ",
        quoted_origin(graph[reader->anchor]),
        " still needs its old elements. Compute that from the updated array or without it, or allow "
        "a copy by not donating the input");

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/context.h"
+#include "base/memory_room.h"
 
 namespace treadle::llm {
 namespace {
@@ -39,7 +39,7 @@ void naming_the_cache(const Work& work) {
 
 Cache::Cache(const std::shared_ptr<Device>& device, const Config& config, const CacheLayout& layout,
              std::int64_t sequences)
-    : capacity_(layout.capacity), sequences_(sequences) {
+    : on_host_(device->uses_host_memory()), capacity_(layout.capacity), sequences_(sequences) {
   const Shape shape = layout.type(config, sequences).shape;
   const std::int64_t bytes = (product(shape) * byte_width(layout.dtype)).value();
   if (layout.by_head) lanes_ = shape[1].value();
@@ -54,11 +54,13 @@ Cache::Cache(const std::shared_ptr<Device>& device, const Config& config, const 
 
 void Cache::extend(std::int64_t span) {
   if (span <= span_) return;
+  const std::int64_t bytes = (span - span_) * position_bytes_;
   naming_the_cache([&] {
+    // The system would grant any number of pages, and kill the process once it wrote to them.
+    if (on_host_) require_room(count() * sequences_ * lanes_ * bytes);
     for (const std::unique_ptr<Reservation>& buffer : buffers_) {
       for (std::int64_t lane = 0; lane < sequences_ * lanes_; ++lane) {
-        buffer->commit((lane * capacity_ + span_) * position_bytes_,
-                       (span - span_) * position_bytes_);
+        buffer->commit((lane * capacity_ + span_) * position_bytes_, bytes);
       }
     }
   });

@@ -23,6 +23,7 @@ class Cache {
   void* data(int number, std::int64_t sequence) const;
 
  private:
+  bool on_host_;
   std::int64_t capacity_;
   std::int64_t sequences_;
   std::int64_t lanes_ = 1;           ///< Of a sequence. In each, the positions follow one another.

@@ -115,7 +115,8 @@ ProductSizes example_sizes(const ProductShape& shape, const Guards& guards) {
 ProductSizes typical_sizes(const ProductShape& shape, Guards& guards) {
   ProductSizes sizes = example_sizes(shape, guards);
   const Dim rows = shape.batch * shape.rows;
-  if (rows.is_constant()) return sizes;
+  // Rows that can never be many, as in a prompt's chunks, are not worth a second program.
+  if (rows.is_constant() || rows.range().max < 1024) return sizes;
   for (const int limit : {256, 1024, 4096, 16384}) {
     if (!guards.less(rows, limit)) continue;
     if (shape.rows.is_constant()) {

@@ -123,3 +123,8 @@ class Checkpoint:
         weights = np.exp(scores / self.head**0.5) * visible
         mixed = weights / weights.sum(-1, keepdims=True) @ heads("v")
         return self._linear(name + "o_proj", mixed.swapaxes(0, 1).reshape(len(x), -1))
+
+
+def assert_greedy(checkpoint, prompt, tokens, slack=1e-4):
+    logits = checkpoint.logits(prompt + tokens[:-1])[len(prompt) - 1 :]
+    np.testing.assert_allclose(logits[np.arange(len(tokens)), tokens], logits.max(1), atol=slack)

@@ -167,6 +167,42 @@ def test_a_donated_array_is_updated_in_place_unless_others_see_it():
     np.testing.assert_array_equal(source, X)
 
 
+def test_a_donated_update_that_would_copy_a_large_array_is_refused():
+    def change(x):
+        new = x.at[3].set(1.0)
+        return new, jnp.dot(x, new * new.sum())
+
+    with pytest.raises(treadle.ArgumentError, match=r'in place in .*test_jit.*since "dot at.*old'):
+        treadle.jit(change, donate_argnums=0)(jnp.ones(1 << 18))
+    assert treadle.jit(change)(jnp.ones(1 << 18))[0][3] == 1
+    assert treadle.jit(change, donate_argnums=0)(jnp.ones(8))[1] == 64
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, put: (put(x, 3, 7.0), (x * (x - x.min()).max()).sum()),
+        lambda x, put: (put(x, 3, 7.0), x),
+        lambda x, put: (put(x, 3, 7.0), put(x, 4, 8.0)),
+        lambda x, put: (put(x, slice(1, -1), x[2:] + x[:-2]),),
+        lambda x, put: (put(put(x, 0, x[5]), 5, x[0]),),
+        lambda x, put: (put(x, slice(0, 9), x[::-1][:9]),),
+        lambda x, put: (x - put(x, 3, 7.0),),
+    ],
+    ids=["read later", "kept", "twice", "stencil", "swap", "flipped", "a step on the way"],
+)
+def test_other_donated_updates_work(f):
+    def put(x, where, value):
+        x = x.copy()
+        x[where] = value
+        return x
+
+    x = np.arange(1 << 18, dtype=np.float32) % 5
+    jitted = treadle.jit(lambda x: f(x, lambda x, at, y: x.at[at].set(y)), donate_argnums=0)
+    for found, expected in zip(jitted(jnp.asarray(x)), f(x, put), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-5)
+
+
 def test_threads_trace_and_run_at_once():
     f = treadle.jit(lambda x, k: treadle.grad(lambda x: (x**k).sum())(x), static_argnums=1)
 

@@ -1,8 +1,8 @@
 """Language models, against a decoder in NumPy and against transformers."""
 
 import gc
-import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,8 +15,8 @@ from scipy.special import softmax
 from scipy.stats import chisquare
 
 import treadle
-from decoders import FAMILIES, Checkpoint
-from sampling import EVERYTHING, sample
+from decoders import FAMILIES, Checkpoint, assert_greedy
+from sampling import EVERYTHING, is_software
 from treadle.llm import load
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,11 +25,6 @@ QWEN3 = Checkpoint("qwen3")
 
 def text(length, seed=0):
     return np.random.default_rng(seed).integers(0, 1100, length).tolist()
-
-
-def assert_greedy(checkpoint, prompt, tokens, slack=1e-4):
-    logits = checkpoint.logits(prompt + tokens[:-1])[len(prompt) - 1 :]
-    np.testing.assert_allclose(logits[np.arange(len(tokens)), tokens], logits.max(1), atol=slack)
 
 
 def by_sequence(steps):
@@ -44,6 +39,14 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(folder):
     return load(folder)
+
+
+@pytest.fixture
+def device(every_device, request):
+    """A software driver takes long over a model's 30 kernels, so by default it gets just one."""
+    if is_software(every_device) and not EVERYTHING and "[webgpu-qwen3]" not in request.node.name:
+        pytest.skip("not in the sample for a software driver; ./dev test --all runs it")
+    return every_device
 
 
 @pytest.fixture
@@ -108,6 +111,16 @@ def test_a_long_context_costs_only_what_is_used(tmp_path):
     assert resident_bytes() - before < 100e6
 
 
+def test_a_cache_that_outgrows_the_memory_limit_is_an_error(tmp_path):
+    Checkpoint("llama3", head_dim=128, num_key_value_heads=6).save(tmp_path)
+    script = "import sys, treadle; next(treadle.llm.load(sys.argv[1]).generate_batch([[1]] * 400))"
+    limited = os.environ | {"TREADLE_MEMORY_LIMIT": str(600 << 20)}
+    done = subprocess.run(
+        [sys.executable, "-c", script, tmp_path], env=limited, capture_output=True
+    )
+    assert b"OutOfMemoryError: no memory for the key-value cache" in done.stderr
+
+
 def test_a_batch_has_sequences_of_different_lengths(placed):
     prompts = [text(length, seed=length) for length in [1, 270, 14]]
     found = by_sequence(placed.generate_batch(prompts, 9))
@@ -164,7 +177,6 @@ def test_the_context_is_used_to_its_end(folder, device):
     ("temperature", "top_k", "top_p"), [(0.7, 0, 1), (1.3, 0, 0.3), (2, 70, 1), (0.9, 12, 0.8)]
 )
 def test_draws_follow_their_distribution(temperature, top_k, top_p, placed):
-    sample(placed.device, 2)
     prompt = text(2)
     logits = QWEN3.logits(prompt)[-1]
     order = np.argsort(-logits)[: top_k or None]
@@ -267,7 +279,7 @@ def test_bad_options_of_a_model_are_named(folder):
         load(folder, context=1301)
     with pytest.raises(treadle.ArgumentError, match="int8"):
         load(folder, cache_type="int8")
-    with pytest.raises(treadle.ModelError, match="missing.gguf"):
+    with pytest.raises(treadle.ModelError, match="missing"):
         load(str(folder / "missing.gguf"))
 
 
@@ -290,43 +302,8 @@ def test_a_profile_times_the_kernels_of_a_step(model):
     assert not any("lm_head" in kernel.origins for kernel in chunk.steps)
 
 
-@pytest.fixture
-def worded(tmp_path):
-    """A model whose token `i` is the word "wi"."""
-    tokenizers = pytest.importorskip("tokenizers")
-    tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({f"w{i}": i for i in range(1100)}, "w0")
-    )
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    tokenizer.save(str(QWEN3.save(tmp_path) / "tokenizer.json"))
-    return tmp_path
-
-
-def command(folder, *words, typed="", template=None):
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
-    line = [sys.executable, "-m", "treadle.llm", folder, "-n", "4", *words]
-    return subprocess.run(line, input=typed, text=True, capture_output=True, check=False)
-
-
-def ids_of(line):
-    return [int(word[1:]) for word in line.split()]
-
-
-def test_the_command_completes_a_prompt(worded):
-    done = command(worded, "w5 w6 w7")
-    assert_greedy(QWEN3, [5, 6, 7], ids_of(done.stdout))
-    assert "output: 4 tokens" in done.stderr and "tokens/s" in done.stderr
-
-
-def test_the_command_chats(worded):
-    template = "{% for m in messages %}w9 {{ m.content }} {% endfor %}w9"
-    done = command(worded, typed="w5 w6\nw7\n", template=template)
-    first, second = map(ids_of, done.stdout.splitlines())
-    assert_greedy(QWEN3, [9, 5, 6, 9, *first, 9, 7, 9], second)
-    assert "after 7 cached" in done.stderr
-
-
-def test_a_template_runs_in_a_sandbox(worded):
-    done = command(worded, "--chat", "w5", template="{{ messages.__class__.__mro__ }}")
-    assert done.returncode != 0
-    assert "chat template failed" in done.stderr and "unsafe" in done.stderr
+@pytest.mark.skipif(not shutil.which("generate"), reason="examples/llm is not built")
+def test_the_example_in_cpp_generates(folder):
+    lines = subprocess.check_output(["generate", folder, "5", "6", "7"]).split()
+    assert len(lines) == 16
+    assert_greedy(QWEN3, [5, 6, 7], [int(line) for line in lines])

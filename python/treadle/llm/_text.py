@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,20 +10,18 @@ from typing import Any, NoReturn
 from treadle._errors import ModelError
 from treadle.llm._hub import extra
 
-_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 # A GGUF file only names how its text is cut into words. For each name: a pattern, and whether
 # GPT-2's follows it.
 _CUTS = {
     "gpt-2": (None, True),
     "smollm": (r"\p{N}", True),
-    "llama-bpe": (_WORDS % r"\p{N}{1,3}", False),
-    "qwen2": (_WORDS % r"\p{N}", False),
-    "deepseek-r1-qwen": (_WORDS % r"\p{N}", False),
+    "llama-bpe": (_WORDS + r"\p{N}{1,3}" + _REST, False),
+    "qwen2": (_WORDS + r"\p{N}" + _REST, False),
+    "deepseek-r1-qwen": (_WORDS + r"\p{N}" + _REST, False),
 }
-_CONTROL, _USER_DEFINED = 3, 4
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 
 
 @dataclass
@@ -98,20 +96,29 @@ def from_folder(path: Path) -> Text:
 
 
 def from_gguf(path: Path, metadata: dict[str, Any]) -> Text:
-    """Takes the file's own tokenizer if it is a byte-level BPE, and else the one beside it."""
+    """Takes the file's own tokenizer if it is of a known kind, and else the one beside it."""
     own = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
-    if own.get("model") != "gpt2" or str(own.get("pre")) not in _CUTS:
+    template = metadata.get("tokenizer.chat_template")
+    has_pieces = own.get("model") == "llama"
+    if not has_pieces and (own.get("model") != "gpt2" or str(own.get("pre")) not in _CUTS):
         text = from_folder(path.parent)
-        text.template = text.template or metadata.get("tokenizer.chat_template")
-        return text
+        return replace(text, template=text.template or template)
     tokenizers = extra("tokenizers")
     try:
-        named = {
-            f"{name}_token": own["tokens"][own[f"{name}_token_id"]]
-            for name in ["bos", "eos"]
-            if f"{name}_token_id" in own
-        }
-        return Text(_byte_pairs(tokenizers, own), metadata.get("tokenizer.chat_template"), named)
+        tokenizer = (_sentence_pieces if has_pieces else _byte_pairs)(tokenizers, own)
+        tokenizer.add_tokens(
+            [
+                tokenizers.AddedToken(token, normalized=False, special=kind != _USER_DEFINED)
+                for token, kind in zip(own["tokens"], own["token_type"], strict=True)
+                if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+            ]
+        )
+        if own.get("add_bos_token", has_pieces or own["pre"] == "llama-bpe"):
+            tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+                single="start $A", special_tokens=[("start", own["bos_token_id"])]
+            )
+        names = [name for name in ["bos_token", "eos_token"] if f"{name}_id" in own]
+        return Text(tokenizer, template, {name: own["tokens"][own[f"{name}_id"]] for name in names})
     except Exception as error:
         raise ModelError(
             f'the tokenizer in "{path}" is damaged ({error!r}). Name another with --tokenizer'
@@ -119,13 +126,10 @@ def from_gguf(path: Path, metadata: dict[str, Any]) -> Text:
 
 
 def _byte_pairs(tokenizers: Any, own: dict[str, Any]) -> Any:
-    is_llama = own["pre"] == "llama-bpe"
+    ids = {token: i for i, token in enumerate(own["tokens"])}
+    merges = [tuple(merge.split(" ")) for merge in own["merges"]]
     tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.BPE(
-            {token: i for i, token in enumerate(own["tokens"])},
-            [tuple(merge.split(" ")) for merge in own["merges"]],
-            ignore_merges=is_llama,
-        )
+        tokenizers.models.BPE(ids, merges, ignore_merges=own["pre"] == "llama-bpe")
     )
     pattern, as_gpt2 = _CUTS[own["pre"]]
     cuts = tokenizers.pre_tokenizers
@@ -133,16 +137,24 @@ def _byte_pairs(tokenizers: Any, own: dict[str, Any]) -> Any:
     last = cuts.ByteLevel(add_prefix_space=False, use_regex=as_gpt2)
     tokenizer.pre_tokenizer = cuts.Sequence([*first, last])
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_tokens(
-        [
-            tokenizers.AddedToken(token, normalized=False, special=kind == _CONTROL)
-            for token, kind in zip(own["tokens"], own["token_type"], strict=True)
-            if kind in (_CONTROL, _USER_DEFINED)
-        ]
+    return tokenizer
+
+
+def _sentence_pieces(tokenizers: Any, own: dict[str, Any]) -> Any:
+    """Any two pieces merge if they make a third, those that make the best score first."""
+    ids = {token: i for i, token in enumerate(own["tokens"])}
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(ids, key=lambda piece: -own["scores"][ids[piece]])
+        if own["token_type"][ids[piece]] == _NORMAL
+        for cut in range(1, len(piece))
+        if piece[:cut] in ids and piece[cut:] in ids
+    ]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, byte_fallback=True))
+    before, after = tokenizers.normalizers, tokenizers.decoders
+    spaces = [before.Prepend(" ")] if own.get("add_space_prefix", True) else []
+    tokenizer.normalizer = before.Sequence([*spaces, before.Replace(" ", "▁")])
+    tokenizer.decoder = after.Sequence(
+        [after.Replace("▁", " "), after.ByteFallback(), after.Fuse(), after.Strip(" ", len(spaces))]
     )
-    if own.get("add_bos_token", is_llama):
-        start = {"id": "start", "ids": [own["bos_token_id"]], "tokens": ["start"]}
-        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-            single="start $A", special_tokens=[start]
-        )
     return tokenizer
