@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "base/integer_limits.h"
 #include "kernel/thread_builder.h"
 
 namespace treadle::lockstep {
@@ -19,11 +20,7 @@ constexpr std::size_t kMostFacts = 32;
 /// After this many passes, variables that still grow may hold anything.
 constexpr int kMostPasses = 6;
 
-Interval range_of(DType dtype) {
-  if (dtype == DType::boolean) return {0, 1};
-  const Wide count = Wide{1} << bit_width(dtype);
-  return is_signed(dtype) ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
-}
+Interval range_of(DType dtype) { return {least_of(dtype), greatest_of(dtype)}; }
 
 Wide number(Scalar scalar) {
   return is_signed(scalar.dtype) ? Wide{scalar.to_int()} : Wide{scalar.bits};

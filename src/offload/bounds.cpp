@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/integer_limits.h"
 #include "base/scalar.h"
 #include "kernel/ir.h"
 #include "offload/checks.h"
@@ -20,11 +21,8 @@ struct Interval {
 
 /// Only types that an `Index` holds are followed, so no product overflows here.
 std::optional<Interval> range_of(DType dtype) {
-  const int bits = bit_width(dtype);
-  if (dtype == DType::boolean) return Interval{0, 1};
-  if (is_unsigned(dtype) && bits < 32) return Interval{0, (1 << bits) - 1};
-  if (!is_signed(dtype) || bits > 32) return std::nullopt;
-  return Interval{-(std::int64_t{1} << (bits - 1)), (std::int64_t{1} << (bits - 1)) - 1};
+  if (is_float(dtype) || greatest_of(dtype) > greatest_of(DType::i32)) return std::nullopt;
+  return Interval{least_of(dtype), static_cast<std::int64_t>(greatest_of(dtype))};
 }
 
 Interval meet(Interval a, Interval b) { return {std::max(a.min, b.min), std::min(a.max, b.max)}; }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/integer_limits.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 
@@ -17,10 +18,8 @@ constexpr std::int64_t kHuge = std::int64_t{1} << 31;
 constexpr int kFarthest = 10;
 
 Range limits_of(DType dtype) {
-  const int bits = std::min(bit_width(dtype), 32);
-  if (bits == 32) return {is_signed(dtype) ? -kHuge : 0, kHuge};
-  const std::int64_t count = std::int64_t{1} << bits;
-  return is_signed(dtype) ? Range{-count / 2, count / 2 - 1} : Range{0, count - 1};
+  return {std::max(least_of(dtype), -kHuge),
+          static_cast<std::int64_t>(std::min<std::uint64_t>(greatest_of(dtype), kHuge))};
 }
 
 bool fits(const Range& range, DType dtype) {

@@ -1,3 +1,4 @@
+#include "base/integer_limits.h"
 #include "onnx/narrow.h"
 
 namespace treadle::onnx {
@@ -40,8 +41,7 @@ Values quantize_linear(const Call& call) {
       quantize(steps, call.has(2) ? parameter(call, 2)
                                   : constant(call.graph(), Scalar{held_type(dtype), 0}));
   if (!is_narrow(dtype)) return {whole};
-  const int least = is_signed(dtype) ? -(1 << (bit_width(dtype) - 1)) : 0;
-  return {Narrow{clip(whole, least, least + (1 << bit_width(dtype)) - 1), dtype}};
+  return {Narrow{clip(whole, least_of(dtype), greatest_of(dtype)), dtype}};
 }
 
 Array dequantize_linear(const Call& call) {
