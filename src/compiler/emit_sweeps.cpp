@@ -79,9 +79,7 @@ struct Body : Sweeping {
   void reduce() const {
     std::vector<Elements::Known> known(team.points.size());
     Kept kept;
-    for (const ValueId member : group.members) {
-      if (emission.graph[member].is<prim::Reduce>()) reduction_pass(member, known, kept);
-    }
+    for (const std::vector<ValueId>& pass : reductions_by_pass()) reduction_pass(pass, known, kept);
     std::vector<ValueId> results;
     std::vector<ValueId> terms;
     for (const ValueId output : group.outputs) {
@@ -117,37 +115,75 @@ struct Body : Sweeping {
     builder.branch(first & last & exist, interior, [&] { reduce(); });
   }
 
-  void reduction_pass(ValueId value, std::vector<Elements::Known>& known, Kept& kept) const {
+  /// Reductions that need none of each other's results share a pass.
+  std::vector<std::vector<ValueId>> reductions_by_pass() const {
+    std::vector<std::vector<ValueId>> passes;
+    std::map<ValueId, std::size_t> known_after;  // So many passes.
+    for (const ValueId member : group.members) {
+      std::size_t& count = known_after[member];
+      for (const ValueId operand : emission.graph[member].operands)
+        count = std::max(count, known_after[operand]);
+      if (!emission.graph[member].is<prim::Reduce>()) continue;
+      if (count == passes.size()) passes.emplace_back();
+      passes[count++].push_back(member);
+    }
+    return passes;
+  }
+
+  /// A reduction on its way, with a partial result for each of the team's points.
+  struct Gathering {
+    ValueId value;
+    ValueId term;
+    Fn fn;
+    bool contracts;
+    std::vector<Variable> partials = {};
+  };
+
+  Gathering start_gathering(ValueId value) const {
     const Node& node = emission.graph[value];
     const Fn fn = node.as<prim::Reduce>()->fn;
     const DType dtype = compute_type(node.type.dtype);
-    const Value identity = builder.constant(Scalar::identity(fn, dtype), team.lanes);
     const ValueId term = node.operands[0];
-    const bool contracts = fn == Fn::add && is_float(dtype) && emission.graph[term].is(Fn::mul) &&
-                           !emission.fusion.storage[term];
+    Gathering gathering{value, term, fn,
+                        fn == Fn::add && is_float(dtype) && emission.graph[term].is(Fn::mul) &&
+                            !emission.fusion.storage[term]};
+    const Value identity = builder.constant(Scalar::identity(fn, dtype), team.lanes);
+    while (gathering.partials.size() < team.points.size())
+      gathering.partials.push_back(builder.variable(identity));
+    return gathering;
+  }
 
-    const auto room = kept.contains(term) ? std::nullopt : room_for(term);
-
-    std::vector<Variable> partials;
-    partials.reserve(known.size());
-    while (partials.size() < known.size()) partials.push_back(builder.variable(identity));
+  void reduction_pass(std::span<const ValueId> reductions, std::vector<Elements::Known>& known,
+                      Kept& kept) const {
+    std::vector<Gathering> all;
+    Kept rooms;
+    for (const ValueId value : reductions) {
+      const ValueId term = all.emplace_back(start_gathering(value)).term;
+      if (kept.contains(term) || rooms.contains(term)) continue;
+      if (const auto room = room_for(term)) rooms[term] = *room;
+    }
     team.each([&](const Point& inner) {
       for (std::size_t i = 0; i < known.size(); ++i) {
         const Index index = space.index(team.points[i], &inner);
         const Value mask = team.points[i].mask & inner.mask;
         const Elements::Known given = recall(known[i], kept, inner);
         const auto get = [&](ValueId v) { return elements.get(v, index, mask, given); };
-        const Value before = partials[i].get();
-        const Value first = get(contracts ? emission.graph[term].operands[0] : term);
-        const Value after = contracts ? fma(first, get(emission.graph[term].operands[1]), before)
-                                      : builder.map(fn, {before, first});
-        partials[i].set(select(inner.mask, after, before));
-        if (room) builder.store(*room, place_of(inner), builder.always(), first);
+        for (const auto& [value, term, fn, contracts, partials] : all) {
+          const Value before = partials[i].get();
+          const Value first = get(contracts ? emission.graph[term].operands[0] : term);
+          const Value after = contracts ? fma(first, get(emission.graph[term].operands[1]), before)
+                                        : builder.map(fn, {before, first});
+          partials[i].set(select(inner.mask, after, before));
+          if (rooms.contains(term))
+            builder.store(rooms.at(term), place_of(inner), builder.always(), first);
+        }
       }
     });
-    if (room) kept[term] = *room;
-    for (std::size_t i = 0; i < known.size(); ++i)
-      known[i][value] = team.combine(fn, partials[i].get());
+    kept.merge(rooms);
+    for (const Gathering& one : all) {
+      for (std::size_t i = 0; i < known.size(); ++i)
+        known[i][one.value] = team.combine(one.fn, one.partials[i].get());
+    }
   }
 
   void cumulative() const {

@@ -4,6 +4,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/logarithms.h"
+#include "ops/moments.h"
 #include "ops/reductions.h"
 #include "ops/rules.h"
 #include "ops/slopes.h"
@@ -101,17 +102,22 @@ Array log_softmax(const Array& x, int axis) {
       });
 }
 
+Moments moments(const Array& x, const Axes& axes) {
+  // Two passes, since the mean of squares less the squared mean cancels when the mean is large. The
+  // second also finds what rounding left of the mean, which beside a small variance is no trifle.
+  const Array rough = mean(x, axes, kKeepDims);
+  const Array rest = mean(x - rough, axes, kKeepDims);
+  const Array variance = mean(square(x - rough), axes, kKeepDims) - square(rest);
+  return {rough + rest, maximum(variance, 0), x - rough - rest};
+}
+
 Array standardize(const Array& x, const Axes& axes, double epsilon) {
-  // Two passes, since the mean of squares less the squared mean cancels when the mean is large.
-  const auto centred = [=](const Array& x) { return x - mean(x, axes, kKeepDims); };
-  const auto scale = [=](const Array& x) {
-    return rsqrt(mean(square(centred(x)), axes, kKeepDims) + epsilon);
-  };
+  const auto scale = [=](const Array& x) { return rsqrt(moments(x, axes).variance + epsilon); };
   return widened(
-      "standardize", x, {}, [=](const Array& x) { return centred(x) * scale(x); },
+      "standardize", x, {}, [=](const Array& x) { return moments(x, axes).centred * scale(x); },
       [=](const Array& x, const Array& y, const Array& t) {
         const Array scaled = t * scale(x);
-        return centred(scaled) - y * mean(y * scaled, axes, kKeepDims);
+        return scaled - mean(scaled, axes, kKeepDims) - y * mean(y * scaled, axes, kKeepDims);
       });
 }
 

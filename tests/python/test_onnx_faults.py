@@ -182,13 +182,27 @@ def an_update_spares_a_value_that_is_read_later():
 
 @case
 def a_variance_survives_a_large_mean():
-    x = np.round(wide(1, 4, 512) * 8) / 8 + 1024  # Its sums are exact in f32.
-    unit = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
     nodes = """a = LayerNormalization(x, gain)  b = InstanceNormalization(x, ones, zeros)
         c = GroupNormalization<num_groups = 4>(x, ones, zeros)
         d = MeanVarianceNormalization<axes = [2]>(x)"""
-    constants = {"gain": np.ones(512), "ones": np.ones(4), "zeros": np.zeros(4)}
-    return nodes, constants, [({"x": x}, dict.fromkeys("abcd", unit))]
+    constants = {"gain": np.ones(1), "ones": np.ones(4), "zeros": np.zeros(4)}
+    runs = []
+    for x in wide(1, 4, 500) + 1e4, wide(1, 4, 70_001) - 3e3, np.full((1, 4, 500), 1234.567):
+        x = f32(x).astype(float)
+        unit = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        runs.append(({"x": x}, dict.fromkeys("abcd", unit)))
+    return nodes, constants, runs
+
+
+@case
+def a_batch_norm_takes_its_mean_off_first():
+    x = f32(wide(2, 3, 50) + 1e4).astype(float)
+    nodes = """y = BatchNormalization(x, gain, zeros, mean, gain)
+        z, m, v = BatchNormalization<training_mode = 1>(x, gain, zeros, mean, gain)"""
+    constants = {"gain": np.full(3, 1.25), "zeros": np.zeros(3), "mean": np.full(3, 1e4)}
+    own = (x - x.mean((0, 2), keepdims=True)) / np.sqrt(x.var((0, 2), keepdims=True) + 1e-5)
+    outputs = {"y": (x - 1e4) / np.sqrt(1.25 + 1e-5) * 1.25, "z": own * 1.25}
+    return nodes, constants, [({"x": x}, outputs)]
 
 
 # The width and sign of integers.

@@ -1,4 +1,5 @@
 #include "onnx/operators.h"
+#include "ops/moments.h"
 
 namespace treadle::onnx {
 namespace {
@@ -32,27 +33,28 @@ Array hardmax(const Array& x, int axis) {
 
 Arrays batch_normalization(const Call& call) {
   const Array x = call[0];
-  Array centre = per_channel(call, 3, x);
+  // The mean goes first: scaled, a large one would cancel what was rounded.
+  Array centred = widen(x) - per_channel(call, 3, x);
   Array variance = per_channel(call, 4, x);
   Arrays running;
   // Before opset 14, asking for the statistics is what turns training on.
   if (call.opset() < 14 ? call.wants(1) : call.flag("training_mode")) {
     Axes axes = axis_range(0, call.flag("spatial", true) ? x.rank() : 1);
     std::erase(axes, 1);
-    centre = mean(widen(x), axes, kKeepDims);
-    variance = mean(square(widen(x) - centre), axes, kKeepDims);
+    const Moments own = moments(widen(x), axes);
+    centred = own.centred;
+    variance = own.variance;
     const double momentum = call.real("momentum", 0.9);
     const auto updated = [&](const Array& old, const Array& now) {
       return old * momentum + cast(reshape(now, old.shape()), old.dtype()) * (1 - momentum);
     };
-    running = {updated(call[3], centre), updated(call[4], variance)};
-    for (const Array& now : {centre, variance}) {
+    running = {updated(call[3], own.mean), updated(call[4], variance)};
+    for (const Array& now : {own.mean, variance}) {
       running.push_back(cast(reshape(now, call[3].shape()), call[3].dtype()));
     }
   }
   const Array scale = per_channel(call, 1, x) / sqrt(variance + epsilon(call));
-  const Array shift = per_channel(call, 2, x) - centre * scale;
-  running.insert(running.begin(), cast(widen(x) * scale + shift, x.dtype()));
+  running.insert(running.begin(), cast(centred * scale + per_channel(call, 2, x), x.dtype()));
   return running;
 }
 
@@ -61,11 +63,9 @@ Arrays layer_normalization(const Call& call) {
   const int axis = call.axis(x.rank(), -1);
   const Array result = layer_norm(x, call[1], call.maybe(2), epsilon(call), axis);
   if (call.output_count() == 1) return {result};
-  const Axes axes = axis_range(axis, x.rank());
   const DType stash = call.dtype("stash_type", DType::f32);
-  const Array centre = mean(widen(x), axes, kKeepDims);
-  const Array scale = rsqrt(mean(square(widen(x) - centre), axes, kKeepDims) + epsilon(call));
-  return {result, cast(centre, stash), cast(scale, stash)};
+  const Moments own = moments(widen(x), axis_range(axis, x.rank()));
+  return {result, cast(own.mean, stash), cast(rsqrt(own.variance + epsilon(call)), stash)};
 }
 
 Array instance_normalization(const Call& call) {
@@ -107,9 +107,8 @@ Array mean_variance_normalization(const Call& call) {
   const Array x = widen(call[0]);
   Axes axes = call.find("axes") != nullptr ? call.axes(-1, x.rank()) : Axes{0, 2, 3};
   if (axes.empty()) axes = axis_range(0, x.rank());
-  const Array centred = x - mean(x, axes, kKeepDims);
-  return cast(centred / (sqrt(mean(square(centred), axes, kKeepDims)) + call.real("epsilon", 1e-9)),
-              call[0].dtype());
+  const Moments own = moments(x, axes);
+  return cast(own.centred / (sqrt(own.variance) + call.real("epsilon", 1e-9)), call[0].dtype());
 }
 
 }  // namespace
