@@ -218,6 +218,8 @@ def test_suppression_keeps_the_boxes_that_onnxruntime_keeps(device, centred):
     for n, most, overlap, least in [
         (60, LAST, 0.3, 0.5),
         (200, 5, 0.1, 0.2),
+        (1000, 9, 0.4, 0.97),
+        (33, LAST, 0.9, -1),
         (9, 3, 0, 2),
         (9, 0, 0.5, 0),
         (0, 3, 0.5, 0),

@@ -185,63 +185,105 @@ struct Detections {
   std::optional<Array> threshold;
 };
 
-Values find_candidates(const Call& call) {
-  const Detections given(call, 0);
-  return hand_on(select(given.qualifies(given.scores)));
+/// Few scores pass a threshold, so they are first looked for in blocks of this many.
+constexpr int kScoresInBlock = 32;
+
+/// Whether each [batch, class, block, box in it] is a candidate.
+Array candidates_by_block(const Detections& given) {
+  const Dim count = given.scores.size(2);
+  const Dim blocks = ceil_div(count, kScoresInBlock);
+  const Array padded = pad(given.qualifies(given.scores), 2, 0, blocks * kScoresInBlock - count);
+  return split_axis(padded, 2, {blocks, kScoresInBlock});
 }
 
-/// The low and the high edges of boxes along the first axis of the image, then along the second.
-Arrays edges_of(const Array& boxes, bool centred) {
-  Arrays edges;
+Values find_blocks(const Call& call) {
+  return hand_on(select(max(candidates_by_block(Detections(call, 0)), {3})));
+}
+
+/// Hands on what `select` does for the boxes of those blocks, and then the blocks.
+Values find_candidates(const Call& call) {
+  const Array blocks = selected(call);
+  Shape shape = blocks.shape();
+  shape.emplace_back(kScoresInBlock);
+  const Array mask = take_along_axis(candidates_by_block(Detections(call, 1)),
+                                     broadcast_to(expand_dims(blocks, {3}), shape), 2);
+  Arrays found = select(merge_axes(mask, 2, 4));
+  found.push_back(blocks);
+  return hand_on(found);
+}
+
+/// The larger and the smaller of two numbers, in one instruction that knows no NaN.
+Array larger(const Array& a, const Array& b) { return where(a > b, a, b); }
+Array smaller(const Array& a, const Array& b) { return where(a < b, a, b); }
+
+/// What the trips of a suppression take. The first five have an element for each box.
+enum Suppression : std::uint8_t {
+  kEdges,  ///< The low and the high edge along one axis of the image, then along the other.
+  kArea = 4,
+  kMostOverlap,
+  kMostKept,
+  kFates,  ///< A box's own position while it is open, then the count, or one more if it is kept.
+  kBest,   ///< The least of a row's fates.
+  kTrips,
+};
+
+/// One trip, for all classes at once: keeps the best box that is open, and drops those that it
+/// overlaps.
+Arrays keep_best(Graph& /*graph*/, const Arrays& in) {
+  const Array& fates = in[kFates];
+  const Dim count = fates.size(-1);
+  const auto own = [&](int part) {
+    return take_along_axis(in[part], minimum(in[kBest], count - 1), -1);
+  };
+  const auto shared = [&](int low) {
+    return smaller(in[low + 1], own(low + 1)) - larger(in[low], own(low));
+  };
+  const Array both = shared(kEdges) * shared(kEdges + 2);
+  const Array overlaps = (smaller(shared(kEdges), shared(kEdges + 2)) > 0) &
+                         (both / (in[kArea] + own(kArea) - both) > in[kMostOverlap]);
+  const Array decided = where(equal(fates, in[kBest]), count + 1, where(overlaps, count, fates));
+  const Array next = where(fates < count, decided, fates);
+  return {next, min(next, {-1}, kKeepDims), in[kTrips] + 1};
+}
+
+/// Which of the `ranked` boxes are kept. Only those that are `open` take part.
+Array kept_among(const Call& call, const Detections& given, const Array& ranked,
+                 const Array& open) {
+  Graph& graph = call.graph();
+  const Array boxes = gather_nd(given.boxes, expand_dims(ranked, {-1}), 1);
+  const bool centred = call.flag("center_point_box");
+  Arrays in;
   for (const int side : {0, 1}) {
     const Array a = pick(boxes, -1, side);
     const Array b = pick(boxes, -1, side + 2);
-    edges.push_back(centred ? a - b / 2 : minimum(a, b));
-    edges.push_back(centred ? a + b / 2 : maximum(a, b));
+    in.push_back(centred ? a - b / 2 : minimum(a, b));
+    in.push_back(centred ? a + b / 2 : maximum(a, b));
   }
-  return edges;
-}
-
-/// One trip, for all classes at once: keeps the best box that is left, and drops those that it
-/// overlaps. It takes the edges, the two limits, and then what is left, what is kept and the trip.
-Arrays keep_best(Graph& graph, const Arrays& in) {
-  const Array& left = in[6];
-  const Dim count = left.size(-1);
-  const Array positions = positions_in(left);
-  const Array best = min(where(left, positions, count - 1), {-1}, kKeepDims);
-  Arrays own;
-  for (int edge = 0; edge < 4; ++edge) own.push_back(take_along_axis(in[edge], best, -1));
-  const auto shared = [&](int low) {
-    return minimum(in[low + 1], own[low + 1]) - maximum(in[low], own[low]);
+  const Dim count = ranked.size(-1);
+  const Array fates = where(open, positions_in(open), count);
+  in.insert(in.end(), {(in[1] - in[0]) * (in[3] - in[2]), given.overlap, given.limit, fates,
+                       min(fates, {-1}, kKeepDims), Operand(0).in(graph, DType::i64)});
+  const auto goes_on = [&](Graph& /*graph*/, const Arrays& now) {
+    return Arrays{(min(now[kBest], {0, 1, 2}) < count) & (now[kTrips] < now[kMostKept])};
   };
-  const auto area = [](const Arrays& box) { return (box[1] - box[0]) * (box[3] - box[2]); };
-  const Array both = shared(0) * shared(2);
-  const Array overlaps =
-      (shared(0) > 0) & (shared(2) > 0) & (both / (area(in) + area(own) - both) > in[4]);
-  const Array is_best = equal(positions, best);
-  const Array trips = in[8] + Operand(1).in(graph, DType::i64);
-  return {left & ~is_best & ~overlaps & (trips < in[5]), in[7] | (left & is_best), trips};
+  const prim::While loop{trace(graph, types_of(in), goes_on), trace(graph, types_of(in), keep_best),
+                         kFates};
+  return apply_all(graph, loop, in)[0] > count;
 }
 
 Values suppress(const Call& call) {
-  Graph& graph = call.graph();
   const Detections given(call, 1);
   const Array found = selected(call);
-  if (found.count() == 0) return hand_on({from_sizes(graph, {0}), flat(found), found});
-  const Array ranked = take_along_axis(
-      found, argsort(take_along_axis(given.scores, found, -1), -1, /*descending=*/true), -1);
-  const Array boxes = gather_nd(given.boxes, expand_dims(ranked, {-1}), 1);
-  const Array left = given.qualifies(take_along_axis(given.scores, ranked, -1));
-
-  Arrays operands = edges_of(boxes, call.flag("center_point_box"));
-  operands.insert(operands.end(), {given.overlap, given.limit, left, full(graph, left.type(), 0),
-                                   Operand(0).in(graph, DType::i64)});
-  const auto any_left = [](Graph& /*graph*/, const Arrays& in) {
-    return Arrays{max(in[6], {0, 1, 2})};
-  };
-  const prim::While loop{trace(graph, types_of(operands), any_left),
-                         trace(graph, types_of(operands), keep_best), 6};
-  Arrays kept = select(flat(apply_all(graph, loop, operands)[1]));
+  if (found.count() == 0) return hand_on({from_sizes(call.graph(), {0}), flat(found), found});
+  const Array block = take_along_axis(work(call, 2), found / kScoresInBlock, -1);
+  const Array place = cast(block, found.dtype()) * kScoresInBlock + found % kScoresInBlock;
+  // A row with fewer candidates than others goes on with boxes that are none, or do not exist.
+  const Dim last = given.scores.size(2) - 1;
+  const Array scores = take_along_axis(given.scores, minimum(place, last), -1);
+  const Array order = argsort(scores, -1, /*descending=*/true);
+  const Array ranked = take_along_axis(minimum(place, last), order, -1);
+  const Array open = take_along_axis((place <= last) & given.qualifies(scores), order, -1);
+  Arrays kept = select(flat(kept_among(call, given, ranked, open)));
   kept.push_back(ranked);
   return hand_on(kept);
 }
@@ -258,7 +300,7 @@ Array list_detections(const Call& call) {
 Operators selection_operators() {
   return {
       in_parts("Compress", {find_kept, take_kept}),
-      in_parts("NonMaxSuppression", {find_candidates, suppress, list_detections}),
+      in_parts("NonMaxSuppression", {find_blocks, find_candidates, suppress, list_detections}),
       in_parts("NonZero", {find_nonzero, list_nonzero}),
       in_parts("Unique", {find_runs, list_runs}),
   };
