@@ -17,17 +17,47 @@ import numpy as np
 
 import treadle
 
-# Cases whose stored results no correct program need give, and why.
+
+def wrapped(case, inputs, stored, actual):
+    bits = int(stored.dtype.name[-1])
+    least = 0 if stored.dtype.name.startswith("u") else -(2 ** (bits - 1))
+    return ((inputs[0].astype(int) - least) % 2**bits + least).astype(stored.dtype), case
+
+
+def averaged(case, inputs, stored, actual):
+    padded = np.pad(inputs[0], [(0, 0)] * 2 + [(0, 1)] * 3, constant_values=np.nan)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (9, 9, 9), (2, 3, 4))
+    return np.nanmean(windows[:, :, ::3, ::3, ::3, ::2, ::2, ::2], (5, 6, 7)), case
+
+
+# The cases whose stored results the specification does not demand: why, and what gives the result
+# and the tolerances that they are held to instead.
 UNMATCHABLE = {
-    "bernoulli": "The stored result is one draw of NumPy's generator",
-    "castlike_FLOAT(16)?_to_U?INT[24]": "They cast floats that are out of range, which is "
-    "undefined. Up to opset 25 Treadle wraps them, like onnx 1.21 and onnxruntime",
-    "attention_4d(_causal)?_fp16": "Only on GPUs, which round the weights to float16 for their "
-    "matrix units. Up to two elements differ by 2 ulp from the stored ones, and are more exact",
-    "dft_inverse(_opset19)?$": "The stored result has rounding noise of 2e-7 where the transform "
-    "is 0, and the tolerance is 1e-7",
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "The stored result "
-    "counts the overhang of `ceil_mode` as padding, unlike onnx 1.21 and onnxruntime",
+    "castlike_FLOAT(16)?_to_U?INT[24]": (
+        "onnx 1.21 and 1.24 expect different results of the same model and input. The floats are "
+        "out of range, which Cast leaves undefined. Held to 1.21 and onnxruntime, which wrap them",
+        wrapped,
+    ),
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "The same two releases differ. Held to 1.21 and onnxruntime, which do not count the "
+        "overhang of `ceil_mode` as padding",
+        averaged,
+    ),
+    "bernoulli": (
+        "The stored result is one draw of NumPy's global generator, which no `seed` reproduces. "
+        "Held to giving 0 or 1; another test checks the distribution",
+        lambda case, inputs, stored, actual: ((actual != 0).astype(stored.dtype), case),
+    ),
+    "dft_inverse(_opset19)?$": (
+        "The stored result is 2e-7 where the transform is 0, and the tolerance is 1e-7. Held to "
+        "within 4e-6, which is 1 ulp of the largest element",
+        lambda case, inputs, stored, actual: (stored, case._replace(atol=4e-6)),
+    ),
+    "attention_4d(_causal)?_fp16": (
+        "Only on GPUs, whose matrix units take the weights as float16 before they are normalised. "
+        "Held to within 2 ulp, where the tolerance is 1 to 2",
+        lambda case, inputs, stored, actual: (stored, case._replace(rtol=2**-9)),
+    ),
 }
 
 
@@ -82,22 +112,30 @@ def compare(actual, expected, case):
 
 
 def excuse(name):
-    return next((why for part, why in UNMATCHABLE.items() if re.match(f"test_{part}", name)), None)
+    return next((how for part, how in UNMATCHABLE.items() if re.match(f"test_{part}", name)), None)
 
 
 def judge(case, device):
     """One of "passed", "refused", "unmatchable" and "wrong", and the message."""
+    verdict = "passed"
     try:
         session = treadle.InferenceSession(case.model, device=device)
         names = [port.name for port in session.get_inputs()]
         for inputs, outputs in case.runs:
-            compare(session.run(None, dict(zip(names, inputs, strict=True))), outputs, case)
+            results = session.run(None, dict(zip(names, inputs, strict=True)))
+            try:
+                compare(results, outputs, case)
+            except AssertionError:
+                if not excuse(case.name):
+                    raise
+                (actual,), (stored,) = results, outputs
+                compare(actual, *excuse(case.name)[1](case, inputs, stored, actual))
+                verdict = "unmatchable"
     except treadle.UnsupportedError as error:
         return "refused", str(error)
     except (treadle.Error, AssertionError) as error:
-        excused = isinstance(error, AssertionError) and excuse(case.name)
-        return "unmatchable" if excused else "wrong", " ".join(str(error).split())[:300]
-    return "passed", ""
+        return "wrong", " ".join(str(error).split())[:300]
+    return verdict, ""
 
 
 def run(cases, device):
@@ -149,10 +187,14 @@ and are refused, as are ImageDecoder and, on WebGPU, float64. A software driver 
         )
     rows(["Device", "Hardware", "Share", *map(str.capitalize, kinds)], summary)
 
-    print("## Unmatchable cases\n")
+    print("""## Unmatchable cases
+
+The specification does not demand their stored results. Each is held to another check, and counts as
+wrong if it fails that.
+""")
     excused = collections.defaultdict(list)
     for case in filter(lambda case: excuse(case.name), cases):
-        excused[excuse(case.name)].append(f"`{case.name.removeprefix('test_')}`")
+        excused[excuse(case.name)[0]].append(f"`{case.name.removeprefix('test_')}`")
     rows(["Cases", "Why"], [[", ".join(names), why] for why, names in excused.items()])
 
     print("## Cases passed, by operator\n\nThose that pass everywhere are left out.\n")
