@@ -1,6 +1,7 @@
 #include "treadle/compiled_file.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <filesystem>
@@ -10,11 +11,14 @@
 #include "api/stored_program.h"
 #include "api/workloads.h"
 #include "base/error.h"
+#include "base/untamed.h"
 #include "codegen/print.h"
 #include "compiler/compile.h"
+#include "compiler/without_winograd.h"
 #include "device/cross_compiler.h"
 #include "formats/tensors.h"
 #include "onnx/document.h"
+#include "treadle/interruption.h"
 #include "treadle/treadle.h"
 
 namespace treadle {
@@ -22,6 +26,7 @@ namespace {
 
 using formats::Archive;
 using formats::Catalog;
+using Clock = std::chrono::steady_clock;
 
 constexpr int kMostThreads = 1024;
 constexpr std::size_t kLongestLabel = 40;
@@ -74,6 +79,10 @@ std::string name_after(std::string label) {
   return label;
 }
 
+bool may_be_untamed(const Program& program) {
+  return std::ranges::count(program.checks, Untamed::kOrigin, &Program::Check::origin) > 0;
+}
+
 /// What all goals are compiled from.
 class ModelSource {
  public:
@@ -112,8 +121,23 @@ class ModelSource {
   const BuildOptions& options;
 
  private:
-  /// Stages depend on the data and not on the device, so runs on the host find them for all.
-  void find_stages(std::vector<std::vector<Tensor>> rehearsals) {
+  using Rehearsals = std::vector<std::vector<Tensor>>;
+
+  void find_stages(Rehearsals rehearsals) {
+    rehearsed_ = load(open_device(kHost).device->target());
+    const auto start = Clock::now();
+    try {
+      stages_ = stages_of(rehearsals);
+    } catch (const Error& error) {
+      fail(error.kind(),
+           "the model's shapes depend on its data, so it is run on example inputs, which ",
+           "are made up unless they are given: ", error.what());
+    }
+    const auto patience = 10 * (Clock::now() - start + std::chrono::seconds(1));
+    for (std::vector<Tensor>& variation : variations_of(rehearsals.front())) {
+      rehearsals.push_back(std::move(variation));
+      if (!finds_more_stages(rehearsals, Clock::now() + patience)) rehearsals.pop_back();
+    }
     for (std::size_t run = 0; run < rehearsals.size(); ++run) {
       for (std::size_t i = 0; const Tensor& input : rehearsals[run]) {
         inputs_[rehearsal_member(run, i++)] =
@@ -121,19 +145,34 @@ class ModelSource {
                 .append(static_cast<const char*>(input.data()), input.bytes());
       }
     }
-    const NamedDevice host = open_device(kHost);
-    const onnx::Model& model = rehearsed_.emplace(load(host.device->target()));
-    Setup setup{host, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
-    setup.shipped =
-        std::make_shared<Shipped>(Shipped{{host.device->target()}, {}, std::move(rehearsals)});
-    setup.collect = [&](const Graph& graph, const auto& /*example*/) { stages_.push_back(graph); };
+  }
+
+  /// The model may refuse inputs that nobody gave it, or never end on them.
+  bool finds_more_stages(const Rehearsals& rehearsals, Clock::time_point deadline) {
+    const Interruption interruption([deadline] { return Clock::now() > deadline; });
     try {
-      rehearse(setup, std::make_shared<Programs>(setup, model));
-    } catch (const Error& error) {
-      fail(error.kind(),
-           "the model's shapes depend on its data, so it is run on example inputs, which ",
-           "are made up unless they are given: ", error.what());
+      std::vector<Graph> stages = stages_of(rehearsals);
+      if (stages.size() == stages_.size()) return false;
+      stages_ = std::move(stages);
+      return true;
+    } catch (const Error&) {
+      return false;
+    } catch (const Interrupted&) {
+      if (Clock::now() <= deadline) throw;
+      return false;
     }
+  }
+
+  /// Stages depend on the data and not on the device, so runs on the host find them for all.
+  std::vector<Graph> stages_of(const Rehearsals& rehearsals) const {
+    const NamedDevice host = open_device(kHost);
+    const onnx::Model& model = *rehearsed_;
+    Setup setup{host, session_, Signature(model.inputs(), model.weight_names()), model.outputs()};
+    setup.shipped = std::make_shared<Shipped>(Shipped{{host.device->target()}, {}, rehearsals});
+    std::vector<Graph> stages;
+    setup.collect = [&](const Graph& graph, const auto& /*example*/) { stages.push_back(graph); };
+    rehearse(setup, std::make_shared<Programs>(setup, model));
+    return stages;
   }
 
   std::string path_;
@@ -190,11 +229,18 @@ class GoalDraft {
     source.visit(target, [&](const onnx::Model& model, const Graph& graph,
                              const std::optional<Catalog::Example>& example) {
       const DType precision = source.options.precision;
-      const Program program = compile(graph, target, {.precision = precision});
-      StoredProgram(model, graph, target, precision).save(program, programs_);
-      add(program, target, "");
+      if (may_be_untamed(add(model, graph, target, precision))) {
+        add(model, without_winograd(graph), target, precision);
+      }
       if (example && std::ranges::count(examples, *example) == 0) examples.push_back(*example);
     });
+  }
+
+  Program add(const onnx::Model& model, const Graph& graph, const Target& target, DType precision) {
+    Program program = compile(graph, target, {.precision = precision});
+    StoredProgram(model, graph, target, precision).save(program, programs_);
+    add(program, target, "");
+    return program;
   }
 
   void add(const Program& program, const Target& target, std::string_view prefix) {

@@ -71,4 +71,10 @@ std::optional<std::string> Domain::doubt(const Box& part) const {
   return std::nullopt;
 }
 
+bool require_again(const Guards::Condition& condition, Guards& guards) {
+  using enum Guards::Condition::Relation;
+  if (condition.relation == not_negative) return !guards.less(condition.value, 0);
+  return guards.equal(condition.value, 0) == (condition.relation == zero);
+}
+
 }  // namespace treadle

@@ -25,4 +25,7 @@ struct Domain {
   std::optional<std::string> doubt(const Box& part) const;
 };
 
+/// Records a condition of other guards in `guards`, if it holds for their example. Says whether.
+bool require_again(const Guards::Condition& condition, Guards& guards);
+
 }  // namespace treadle

@@ -6,6 +6,7 @@
 
 #include "api/stages.h"
 #include "api/stored_program.h"
+#include "api/worker.h"
 #include "base/error.h"
 #include "compiler/compile.h"
 #include "compiler/without_winograd.h"
@@ -31,6 +32,22 @@ void report(const SessionOptions& options, int done) {
 }
 
 }  // namespace
+
+std::vector<int> Setup::shipped_places(std::span<const std::string> names) const {
+  std::vector<int> places;
+  if (!shipped) return places;
+  for (const std::string& name : names) {
+    const auto place = std::ranges::find(outputs, name, &Port::name) - outputs.begin();
+    if (place == std::ssize(outputs) || std::ranges::count(places, place) > 0) return {};
+    places.push_back(static_cast<int>(place));
+  }
+  return places;
+}
+
+Literal literal_of(const TensorView& view) {
+  const Tensor copy = Tensor::copy(view);
+  return {copy.dtype(), copy.shape(), std::static_pointer_cast<const std::byte>(copy.memory())};
+}
 
 std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
                                         const Graph& graph, bool as_shipped) {
@@ -206,7 +223,7 @@ void Programs::add(std::shared_ptr<const Variant> variant, bool pinned) {
 }
 
 std::shared_ptr<const Variant> Programs::find_shipped(const Request& request, bool symbolic) {
-  if (!setup_.shipped || request.direct) return find(request);
+  if (!setup_.shipped) return find(request);
   for (const Shipped::Example* example : setup_.shipped->candidates(request.sizes.symbols)) {
     if (symbolic && example->varying.empty()) continue;
     Request planned = request;
@@ -263,6 +280,8 @@ std::shared_ptr<const Variant> Programs::in_stages(const Request& request) const
   variant.values.resize(request.sizes.ranks.size());
   variant.stages =
       std::make_shared<Stages>(StageBuilder{&setup_, &model_, request.direct}, request.outputs);
+  // Few sessions ever need the direct stages, so they are not rehearsed as the file is loaded.
+  if (request.direct && setup_.ships_stages()) Worker(setup_, nullptr).rehearse(*variant.stages);
   return std::make_shared<const Variant>(std::move(variant));
 }
 

@@ -32,12 +32,18 @@ struct Setup {
 
   /// Whether a compiled file has kernels for the model's stages.
   bool ships_stages() const { return shipped && !shipped->rehearsals.empty(); }
+  /// A compiled file's programs compute all outputs, and so serve any choice of them. This gives
+  /// where the `names` stand among those, or nothing if they need a program of their own.
+  std::vector<int> shipped_places(std::span<const std::string> names) const;
 };
 
 /// Compiles a graph of the model's, and loads the program on the device. If `as_shipped`, it does
 /// so for the target of the compiled file's kernels.
 std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& model,
                                         const Graph& graph, bool as_shipped);
+
+/// A copy in host memory.
+Literal literal_of(const TensorView& view);
 
 class Stages;
 

@@ -1,6 +1,7 @@
 #include "treadle/session.h"
 
 #include <new>
+#include <ranges>
 #include <set>
 
 #include "api/bound_run.h"
@@ -22,11 +23,6 @@ auto guarded(const Work& work) {
   } catch (const std::length_error&) {
     fail(ErrorKind::memory, "a tensor is larger than any memory");
   }
-}
-
-Literal literal_of(const TensorView& view) {
-  const Tensor copy = Tensor::copy(view);
-  return {copy.dtype(), copy.shape(), std::static_pointer_cast<const std::byte>(copy.memory())};
 }
 
 template <class Named>
@@ -131,14 +127,18 @@ class Session::State {
                                     std::span<const std::string> outputs) {
     return guarded([&] {
       require_usable(*setup.device.device);
-      return workers_.borrow()->run_values(feeds, outputs);
+      const auto names = feeds | std::views::keys;
+      const std::shared_ptr<State> wider = taking({names.begin(), names.end()});
+      return (wider ? wider->workers_ : workers_).borrow()->run_values(feeds, outputs);
     });
   }
 
   void prepare(const Box& box, const std::vector<std::string>& names) {
     const std::scoped_lock lock(changing_);
     with_worker(std::span<const Feed>(), [&](Worker& worker) {
-      const Request largest{setup.signature.largest(box), worker.programs()->outputs(names)};
+      const std::size_t own = setup.shipped_places(names).empty() ? names.size() : 0;
+      const Request largest{setup.signature.largest(box),
+                            worker.programs()->outputs(std::span(names).first(own))};
       const std::int64_t arena_bytes = worker.programs()->prepare(box, largest.outputs);
       worker.reserve(largest, arena_bytes);
       worker.context().keep();

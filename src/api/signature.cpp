@@ -101,7 +101,8 @@ InputSizes Signature::measure(std::span<const TensorView* const> tensors) const 
     if (std::ranges::any_of(given, [](std::int64_t size) { return size < 0; })) {
       refuse("no size can be negative");
     }
-    if (port.shape && port.shape->size() != given.size()) {
+    // As in onnxruntime, an empty shape admits any: many tools write one for an unknown rank.
+    if (port.shape && !port.shape->empty() && port.shape->size() != given.size()) {
       refuse("the model takes ", declared_shape(port));
     }
     sizes.ranks.push_back(static_cast<int>(given.size()));
@@ -165,7 +166,7 @@ Shape Signature::shape(int input, int rank) const {
   const Port& port = inputs_[input];
   Shape result;
   for (int axis = 0; axis < rank; ++axis) {
-    if (!port.shape) {
+    if (!port.shape || port.shape->empty()) {
       result.push_back(Dim::symbol(cat("size", input, '_', axis)));
     } else if (const auto* size = std::get_if<std::int64_t>(&(*port.shape)[axis])) {
       result.emplace_back(*size);

@@ -48,16 +48,10 @@ bool fits(const Stage::Pattern& pattern, Held& tensor, Device& device, Bindings&
   });
 }
 
-/// The same guards, for an example that has more symbols. Asking again records each again.
+/// The same guards, for an example that has more symbols.
 Guards with_example(const Guards& old, const Bindings& example) {
   Guards guards(example);
-  for (const auto& [value, relation] : old.conditions()) {
-    if (relation == Guards::Condition::Relation::not_negative) {
-      guards.less(value, 0);
-    } else {
-      guards.equal(value, 0);
-    }
-  }
+  for (const Guards::Condition& condition : old.conditions()) require_again(condition, guards);
   return guards;
 }
 
@@ -87,8 +81,7 @@ bool Stage::serves(Slots& slots, Device& device, Bindings& sizes) const {
 }
 
 std::shared_ptr<const Executable> StageBuilder::operator()(const Graph& graph) const {
-  if (direct) return build(*setup, *model, without_winograd(graph), /*as_shipped=*/false);
-  return build(*setup, *model, graph, setup->ships_stages());
+  return build(*setup, *model, direct ? without_winograd(graph) : graph, setup->ships_stages());
 }
 
 /// One attempt at importing a stage.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "api/recordings.h"
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "onnx/operators.h"
@@ -16,11 +17,6 @@ using onnx::HostStep;
 using onnx::Outline;
 using onnx::require;
 using Data = std::vector<DatumPtr>;
-
-/// A worker keeps recordings of stages until they have about this many steps in all.
-constexpr std::size_t kMostStageSteps = 100'000;
-/// What a recording costs besides its steps, counted in steps.
-constexpr std::size_t kOverhead = 16;
 
 DatumPtr folded(DType dtype, std::int64_t number) {
   const Scalar element = Scalar::of(dtype, number);
@@ -82,9 +78,9 @@ std::optional<Held> declared(const onnx::Body& body, const std::string& output) 
 
 Instance& StageInstances::get(const std::shared_ptr<const Executable>& executable,
                               const Bindings& sizes, bool& is_new) {
-  if (steps_ > kMostStageSteps) clear();
+  if (cost_ > kRecordingBudget) clear();
   const auto [place, added] = instances_[executable.get()].try_emplace(sizes, executable, sizes);
-  if (added) steps_ += executable->program.steps.size() + kOverhead;
+  if (added) cost_ += recording_cost(executable);
   is_new = added;
   return place->second;
 }

@@ -18,7 +18,7 @@ class StageInstances {
 
  private:
   std::map<const Executable*, std::map<Bindings, Instance>> instances_;
-  std::size_t steps_ = 0;
+  std::size_t cost_ = 0;
 };
 
 /// Takes one request through the stages. Tensors stay on the device, and the host reads only what

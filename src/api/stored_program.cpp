@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/domain.h"
 #include "base/error.h"
 #include "graph/subgraphs.h"
 #include "onnx/document.h"
@@ -11,7 +12,6 @@ namespace treadle {
 namespace {
 
 using formats::Archive;
-using Relation = Guards::Condition::Relation;
 
 bool lies_in(std::span<const std::byte> part, std::span<const std::byte> whole) {
   return !std::less()(part.data(), whole.data()) &&
@@ -44,12 +44,6 @@ Program with_kernels(OutlinedProgram& outlined, const Archive& archive) {
   for (const std::string& name : outlined.kernels)
     program.kernels.push_back(decode_kernel(stored_member(archive, name)));
   return program;
-}
-
-/// Asking again records the condition again, if it holds for the example.
-bool require_again(const Guards::Condition& condition, Guards& guards) {
-  if (condition.relation == Relation::not_negative) return !guards.less(condition.value, 0);
-  return guards.equal(condition.value, 0) == (condition.relation == Relation::zero);
 }
 
 bool decodes_alike(const std::string& bytes) {

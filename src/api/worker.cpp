@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/recordings.h"
 #include "api/staged_run.h"
 #include "base/error.h"
 #include "base/exchange.h"
@@ -11,10 +12,6 @@
 
 namespace treadle {
 namespace {
-
-/// A worker keeps recordings until it has this many, or about this many steps in all of them.
-constexpr std::size_t kMostInstances = 1024;
-constexpr std::size_t kMostSteps = 100'000;
 
 template <class T>
 void append_with_length(std::string& key, std::span<const T> items) {
@@ -97,12 +94,31 @@ auto Worker::serve(std::span<const Feed> feeds, std::span<const std::string> out
 }
 
 std::vector<Tensor> Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs) {
-  return serve(feeds, outputs, [&](Entry& entry) { return run(entry); });
+  const std::vector<int> places = setup_.shipped_places(outputs);
+  if (places.empty()) return serve(feeds, outputs, [&](Entry& entry) { return run(entry); });
+  std::vector<Tensor> all = run(feeds, {});
+  std::vector<Tensor> chosen;
+  for (const int place : places) chosen.push_back(std::move(all[place]));
+  return chosen;
 }
 
 void Worker::run(std::span<const Feed> feeds, std::span<const std::string> outputs,
                  const std::function<void*(int, const Instance::Output&)>& destination) {
-  serve(feeds, outputs, [&](Entry& entry) { run(entry, destination); });
+  const std::vector<int> places = setup_.shipped_places(outputs);
+  if (places.empty()) return serve(feeds, outputs, [&](Entry& entry) { run(entry, destination); });
+  run(feeds, {}, [&](int place, const Instance::Output& output) {
+    const auto found = std::ranges::find(places, place);
+    return found != places.end() ? destination(static_cast<int>(found - places.begin()), output)
+                                 : context_.stage_output(place, output.bytes);
+  });
+}
+
+void Worker::rehearse(Stages& stages) {
+  for (const std::vector<Tensor>& inputs : setup_.shipped->rehearsals) {
+    const std::vector<Feed> feeds = feeds_of(setup_.signature.inputs(), inputs);
+    setup_.signature.match(feeds, tensors_);
+    run_stages(stages);
+  }
 }
 
 Plan Worker::profile(std::span<const Feed> feeds, std::span<const std::string> outputs,
@@ -263,11 +279,12 @@ Worker::Entry& Worker::entry_for(std::span<const std::string> outputs, bool dire
   const std::shared_ptr<const Variant> variant = programs_->get(request);
   Entry entry{variant, std::nullopt, ++uses_};
   if (variant->executable) entry.instance.emplace(variant->executable, request.sizes.symbols);
-  const std::size_t steps = entry.instance ? variant->executable->program.steps.size() : 0;
-  while (!instances_.empty() &&
-         (instances_.size() == kMostInstances || instances_.size() * steps > kMostSteps)) {
+  cost_ += recording_cost(variant->executable);
+  while (!instances_.empty() && cost_ > kRecordingBudget) {
     const auto last_use = [](const auto& known) { return known.second.last_use; };
-    instances_.erase(std::ranges::min_element(instances_, {}, last_use));
+    const auto oldest = std::ranges::min_element(instances_, {}, last_use);
+    cost_ -= recording_cost(oldest->second.variant->executable);
+    instances_.erase(oldest);
   }
   return instances_.emplace(key_, std::move(entry))->second;
 }

@@ -28,6 +28,7 @@ class Worker {
   void use(const std::shared_ptr<Programs>& programs) {
     if (programs == programs_) return;
     instances_.clear();
+    cost_ = 0;
     stage_instances_.reset();
     programs_ = programs;
   }
@@ -40,6 +41,8 @@ class Worker {
   std::vector<PortValue> run_values(const std::map<std::string, PortValue>& feeds,
                                     std::span<const std::string> outputs);
   Plan profile(std::span<const Feed> feeds, std::span<const std::string> outputs, int repeats);
+  /// Takes the runs of `Shipped::rehearsals` through these stages.
+  void rehearse(Stages& stages);
   /// Takes all the memory that a request of up to these sizes needs, its outputs aside.
   void reserve(const Request& largest, std::int64_t arena_bytes);
 
@@ -71,6 +74,7 @@ class Worker {
   Context context_;
   /// By the bytes of the inputs' shapes and the outputs' names.
   std::unordered_multimap<std::string, Entry> instances_;
+  std::size_t cost_ = 0;  ///< Of their recordings.
   std::uint64_t uses_ = 0;
   std::shared_ptr<StageInstances> stage_instances_;
 

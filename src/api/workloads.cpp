@@ -73,8 +73,7 @@ Literal value_of(const Port& port, const Workload& workload) {
     fail(argument, "input \"", port.name, "\" has type ", given->second.dtype(),
          ", but the model takes ", port.dtype, ". Convert it first");
   }
-  const Tensor copy = Tensor::copy(given->second);
-  return {copy.dtype(), copy.shape(), std::static_pointer_cast<const std::byte>(copy.memory())};
+  return literal_of(given->second);
 }
 
 Demand demand_of(const Programs& programs, const Signature& signature, const Workload& workload,
@@ -105,17 +104,24 @@ Demand demand_of(const Programs& programs, const Signature& signature, const Wor
   return {box, {sizes, programs.outputs({}), read}, is_guessed};
 }
 
-/// Selections from it should keep some elements but not all, and its integers serve as indices.
-Tensor made_up(DType dtype, std::vector<std::int64_t> shape) {
+/// A tensor whose elements are `value` of their positions.
+Tensor tabulated(DType dtype, std::vector<std::int64_t> shape,
+                 const std::function<double(std::int64_t)>& value) {
   Tensor tensor(dtype, std::move(shape));
   const int width = byte_width(dtype);
   for (std::int64_t i = 0; i < tensor.count(); ++i) {
-    const double wave = std::sin(static_cast<double>(i + 1));
-    const double value = is_float(dtype) ? wave : double(is_integer(dtype) || wave > 0);
-    const std::uint64_t bits = is_narrow(dtype) ? 1 : Scalar::of(dtype, value).bits;
+    const std::uint64_t bits = is_narrow(dtype) ? 1 : Scalar::of(dtype, value(i)).bits;
     std::memcpy(static_cast<char*>(tensor.data()) + i * width, &bits, width);
   }
   return tensor;
+}
+
+/// Selections from it should keep some elements but not all, and its integers serve as indices.
+Tensor made_up(DType dtype, std::vector<std::int64_t> shape) {
+  return tabulated(dtype, std::move(shape), [dtype](std::int64_t i) {
+    const double wave = std::sin(static_cast<double>(i + 1));
+    return is_float(dtype) ? wave : double(is_integer(dtype) || wave > 0);
+  });
 }
 
 std::vector<Tensor> inputs_of(const Signature& signature, const Workload& workload,
@@ -202,6 +208,20 @@ std::vector<std::vector<Tensor>> compile_workloads(Programs& programs, const Sig
     }
   }
   return rehearsals;
+}
+
+std::vector<std::vector<Tensor>> variations_of(const std::vector<Tensor>& inputs) {
+  std::vector<std::vector<Tensor>> variations(2, inputs);
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    const Literal given = literal_of(inputs[input]);
+    const DType dtype = given.dtype();
+    if (is_integer(dtype) || is_narrow(dtype)) continue;
+    variations[0][input] = tabulated(dtype, given.sizes(), [](std::int64_t) { return 0.0; });
+    variations[1][input] = tabulated(dtype, given.sizes(), [&](std::int64_t i) {
+      return (is_float(dtype) ? 0 : 1) - given[i].to_double();
+    });
+  }
+  return variations;
 }
 
 void rehearse(const Setup& setup, const std::shared_ptr<Programs>& programs) {

@@ -133,8 +133,48 @@ def test_shapes_that_depend_on_the_data(bare, folder):
     }"""
     Path("m").write_bytes(model(text, zero=np.float32(0)))
     treadle.compile_model("m", "f", "cpu:avx2", threads=2)
-    for x in [normal(100), normal(90, seed=1)]:
+    for x in [normal(100), normal(90, seed=1), -abs(normal(7))]:
         assert_close(bare(folder / "f", {"x": x})["y"], np.sqrt(x[x > 0]))
+
+
+def test_a_branch_that_the_example_does_not_take(bare, folder):
+    text = """(float[n] x) => (float[m] y) {
+        total = ReduceSum<keepdims = 0>(x)  positive = Greater(total, zero)
+        y = If(positive) <then_branch = a () => (float[k] twice) { twice = Concat<axis = 0>(x, x) },
+                          else_branch = b () => (float[k] turned) { turned = Neg(x) }>
+    }"""
+    Path("m").write_bytes(model(text, zero=np.float32(0)))
+    x = np.float32([1, 2, 3])
+    treadle.compile_model("m", "f", "cpu:avx2", threads=2, inputs={"x": x})
+    assert_close(bare(folder / "f", {"x": -x})["y"], x)
+
+
+@pytest.mark.parametrize("last", ["y = Identity(c)", "y = Compress<axis = 0>(c, keep)"])
+def test_a_wild_pixel_needs_no_compiler(bare, folder, last):
+    text = f"""(float[n, 64, 16, 16] x, bool[n] keep) => (float[m, 64, 16, 16] y) {{
+        c = Conv<pads = [1, 1, 1, 1]>(x, w)  {last} }}"""
+    Path("m").write_bytes(model(text, w=normal(64, 64, 3, 3) / 64))
+    feeds = {"x": normal(1, 64, 16, 16), "keep": np.array([True])}
+    treadle.compile_model("m", "f", "cpu:avx2", threads=2, inputs=feeds)
+    feeds["x"][0, 5, 6, 9] = np.nan
+    assert np.isnan(bare(folder / "f", feeds)["y"]).sum() == 64 * 3 * 3
+
+
+def test_any_choice_of_outputs_takes_the_same_program(folder):
+    text = (
+        "(float[3] x) => (float[3] b, float[3] a, float[3] c) { b = Neg(x) a = Abs(x) c = Sin(x) }"
+    )
+    Path("m").write_bytes(model(text))
+    treadle.compile_model("m", "f", "cpu:avx2", threads=2)
+    session, x, into = treadle.InferenceSession("f"), normal(3), np.empty(3, np.float32)
+    session.prepare({}, ["c"])
+    assert_close(np.array(session.run(["c", "b"], {"x": x})), np.array([np.sin(x), -x]))
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("a", treadle.OrtValue.ortvalue_from_numpy(into))
+    session.run_with_iobinding(binding)
+    assert_close(into, abs(x))
+    assert session.compilations == 1
 
 
 def test_kernels_for_absent_devices_are_listed_and_extracted(folder):
