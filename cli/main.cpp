@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
@@ -8,6 +9,7 @@
 namespace treadle::cli {
 namespace {
 
+constexpr const char* kPrefix = "treadle: ";
 constexpr const char* kFooter =
     "Exit codes: 0 success, 1 a bug in Treadle, 2 bad arguments or inputs, 3 a bad model file, "
     "4 an unsupported model, 5 a missing or failing device, 6 too little memory.";
@@ -141,7 +143,7 @@ std::string dump(const Json& json) {
 }
 
 int report_error(const Error& error, bool json) {
-  std::fprintf(stderr, "treadle: %s\n", error.what());
+  std::fprintf(stderr, "%s%s\n", kPrefix, error.what());
   if (json) {
     const Json details{{"kind", to_string(error.kind())}, {"message", error.what()}};
     std::fputs(dump({{"error", details}}).c_str(), stdout);
@@ -181,7 +183,10 @@ int execute(int argc, char** argv) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const bool json = app.count("--json") > 0;
-    return report_error({ErrorKind::argument, error.what() + std::string(". See --help")}, json);
+    // Some of the parser's messages start with the program's name, as all reports do.
+    std::string message = error.what();
+    if (message.starts_with(kPrefix)) message.erase(0, std::strlen(kPrefix));
+    return report_error({ErrorKind::argument, message + ". See --help"}, json);
   } catch (const Error& error) {
     return report_error(error, options.json);
   } catch (const std::bad_alloc&) {

@@ -10,13 +10,6 @@
 namespace treadle::python {
 namespace {
 
-std::string path_of(nb::handle path) {
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0)
-    throw nb::python_error();
-  return nb::steal<nb::bytes>(encoded).c_str();
-}
-
 Workload workload_of(nb::handle parts) {
   using Ranges = std::map<std::string, std::pair<std::int64_t, std::int64_t>>;
   Workload workload{.shapes = nb::cast<decltype(Workload::shapes)>(parts[1])};
@@ -44,6 +37,13 @@ void compile(nb::handle model, nb::handle output, std::vector<std::string> devic
 }
 
 }  // namespace
+
+std::string path_of(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0)
+    throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
 
 void bind_compiled_file(nb::module_& module) {
   using namespace nb::literals;

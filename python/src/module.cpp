@@ -29,6 +29,9 @@ void translate(const std::exception_ptr& thrown, void* classes) {
     if (PyErr_Occurred() != nullptr) return;  // A signal's handler has raised.
     const nb::object type = nb::handle(static_cast<PyObject*>(classes))["terminated"];
     PyErr_SetString(type.ptr(), "the run has ended, since its options' terminate flag is set");
+  } catch (const std::bad_alloc&) {
+    const nb::object type = nb::handle(static_cast<PyObject*>(classes))["memory"];
+    PyErr_SetString(type.ptr(), "the host is out of memory");
   } catch (const Error& error) {
     const nb::object type =
         nb::handle(static_cast<PyObject*>(classes))[nb::cast(to_string(error.kind()))];

@@ -29,7 +29,13 @@ nb::object dense(nb::handle value) {
     return nb::borrow(value);
   }
   constexpr int kFlags = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;
-  return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr));
+  PyObject* copy = PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, kFlags, nullptr);
+  if (copy == nullptr && PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
+    const nb::python_error error;
+    fail(ErrorKind::memory, "an array must be copied into row-major order, but memory is short: ",
+         nb::str(error.value()).c_str());
+  }
+  return checked(copy);
 }
 
 DType dtype_of(std::string_view name, PyArrayObject* array) {

@@ -8,6 +8,7 @@
 
 #include "arrays.h"
 #include "base/error.h"
+#include "compiled_file.h"
 #include "treadle/devices.h"
 
 namespace treadle::python {
@@ -46,10 +47,7 @@ Session open_session(nb::handle model, const SessionOptions& options) {
     return without_gil(
         [&] { return Session::from_bytes({content.begin(), content.end()}, options); });
   }
-  PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(model.ptr(), static_cast<void*>(&encoded)) == 0)
-    throw nb::python_error();
-  const std::string path = nb::steal<nb::bytes>(encoded).c_str();
+  const std::string path = path_of(model);
   return without_gil([&] { return Session(path, options); });
 }
 
@@ -98,7 +96,18 @@ nb::list run_values(Session& session, const Names& outputs, nb::handle mapping, 
   return results;
 }
 
-nb::list run(Session session, const Names& outputs, nb::handle mapping, const Stop* stop) {
+/// Takes any iterable, as onnxruntime does, such as the keys of a dict.
+Names names_in(nb::handle given) {
+  Names names;
+  if (nb::try_cast(given, names)) return names;
+  if (nb::isinstance<nb::str>(given) || !nb::try_cast(nb::list(given), names)) {
+    throw nb::type_error("output_names must be None or a list of strings");
+  }
+  return names;
+}
+
+nb::list run(Session session, nb::handle names, nb::handle mapping, const Stop* stop) {
+  const Names outputs = names_in(names);
   if (!session.has_only_tensors()) return run_values(session, outputs, mapping, stop);
   Borrowed borrowed;
   const std::span<const Feed> feeds = borrowed.feeds(mapping, session.inputs());

@@ -236,7 +236,7 @@ class Session:
     @overload
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         *,
         feeds: Mapping[str, _TensorLike],
         run_options: Stop | None = None,
@@ -244,7 +244,7 @@ class Session:
     @overload
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, _TensorLike],
         run_options: Stop | None = None,
     ) -> list[NDArray[Any] | Any]:

@@ -49,7 +49,7 @@ def provider_of(device: str) -> str:
 
 def choose(providers: Providers, options: Sequence[Settings] | None) -> tuple[str, Settings]:
     """The device and settings of the first provider that works. It warns of those before that."""
-    if options is not None and len(options) != len(providers):
+    if options and len(options) != len(providers):
         raise ArgumentError("provider_options must have a dict for each of the providers")
     reasons: list[str] = []
     for i, entry in enumerate(providers):

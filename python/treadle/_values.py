@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from treadle import _core
-from treadle._errors import ArgumentError
+from treadle._errors import ArgumentError, OutOfMemoryError
 
 type ElementType = DTypeLike | int
 
@@ -52,6 +52,8 @@ def from_list(name: str, values: list[Any], dtype: np.dtype[Any]) -> NDArray[Any
         return found.astype(dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f'the list for "{name}" cannot become {dtype}: {error}') from None
+    except MemoryError as error:
+        raise OutOfMemoryError(f'the list for "{name}" is too large: {error}') from None
 
 
 class OrtValue(_core.Value):

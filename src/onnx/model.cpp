@@ -11,12 +11,42 @@
 namespace treadle::onnx {
 namespace {
 
+/// Gives the untyped outputs the types that they have when each dynamic dimension has this `size`.
+/// With size 1 the inputs are ones, in case their values decide shapes. The model may refuse
+/// either.
+bool infer_types(Document& document, std::int64_t size) try {
+  Graph graph;
+  Importer importer(graph, {});
+  Scope scope{.body = &document.main};
+  for (const Port& port : document.inputs) {
+    TensorType type{port.dtype};
+    for (const Extent& extent : port.shape.value_or(std::vector<Extent>())) {
+      const auto* fixed = std::get_if<std::int64_t>(&extent);
+      type.shape.emplace_back(fixed != nullptr ? *fixed : size);
+    }
+    const bool is_known = size == 1 && !is_narrow(type.dtype);
+    scope.values.emplace(port.name, is_known ? full(graph, type, 1) : input_of(graph, type));
+  }
+  importer.run(scope, std::vector(document.untyped.begin(), document.untyped.end()));
+  for (Port& port : document.outputs) {
+    if (!document.untyped.contains(port.name)) continue;
+    port.dtype = tensor_of(importer.find(scope, port.name), port.name).dtype();
+  }
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 std::shared_ptr<const Document> read(const std::shared_ptr<const File>& file,
                                      const std::optional<std::string>& folder,
                                      CustomOperators custom) {
   const auto document = std::make_shared<Document>(parse(file, folder));
   document->custom = std::move(custom);
   link(*document);
+  // Types do not depend on sizes, so any that the model accepts will do.
+  for (const std::int64_t size : {64, 1}) {
+    if (document->untyped.empty() || infer_types(*document, size)) break;
+  }
   return document;
 }
 
@@ -134,7 +164,9 @@ void Model::import_with(Importer& importer, std::span<const TensorType> inputs,
   }
 
   std::map<std::string_view, DType> declared;
-  for (const Port& port : document_->outputs) declared.emplace(port.name, port.dtype);
+  for (const Port& port : document_->outputs) {
+    if (!document_->untyped.contains(port.name)) declared.emplace(port.name, port.dtype);
+  }
   const Values results = importer.run(scope, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const auto* array = std::get_if<Array>(&results[i]);

@@ -38,10 +38,18 @@ std::string qualified(const std::string& domain, upb_StringView name, upb_String
 Extent extent_of(const onnx_TensorShapeProto_Dimension* dimension) {
   std::string name = text(onnx_TensorShapeProto_Dimension_dim_param(dimension));
   const std::int64_t size = onnx_TensorShapeProto_Dimension_dim_value(dimension);
-  // Some converters write "?" or -1 for a size that they do not know.
-  if (!name.empty() && name != "?") return name;
+  // Some converters write "?", None or -1 for a size that they do not know.
+  if (!name.empty() && name != "?" && name != "None" && name != "-1") return name;
   if (onnx_TensorShapeProto_Dimension_has_dim_value(dimension) && size >= 0) return size;
   return {};
+}
+
+bool is_stated(const onnx_TypeProto* type) {
+  if (type == nullptr || onnx_TypeProto_value_case(type) == onnx_TypeProto_value_NOT_SET) {
+    return false;
+  }
+  const auto* tensor = onnx_TypeProto_tensor_type(type);
+  return tensor == nullptr || onnx_TypeProto_Tensor_elem_type(tensor) != 0;
 }
 
 const onnx_ModelProto* decode(const File& file, upb_Arena* arena) {
@@ -68,6 +76,10 @@ const onnx_ModelProto* decode(const File& file, upb_Arena* arena) {
          kMaxDepth);
   }
   if (status != kUpb_DecodeStatus_Ok || !onnx_ModelProto_has_graph(model)) {
+    if (file.text().substr(0, 8).ends_with("ORTM")) {
+      fail(ErrorKind::unsupported, file.name(),
+           " is in onnxruntime's own .ort format; use the ONNX file that it was made from");
+    }
     fail(ErrorKind::model, "cannot parse ", file.name(),
          ": it is truncated or corrupt, or is not an ONNX model");
   }
@@ -113,7 +125,10 @@ class Parser {
       }
     }
     for (const auto* value : items(onnx_GraphProto_output, graph)) {
-      document_->outputs.push_back(read(value));
+      const onnx_TypeProto* type = onnx_ValueInfoProto_type(value);
+      const std::string name = text(onnx_ValueInfoProto_name(value));
+      if (!is_stated(type)) document_->untyped.insert(name);
+      document_->outputs.push_back(is_stated(type) ? read(value) : Port{name});
     }
     for (const auto* function : items(onnx_ModelProto_functions, model)) add(function, opsets);
     document_->metadata = metadata_of(model);
@@ -135,8 +150,8 @@ class Parser {
   Port read(const onnx_ValueInfoProto* value) {
     Port port{text(onnx_ValueInfoProto_name(value))};
     const onnx_TypeProto* type = onnx_ValueInfoProto_type(value);
-    if (type == nullptr || onnx_TypeProto_value_case(type) == onnx_TypeProto_value_NOT_SET) {
-      fail(ErrorKind::model, "the model's input or output \"", port.name, "\" has no type");
+    if (!is_stated(type)) {
+      fail(ErrorKind::model, "the model's input \"", port.name, "\" has no type");
     }
     if (const auto* optional = onnx_TypeProto_optional_type(type)) {
       port.is_optional = true;

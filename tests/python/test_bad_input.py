@@ -89,6 +89,8 @@ def test_too_little_memory(where, device):
     (before,) = session.run(None, {"x": x})
     with pytest.raises(treadle.OutOfMemoryError, match="memory"):
         session.run(None, {"x": np.zeros((1 << 20, 1), np.float32)})
+    with pytest.raises(treadle.OutOfMemoryError, match="must be copied"):
+        session.run(None, {"x": np.broadcast_to(np.float32(1), (1 << 50, 1))})
     assert_close(session.run(None, {"x": x})[0], before)
 
 

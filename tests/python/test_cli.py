@@ -181,6 +181,7 @@ def test_devices_and_version():
     ("line", "code", "message"),
     [
         ("run", 2, "MODEL is required"),
+        ("run encoder.onnx --nothing", 2, "not expected: --nothing"),
         ("run encoder.onnx --dim length", 2, "NAME=SIZE"),
         ("run encoder.onnx --dim width=3", 2, 'unknown dimension "width"'),
         ("run encoder.onnx -i ids.npy", 2, 'missing input "mask"'),
@@ -203,6 +204,7 @@ def test_failures_have_their_exit_codes(line, code, message, folder):
     done = call(f"{line} --json")
     assert done.returncode == code
     assert message in done.stderr
+    assert done.stderr.count("treadle: ") == 1
     assert message in json.loads(done.stdout)["error"]["message"]
 
 

@@ -49,6 +49,11 @@ def test_what_is_not_a_model(tmp_path, content, message):
             treadle.InferenceSession(source)
 
 
+def test_onnxruntimes_own_format_is_named():
+    with pytest.raises(treadle.UnsupportedError, match=r"\.ort format"):
+        treadle.InferenceSession(b"\x14\0\0\0ORTM" + bytes(40))
+
+
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(treadle.ModelError, match=r"absent\.onnx.*No such file"):
         treadle.InferenceSession(tmp_path / "absent.onnx")

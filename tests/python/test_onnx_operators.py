@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import scipy.special
 import scipy.stats
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
@@ -49,9 +50,8 @@ def node(operator, *inputs, outputs=1, opset=22, **attributes):
 
 
 def check(model, feeds, expected, device):
-    for output, x in zip(model.graph.output, expected, strict=True):
-        output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(x.dtype)
     session = treadle.InferenceSession(model.SerializeToString(), device=device)
+    assert [port.dtype for port in session.get_outputs()] == [x.dtype for x in expected]
     tolerance = 1e-2 if expected[0].itemsize == 2 else 1e-4
     assert_same(session.run(None, feeds), expected, tolerance, tolerance)
 
@@ -124,6 +124,16 @@ LIKE_ONNXRUNTIME = [
     node(MS + "FusedMatMul", real(3, 2, 4), real(5, 2, 4), transBatchA=1, transBatchB=1, transB=1),
     node(MS + "FusedGemm", real(3, 4), real(4, 5), real(5), activation="LeakyRelu",
          activation_alpha=0.3),
+    node(MS + "TransposeMatMul", real(2, 4, 3), real(5, 4), transA=1, transB=1, alpha=0.5),
+    node(MS + "FusedGemm", real(3, 4), real(4, 5), activation="Elu", activation_alpha=0.3),
+    node("LSTM", real(4, 2, 3), real(2, 8, 3), real(2, 8, 2), hidden_size=2, outputs=3,
+         direction="bidirectional", activation_alpha=[0.3, 0.4, 0.5, 0.6, 0.7],
+         activation_beta=[0.5, 0.6, 0.1],
+         activations=["HardSigmoid", "Softsign", "ScaledTanh", "Affine", "Elu", "LeakyRelu"]),
+    node("GRU", real(4, 2, 3), real(1, 6, 3), real(1, 6, 2), hidden_size=2,
+         activations=["sigmoid", "Softplus"]),
+    node("Resize", CODES[None, None], None, np.float32([1, 1, 1, 0.3]), mode="linear", antialias=1,
+         opset=19),
     node(MS + "FusedConv", IMAGES, real(4, 3, 3, 3), real(4), activation="Clip",
          activation_params=[0.0, 6.0]),
     node(MS + "GatherBlockQuantized", CODES, np.int64([[4, -1, 0]]), real(5, 3), block_size=16),
@@ -168,6 +178,51 @@ LIKE_THE_EVALUATOR = [
     node("ScatterND", real(2, 3), np.zeros((2, 0), np.int64), real(2, 2, 3), reduction="mean",
          opset=29),
 ]  # fmt: skip
+
+
+def gelu(x):
+    return x * scipy.special.ndtr(x)
+
+
+def grouped_norm(x, gain, bias, silu=False):
+    """Of channels that come last, in two groups."""
+    groups = x.reshape(len(x), -1, 2, x.shape[-1] // 2)
+    centred = groups - groups.mean((1, 3), keepdims=True)
+    y = (centred / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)).reshape(x.shape) * gain + bias
+    return y * scipy.special.expit(y) if silu else y
+
+
+def skip_norm(x, gain, bias, skip, shift=0):
+    total = x + shift + (skip[:, None, None] if skip.ndim == 2 else skip)
+    return [grouped_norm(total, gain, bias, silu=True), total]
+
+
+# onnxruntime has these only for GPUs.
+PIXELS, CHANNELS = real(2, 3, 5, 8), real(2, 8)
+LIKE_THEIR_DEFINITIONS = [
+    (node(MS + "GroupNorm", PIXELS, *CHANNELS, groups=2, activation=1),
+     lambda *given: [grouped_norm(*given, silu=True)]),
+    (node(MS + "GroupNorm", real(2, 8, 3, 5), *CHANNELS, groups=2, activation=0, channels_last=0),
+     lambda x, *rest: [np.moveaxis(grouped_norm(np.moveaxis(x, 1, 3), *rest), 3, 1)]),
+    *(
+        (node(MS + "SkipGroupNorm", PIXELS, *CHANNELS, *rest, groups=2, activation=1, outputs=2),
+         skip_norm)
+        for rest in [(real(2, 3, 5, 8), real(8)), (real(2, 8),), (real(2, 1, 1, 8),)]
+    ),
+    (node(MS + "BiasAdd", real(2, 3, 8), real(8), real(2, 3, 8)), lambda x, b, s: [x + b + s]),
+    (node(MS + "BiasSplitGelu", real(2, 3, 8), real(8)),
+     lambda x, b: [(x + b)[..., :4] * gelu((x + b)[..., 4:])]),
+    (node(MS + "GemmFastGelu", real(2, 3, 8), real(8, 5), real(5)),
+     lambda x, w, b: [(p := x @ w + b) / 2 * (1 + np.tanh(0.797885 * (p + 0.044715 * p**3)))]),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("model", "feeds", "define"),
+    [pytest.param(*made.values, define, id=made.id) for made, define in LIKE_THEIR_DEFINITIONS],
+)
+def test_like_their_definitions(model, feeds, define, device):
+    check(model, feeds, define(*feeds.values()), device)
 
 
 @pytest.mark.parametrize(("model", "feeds"), LIKE_ONNXRUNTIME)

@@ -67,6 +67,12 @@ def test_floats_round_to_even(name, device):
     assert_identical(plain, x.astype(name))
 
 
+def test_small_integers_are_reached_by_rounding(device):
+    x = np.float32([0.5, 1.5, 2.5, 2.7, -2.7, -0.6, 6.9])
+    (y,) = casts(x, device, {"to": TensorProto.INT4})
+    assert y.astype(int).tolist() == [0, 2, 2, 3, -3, -1, 7]
+
+
 def test_a_double_is_rounded_once():
     x = np.array([1.0625 + 2.0**-40, 1.0625, 1e300, -1e-300])
     (y,) = casts(x, "cpu", {"to": TensorProto.FLOAT8E4M3FN})
@@ -157,6 +163,13 @@ def test_sequences_and_optionals_come_and_go(device):
     ]:
         with pytest.raises(treadle.ArgumentError, match=message):
             session.run(None, feeds)
+
+
+def test_a_model_of_sequences_takes_an_overridden_initializer():
+    text = "g (seq(float[]) s, float[1] w) => (seq(float[]) t) { t = SequenceInsert(s, w) }"
+    session = treadle.InferenceSession(model_of(text, w=np.float32([1])).SerializeToString())
+    for given, value in ({}, 1), ({"w": np.float32([2])}, 2):
+        assert_same(session.run(None, {"s": [], **given})[0], [np.float32([value])])
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])

@@ -121,6 +121,24 @@ def overridden_initializers(ort, provider, place, folder):
 
 
 @program
+def inner_values_as_untyped_outputs(ort, provider, place, folder):
+    edited = onnx.load_from_string(
+        model("(float[n, 3] x) => (bool[n, 3] y) { at = ArgMax(x)  s = Sin(x)  y = Less(s, x) }")
+    )
+    edited.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ["at", "s"])
+    session = ort.InferenceSession(edited.SerializeToString(), None, [provider])
+    types = {port.name: port.type for port in session.get_outputs()}
+    return list(types.values()), session.run(types.keys(), {"x": X})
+
+
+@program
+def an_empty_shape_admits_any(ort, provider, place, folder):
+    text = "(float x) => (float y) { y = Neg(x) }"
+    session = ort.InferenceSession(model(text), providers=[provider])
+    return [session.run(None, {"x": np.asarray(x)}) for x in (X[0, 0], X[0, :1], X, X[1, 1])]
+
+
+@program
 def lists_as_feeds(ort, provider, place, folder):
     session = ort.InferenceSession(ENCODER, providers=[provider])
     return session.run([], {"ids": [[1, 2, 3]], "mask": [[1.0, 0.5, 0.0]]})

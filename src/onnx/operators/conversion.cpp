@@ -13,10 +13,12 @@ Values cast_to(const Call& call, DType dtype) {
   const std::string_view mode = call.choice("round_mode", {"up", "down", "nearest"});
   if (mode == "down") how.rounding = Encoding::Rounding::down;
   if (mode == "nearest") how.rounding = Encoding::Rounding::nearest;
-  const Array x = call.numbers(0);
+  // Unlike other integers, those of 2 and 4 bits are reached by rounding.
+  const bool rounds = is_float(call.type_of(0)) && is_narrow(dtype) && is_integer(dtype);
+  const Array x = rounds ? round(call.numbers(0)) : call.numbers(0);
   const Array held = encode(x, dtype, how);
   // What a float out of range becomes is undefined. ONNX's reference wrapped it, and now gives 0.
-  if (call.opset() > 25 && is_float(x.dtype()) && is_narrow(dtype) && is_integer(dtype)) {
+  if (rounds && call.opset() > 25) {
     return {Narrow{where(equal(cast(held, DType::i32), cast(x, DType::i32)), held, 0), dtype}};
   }
   return {holding(held, dtype)};

@@ -1,5 +1,7 @@
+#include <algorithm>
+#include <cctype>
 
-#include "onnx/operators.h"
+#include "onnx/operators/activations.h"
 #include "ops/logarithms.h"
 
 namespace treadle::onnx {
@@ -31,6 +33,31 @@ Array hard_sigmoid(const Array& x, double slope, double offset) {
 }
 
 Array elu(const Array& x, double alpha) { return where(x < 0, expm1(x) * alpha, x); }
+
+using X = const Array&;
+constexpr auto kActivations = std::to_array<Activation>({
+    {"Affine", [](X x, double a, double b) { return x * a + b; }, 2, {1, 0}},
+    {"Clip", [](X x, double a, double b) { return clip(x, a, b); }, 2, {-kInfinity, kInfinity}},
+    {"Elu", [](X x, double a, double) { return elu(x, a); }, 1, {1}},
+    {"HardSigmoid", hard_sigmoid, 2, {0.2, 0.5}},
+    {"LeakyRelu", [](X x, double a, double) { return where(x < 0, x * a, x); }, 1, {0.01}},
+    {"Relu", [](X x, double, double) { return relu(x); }},
+    {"ScaledTanh", [](X x, double a, double b) { return tanh(x * b) * a; }, 2, {1, 1}},
+    {"Sigmoid", [](X x, double, double) { return sigmoid(x); }},
+    {"Softplus", [](X x, double, double) { return softplus(x); }},
+    {"Softsign", [](X x, double, double) { return x / (abs(x) + 1); }},
+    {"Tanh", [](X x, double, double) { return tanh(x); }},
+    {"ThresholdedRelu", [](X x, double a, double) { return where(x > a, x, 0); }, 1, {1}},
+});
+
+/// The operator that has the name of one of those.
+Operator activation(std::string_view type) {
+  return {type, [&named = activation_named(type)](const Call& call) {
+            return cast(named.apply(widen(call[0]), call.real("alpha", named.defaults[0]),
+                                    call.real("beta", named.defaults[1])),
+                        call[0].dtype());
+          }};
+}
 
 Array parametric_relu(const Call& call) {
   const Array x = call[0];
@@ -72,6 +99,14 @@ Array gelu_of(const Call& call, const Array& x) {
 }
 
 }  // namespace
+
+const Activation& activation_named(std::string_view name) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  for (const Activation& known : kActivations) {
+    if (std::ranges::equal(known.name, name, {}, lower, lower)) return known;
+  }
+  fail(ErrorKind::unsupported, "the activation \"", name, "\" is not supported");
+}
 
 Operators elementwise_operators() {
   return {
@@ -147,18 +182,11 @@ Operators elementwise_operators() {
                    const double alpha = call.real("alpha", 1);
                    return where(x < 0, expm1(x / alpha) * alpha, x);
                  }),
-      activation("Elu",
-                 [](const Call& call, const Array& x) { return elu(x, call.real("alpha", 1)); }),
-      activation("HardSigmoid",
-                 [](const Call& call, const Array& x) {
-                   return hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
-                 }),
+      activation("Elu"),
+      activation("HardSigmoid"),
       activation("HardSwish", [](const Call& /*call*/,
                                  const Array& x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }),
-      activation("LeakyRelu",
-                 [](const Call& call, const Array& x) {
-                   return where(x < 0, x * call.real("alpha", 0.01), x);
-                 }),
+      activation("LeakyRelu"),
       activation("Mish",
                  [](const Call& /*call*/, const Array& x) { return x * tanh(softplus(x)); }),
       activation("Selu",
@@ -173,15 +201,13 @@ Operators elementwise_operators() {
                    const double bias = call.real("bias", 0);
                    return where(x < -limit, x + bias, where(x > limit, x - bias, 0));
                  }),
-      activation("Softsign", [](const Call& /*call*/, const Array& x) { return x / (abs(x) + 1); }),
+      activation("Softsign"),
       activation("Swish", swish),
       activation("SwiGLU",
                  [](const Call& call, const Array& x) { return swish(call, x) * widen(call[1]); }),
       activation("GeGLU", [](const Call& call,
                              const Array& x) { return gelu_of(call, x) * widen(call[1]); }),
-      activation(
-          "ThresholdedRelu",
-          [](const Call& call, const Array& x) { return where(x > call.real("alpha", 1), x, 0); }),
+      activation("ThresholdedRelu"),
   };
 }
 

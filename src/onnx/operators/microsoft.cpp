@@ -1,6 +1,8 @@
 // What onnxruntime's optimizers fuse, taken apart again: the compiler fuses by structure.
 
 #include "onnx/narrow.h"
+#include "onnx/operators/activations.h"
+#include "ops/moments.h"
 
 namespace treadle::onnx {
 namespace {
@@ -23,12 +25,12 @@ Array plus(const Array& x, const Call& call, std::initializer_list<int> inputs) 
 Arrays norm_and_statistics(const Array& x, const Array& weight, const std::optional<Array>& bias,
                            bool centred, double epsilon, int axis, DType dtype) {
   const Axes axes = axis_range(axis, x.rank());
-  const Array centre = mean(x, axes, kKeepDims);
-  const Array scale = rsqrt(mean(square(centred ? x - centre : x), axes, kKeepDims) + epsilon);
+  const Moments own = moments(x, axes);
+  const Array power = centred ? own.variance : mean(square(x), axes, kKeepDims);
   const Array result =
       centred ? layer_norm(x, weight, bias, epsilon, axis) : rms_norm(x, weight, epsilon, axis);
-  return {cast(result, dtype), cast(centred ? centre : centre * 0, DType::f32),
-          cast(scale, DType::f32)};
+  return {cast(result, dtype), cast(centred ? own.mean : own.mean * 0, DType::f32),
+          cast(rsqrt(power + epsilon), DType::f32)};
 }
 
 Operator skip_norm(std::string_view type, bool centred) {
@@ -108,31 +110,24 @@ Array fused_matmul(const Call& call) {
   return call.real("alpha", 1) == 1 ? product : product * call.real("alpha");
 }
 
-/// The activation that a fused convolution or product names, with its two parameters.
-Array activated(const Call& call, const Array& x, double first, double second) {
-  const auto name = call.choice(
-      "activation", {"", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"});
-  if (name == "Relu") return relu(x);
-  if (name == "Tanh") return tanh(x);
-  if (name == "Sigmoid") return sigmoid(x);
-  if (name == "LeakyRelu") return where(x < 0, x * first, x);
-  if (name == "Clip") return clip(x, first, second);
-  return name == "HardSigmoid" ? clip(x * first + second, 0, 1) : x;
+/// The activation that a fused convolution or product names, with its `given` parameters or else
+/// those in attributes of their own.
+Array activated(const Call& call, const Array& x, std::vector<double> given = {}) {
+  const auto name = call.get<std::string>("activation", "");
+  if (name.empty()) return x;
+  const Activation& named = activation_named(name);
+  if (given.empty()) given.push_back(call.real("activation_alpha", named.defaults[0]));
+  given.push_back(call.real("activation_beta", named.defaults[1]));
+  return named.apply(x, given[0], given[1]);
 }
 
 Array fused_convolution(const Call& call) {
-  auto parameters = call.get<std::vector<double>>("activation_params", std::vector<double>());
-  parameters.resize(2);
   const Array result = as_standard("Conv", call);
-  return activated(call, call.has(3) ? result + call[3] : result, parameters[0], parameters[1]);
+  return activated(call, call.has(3) ? result + call[3] : result,
+                   call.get<std::vector<double>>("activation_params", std::vector<double>()));
 }
 
-Array fused_gemm(const Call& call) {
-  const bool leaky = call.get<std::string>("activation", "") == "LeakyRelu";
-  return activated(call, as_standard("Gemm", call),
-                   call.real("activation_alpha", leaky ? 0.01 : 0.2),
-                   call.real("activation_beta", 0.5));
-}
+Array fused_gemm(const Call& call) { return activated(call, as_standard("Gemm", call)); }
 
 /// Gathers first, so that only the rows that are asked for are unpacked and scaled.
 Array gather_quantized(const Call& call) {

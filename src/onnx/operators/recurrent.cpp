@@ -3,23 +3,36 @@
 #include <algorithm>
 
 #include "onnx/closure.h"
-#include "onnx/operators.h"
+#include "onnx/operators/activations.h"
 
 namespace treadle::onnx {
 namespace {
 
+/// Each activation that has an alpha or a beta takes the next of those that the node lists.
+std::vector<Activation> with_parameters(const Call& call, const std::vector<std::string>& names) {
+  std::vector<Activation> all;
+  for (const std::string& name : names) all.push_back(activation_named(name));
+  for (int which = 0; const char* attribute : {"activation_alpha", "activation_beta"}) {
+    const auto given = call.get<std::vector<double>>(attribute, std::vector<double>());
+    for (auto next = given.begin(); Activation& one : all) {
+      if (one.parameters > which && next != given.end()) one.defaults.at(which) = *next++;
+    }
+    ++which;
+  }
+  return all;
+}
+
 /// The weights and settings of one direction of a layer.
 class Cell {
  public:
-  Cell(const Call& call, int direction, std::vector<std::string> defaults)
+  Cell(const Call& call, int direction, const std::vector<std::string>& defaults)
       : call_(&call), direction_(direction), hidden_(call[2].size(-1)) {
     const auto given =
         call.get<std::vector<std::string>>("activations", std::vector<std::string>());
-    const std::size_t first = direction * defaults.size();
+    const std::size_t first = given.empty() ? 0 : direction * defaults.size();
     require(given.empty() || given.size() >= first + defaults.size(), "it has too few activations");
-    if (!given.empty())
-      std::ranges::copy(std::span(given).subspan(first, defaults.size()), defaults.begin());
-    activations_ = std::move(defaults);
+    activations_ = with_parameters(call, given.empty() ? defaults : given);
+    activations_.erase(activations_.begin(), activations_.begin() + static_cast<int>(first));
   }
 
   const Call& call() const { return *call_; }
@@ -43,18 +56,15 @@ class Cell {
     if (const auto* limit = call().find<double>("clip"); limit != nullptr && which < 2) {
       x = clip(x, -*limit, *limit);
     }
-    const std::string& name = activations_[which];
-    if (name == "Sigmoid") return sigmoid(x);
-    if (name == "Tanh") return tanh(x);
-    if (name == "Relu") return relu(x);
-    fail(ErrorKind::unsupported, "only Sigmoid, Tanh and Relu are supported as its activations");
+    const Activation& named = activations_[which];
+    return named.apply(x, named.defaults[0], named.defaults[1]);
   }
 
  private:
   const Call* call_;
   int direction_;
   Dim hidden_;
-  std::vector<std::string> activations_;
+  std::vector<Activation> activations_;
 };
 
 /// A kind of layer. `step` takes one time step's projected input, and gives the next state.

@@ -148,7 +148,6 @@ Array resize(const Call& call) {
       x = repeat(x, stretch.axis, *count);
       continue;
     }
-    // Integers are rounded once, after the last axis.
     if (how.kind != Kind::nearest && !is_float(dtype)) x = cast(x, DType::f32);
     const Array positions = positions_of(stretch, mode, call.graph());
     x = resample(x, stretch.axis, positions, how);
@@ -156,6 +155,8 @@ Array resize(const Call& call) {
       outside =
           outside | along((positions < 0) | (positions > stretch.from - 1), stretch.axis, x.rank());
   }
+  // As in onnxruntime, integers are truncated unless they are antialiased.
+  if (x.dtype() != dtype && call.flag("antialias")) x = round(x);
   return cast(crops ? where(outside, call.real("extrapolation_value", 0), x) : x, dtype);
 }
 
