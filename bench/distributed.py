@@ -14,8 +14,8 @@ import treadle.numpy as jnp
 from timing import seconds, table
 from treadle import distributed
 
-LAYERS, WIDTH, ROWS = 16, 512, 256
-ROUNDS = 30
+LAYERS, WIDTH, ROWS = 16, 512, 128
+ROUNDS = 16
 
 
 def loss(weights: Any, x: Any) -> Any:

@@ -18,6 +18,8 @@
 namespace treadle::cpu {
 namespace {
 
+constexpr int kManyCores = 8;
+
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
   return value == nullptr ? "" : value;
@@ -61,7 +63,9 @@ int thread_count() {
   if (!launcher()) return std::clamp(cores, 1, quota_cores());
   // Threads that spin would take the cores from other ranks, for which they are waiting.
   const int shared = std::min(launcher()->cores.value_or(cores), quota_cores());
-  return std::clamp(shared / launcher()->local_size, 1, cores);
+  const int own = std::clamp(shared / launcher()->local_size, 1, cores);
+  // Of many cores, one is better spent on exchanging.
+  return own >= kManyCores && launcher()->size != 1 ? own - 1 : own;
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ std::string find_mpi(const Launcher& launcher) {
   }
   std::error_code ignored;
   const auto program = std::filesystem::canonical(cat("/proc/", launcher.process, "/exe"), ignored);
-  for (const std::filesystem::path& folder : {program.parent_path().parent_path() / "lib", {}}) {
+  const auto beside = program.empty() ? program : program.parent_path().parent_path() / "lib";
+  for (const std::filesystem::path& folder : {beside, {}}) {
     for (const std::string& name : names) {
       if (dlopen((folder / name).c_str(), RTLD_NOW) != nullptr) return folder / name;
     }
@@ -50,12 +51,12 @@ std::string find_mpi(const Launcher& launcher) {
   return names.front();
 }
 
-/// Between two looks at a request: at first only lets other threads run, and then sleeps for a
-/// small part of the time that has passed.
-void pause_after(std::chrono::steady_clock::duration waited) {
+/// Between two looks at a request, sleeps for a small part of the time that has passed. To yield is
+/// quicker at first, but beside a busy thread that gives away a whole time slice.
+void pause_after(std::chrono::steady_clock::duration waited, bool beside_kernels) {
   using namespace std::chrono_literals;
-  if (waited < 1ms) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 32, 2ms));
+  if (waited < 1ms && !beside_kernels) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 32, 20us, 2ms));
 }
 
 }  // namespace
@@ -177,7 +178,7 @@ void Mpi::finalize() {
   if (owns_ && ended == 0) api_->MPI_Finalize();
 }
 
-bool Mpi::agree_on(std::uint64_t number) {
+bool Mpi::agree_on(std::uint64_t number, bool beside_kernels) {
   // The greatest of the numbers, and the complement of the least.
   std::array<std::uint64_t, 2> extremes{number, ~number};
   Handle request = 0;
@@ -185,7 +186,7 @@ bool Mpi::agree_on(std::uint64_t number) {
                                    api_->operations.at(Fn::max), communicator_, &request));
   const auto start = std::chrono::steady_clock::now();
   std::array<std::int64_t, 8> status{};
-  for (int done = 0;; pause_after(std::chrono::steady_clock::now() - start)) {
+  for (int done = 0;; pause_after(std::chrono::steady_clock::now() - start, beside_kernels)) {
     api_->check(api_->MPI_Test(&request, &done, status.data()));
     if (done != 0) return extremes[0] == ~extremes[1];
   }

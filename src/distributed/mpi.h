@@ -24,7 +24,7 @@ class Mpi {
   int size() const { return size_; }
 
   /// Whether all ranks give the same number. It leaves the core to others while some are late.
-  bool agree_on(std::uint64_t number);
+  bool agree_on(std::uint64_t number, bool beside_kernels);
   /// What each rank gives.
   std::vector<std::string> gather(const std::string& text);
   void exchange(const Exchange& exchange, HostTensors inputs, HostTensors outputs);

@@ -35,9 +35,9 @@ void Transfer::prepare() {
 }
 
 void Transfer::start(bool overlap) {
-  world_.start(*meeting_, overlap && !is_linked());
-  // The link must take its place in the device's queue now, and overlaps by itself.
-  if (is_linked()) world_.wait(*meeting_);
+  world_.start(*meeting_, overlap && world_.can_overlap(device_));
+  // A link takes its place in the device's queue now. Other devices' tensors are on loan to the host.
+  if (!device_.uses_host_memory()) world_.wait(*meeting_);
   started_ = true;
 }
 

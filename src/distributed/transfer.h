@@ -17,7 +17,8 @@ class Transfer {
   void prepare();
   bool is_linked() const { return channel_ != nullptr; }
 
-  /// If it is to `overlap`, it makes progress before `finish`. The tensors are in use until then.
+  /// The tensors are in use until `finish`, if they are the device's own. Before that, it makes
+  /// progress only if it may `overlap`.
   void start(bool overlap);
   /// Does nothing unless it was started.
   void finish();

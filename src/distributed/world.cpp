@@ -64,6 +64,12 @@ void World::leave() noexcept {
   }
 }
 
+bool World::can_overlap(const Device& device) const {
+  const int here = launcher()->local_size;
+  return device.uses_host_memory() &&
+         (here < size() || here * device.target().cores < launcher()->cores);
+}
+
 void World::start(Meeting& meeting, bool overlap) {
   if (generation_ != fork_generation()) {
     fail(ErrorKind::unsupported,
@@ -81,6 +87,7 @@ void World::start(Meeting& meeting, bool overlap) {
     has_thread_ = true;
   }
   queue_.push_back(&meeting);
+  meeting.overlaps_ = overlap;
   meeting.pending_ = true;
   if (overlap) changed_.notify_all();
 }
@@ -113,7 +120,7 @@ void World::run_next(std::unique_lock<std::mutex>& lock) {
 }
 
 void World::require_agreement(const Meeting& meeting) {
-  if (failure_.empty() && !mpi_.agree_on(meeting.signature_)) {
+  if (failure_.empty() && !mpi_.agree_on(meeting.signature_, meeting.overlaps_)) {
     const std::vector<std::string> deeds = mpi_.gather(meeting.deed_);
     const auto other = std::ranges::adjacent_find(deeds, std::not_equal_to()) + 1;
     // It lasts, or a rank that went on could pair its next exchange with another's present one.

@@ -29,6 +29,7 @@ class World {
     std::string deed_;
     std::uint64_t signature_;
     std::function<void(Mpi&)> work_;
+    bool overlaps_ = false;
     bool pending_ = false;
     std::exception_ptr error_;
   };
@@ -39,6 +40,9 @@ class World {
   int rank() const { return mpi_.rank(); }
   int size() const { return mpi_.size(); }
 
+  /// Whether MPI gains from running beside the kernels of `device`. Within a machine it only copies
+  /// and adds, so that takes a core which they leave idle.
+  bool can_overlap(const Device& device) const;
   /// Queues it. It runs on a thread of its own if it is to `overlap`, and else within `wait`.
   void start(Meeting& meeting, bool overlap);
   /// Throws if it has failed. Once the ranks have disagreed, all meetings fail.

@@ -211,13 +211,13 @@ class ExchangeStart final : public HostCall {
   ExchangeStart(const Exchange& exchange, bool overlaps, Arguments&&... arguments)
       : HostCall(std::forward<Arguments>(arguments)...),
         transfer_(device_, exchange, inputs(), outputs()),
-        overlaps_(overlaps && device_.uses_host_memory()) {}
+        overlaps_(overlaps) {}
 
   void play(const Run& run, bool wait) override {
     transfer_.prepare();
     if (starts_on_host()) return HostCall::play(run, wait);
     locate_tensors(run, /*in_place=*/true);
-    transfer_.start(/*overlap=*/true);
+    call();
     if (wait) device_.synchronize();
   }
   bool starts_on_host() const override { return !transfer_.is_linked(); }
@@ -228,10 +228,7 @@ class ExchangeStart final : public HostCall {
   }
 
  private:
-  void call() override {
-    transfer_.start(overlaps_);
-    if (!overlaps_) transfer_.finish();
-  }
+  void call() override { transfer_.start(overlaps_); }
 
   Transfer transfer_;
   bool overlaps_;

@@ -32,11 +32,13 @@ OPEN_MPI = {
 }
 
 
-def run(ranks, *arguments, **variables):
+def run(ranks, *arguments, apart=False, **variables):
     """The status and the output of Python on so many ranks, or with none without mpirun."""
     if ranks and not shutil.which("mpirun"):
         pytest.skip("mpirun is not installed")
     launcher = ["mpirun", "-n", str(ranks)] if ranks else []
+    if apart:  # As if each had a machine of its own, so that exchanges run on their thread.
+        launcher += ["env", "OMPI_COMM_WORLD_LOCAL_SIZE=1", "TREADLE_THREADS=1"]
     job = subprocess.run(
         [*launcher, sys.executable, *arguments],
         env=os.environ | OPEN_MPI | variables,
@@ -57,7 +59,8 @@ def succeed(ranks, *arguments, **variables):
 
 @pytest.mark.parametrize("ranks", [2, 3] if EVERYTHING else [2])
 def test_ranks_equal_one(ranks):
-    assert succeed(ranks, PROGRAM, *CHECKS).count(f"of {ranks} is done, by mpi") == ranks
+    output = succeed(ranks, PROGRAM, *CHECKS, apart=ranks == 2)
+    assert output.count(f"of {ranks} is done, by mpi") == ranks
 
 
 def test_one_rank_needs_no_mpi():
@@ -84,7 +87,7 @@ def test_a_lone_rank_gets_all_cores(monkeypatch):
     alone = succeed(0, PROGRAM, "threads").splitlines()[0]
     assert alone in succeed(1, PROGRAM, "threads")
     half = max(int(alone.split()[0]) // 2, 1)
-    assert succeed(2, PROGRAM, "threads").count(f"{half} threads") == 2
+    assert succeed(2, PROGRAM, "threads").count(f"{half - (half >= 8)} threads") == 2
 
 
 @pytest.mark.parametrize(
