@@ -1,13 +1,11 @@
 #include "host.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
-#include <thread>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -17,8 +15,6 @@
 
 namespace treadle::cpu {
 namespace {
-
-constexpr int kManyCores = 8;
 
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
@@ -56,16 +52,11 @@ int thread_count() {
     }
     return count;
   }
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  if (!launcher()) return std::clamp(cores, 1, quota_cores());
-  // Threads that spin would take the cores from other ranks, for which they are waiting.
-  const int shared = std::min(launcher()->cores.value_or(cores), quota_cores());
-  const int own = std::clamp(shared / launcher()->local_size, 1, cores);
-  // Of many cores, one is better spent on exchanging.
-  return own >= kManyCores && launcher()->size != 1 ? own - 1 : own;
+  const Launcher job = launcher().value_or(Launcher{.size = 1});
+  const int cores = std::clamp(quota_cores() / job.local_size, 1, cores_of_rank());
+  // Of many cores, one is better spent on exchanges, and all the more if those cross a network.
+  const int many = job.size == job.local_size ? 8 : 4;
+  return job.size != 1 && cores >= many ? cores - 1 : cores;
 }
 
 }  // namespace

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
+#include <thread>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -26,6 +28,11 @@ std::optional<cpu_set_t> affinity_of(pid_t process) {
                                                                : std::nullopt;
 }
 
+int count_cores(pid_t process) {
+  const std::optional<cpu_set_t> cores = affinity_of(process);
+  return cores ? CPU_COUNT(&*cores) : static_cast<int>(std::thread::hardware_concurrency());
+}
+
 std::optional<Launcher> find_launcher() {
   using enum Launcher::Vendor;
   const std::optional<int> size = first_variable({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"});
@@ -41,7 +48,6 @@ std::optional<Launcher> find_launcher() {
   // A rank leads a group of processes, which may be a script that has started this one.
   found.process = static_cast<pid_t>(
       number_in(cat("/proc/", getpgrp(), "/status"), "PPid:").value_or(getppid()));
-  if (const auto cores = affinity_of(found.process)) found.cores = CPU_COUNT(&*cores);
   return found;
 }
 
@@ -52,13 +58,18 @@ const std::optional<Launcher>& launcher() {
   return found;
 }
 
+int cores_of_rank() {
+  const int shared =
+      launcher() ? count_cores(launcher()->process) / launcher()->local_size : INT_MAX;
+  return std::max(std::min(shared, count_cores(0)), 1);
+}
+
 void loosen_default_binding() {
   if (!launcher() || launcher()->vendor != Launcher::Vendor::open_mpi) return;
-  const std::optional<cpu_set_t> own = affinity_of(0);
   const std::optional<cpu_set_t> all = affinity_of(launcher()->process);
-  if (!own || !all || first_variable({"TREADLE_THREADS"}) == 1) return;
+  if (!all || first_variable({"TREADLE_THREADS"}) == 1) return;
   const auto threads_of_core = 1 + number_in("/sys/devices/system/cpu/smt/active").value_or(0);
-  const int bound = CPU_COUNT(&*own);
+  const int bound = count_cores(0);
   if (bound <= threads_of_core && CPU_COUNT(&*all) > bound * launcher()->local_size) {
     sched_setaffinity(0, sizeof *all, &*all);
   }

@@ -16,12 +16,13 @@ struct Launcher {
   int local_rank = 0;
   int local_size = 1;
   pid_t process = 0;
-  /// How many cores those ranks have between them.
-  std::optional<int> cores;
 };
 
 /// Nothing if the process was started on its own.
 const std::optional<Launcher>& launcher();
+
+/// The cores that the calling thread may use, but no more than an equal share of the launcher's.
+int cores_of_rank();
 
 /// Unless told otherwise, Open MPI binds a rank to one core, however many stay idle. This frees the
 /// calling thread, and so those that it starts, to use the launcher's cores.

@@ -42,8 +42,9 @@ std::string find_mpi(const Launcher& launcher) {
   }
   std::error_code ignored;
   const auto program = std::filesystem::canonical(cat("/proc/", launcher.process, "/exe"), ignored);
-  const auto beside = program.empty() ? program : program.parent_path().parent_path() / "lib";
-  for (const std::filesystem::path& folder : {beside, {}}) {
+  const auto prefix = program.parent_path().parent_path();
+  for (const std::filesystem::path& folder :
+       {"/" / prefix / "lib", "/" / prefix / "lib/x86_64-linux-gnu", {}}) {
     for (const std::string& name : names) {
       if (dlopen((folder / name).c_str(), RTLD_NOW) != nullptr) return folder / name;
     }
@@ -52,7 +53,7 @@ std::string find_mpi(const Launcher& launcher) {
 }
 
 /// Between two looks at a request, sleeps for a small part of the time that has passed. To yield is
-/// quicker at first, but beside a busy thread that gives away a whole time slice.
+/// quicker at first, but beside a busy thread it gives away a whole time slice.
 void pause_after(std::chrono::steady_clock::duration waited, bool beside_kernels) {
   using namespace std::chrono_literals;
   if (waited < 1ms && !beside_kernels) return std::this_thread::yield();

@@ -10,7 +10,8 @@ Transfer::Transfer(Device& device, const Exchange& exchange, HostTensors inputs,
       device_(device),
       exchange_(exchange),
       inputs_(inputs),
-      outputs_(outputs) {}
+      outputs_(outputs),
+      has_idle_core_(device.uses_host_memory() && device.target().cores < cores_of_rank()) {}
 
 std::string Transfer::deed() const {
   std::string text = cat("calls ", exchange_.kind);
@@ -35,8 +36,9 @@ void Transfer::prepare() {
 }
 
 void Transfer::start(bool overlap) {
-  world_.start(*meeting_, overlap && world_.can_overlap(device_));
-  // A link takes its place in the device's queue now. Other devices' tensors are on loan to the host.
+  world_.start(*meeting_, overlap && has_idle_core_);
+  // A link takes its place in the device's queue now. Other devices' tensors are on loan to the
+  // host.
   if (!device_.uses_host_memory()) world_.wait(*meeting_);
   started_ = true;
 }

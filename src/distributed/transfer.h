@@ -31,6 +31,8 @@ class Transfer {
   Exchange exchange_;
   HostTensors inputs_;
   HostTensors outputs_;
+  /// MPI polls as it waits. On a core with kernels, that costs more than overlapping them gains.
+  bool has_idle_core_;
   std::unique_ptr<Link::Channel> channel_;
   std::optional<World::Meeting> meeting_;
   bool started_ = false;

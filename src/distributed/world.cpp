@@ -64,12 +64,6 @@ void World::leave() noexcept {
   }
 }
 
-bool World::can_overlap(const Device& device) const {
-  const int here = launcher()->local_size;
-  return device.uses_host_memory() &&
-         (here < size() || here * device.target().cores < launcher()->cores);
-}
-
 void World::start(Meeting& meeting, bool overlap) {
   if (generation_ != fork_generation()) {
     fail(ErrorKind::unsupported,

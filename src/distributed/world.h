@@ -40,9 +40,6 @@ class World {
   int rank() const { return mpi_.rank(); }
   int size() const { return mpi_.size(); }
 
-  /// Whether MPI gains from running beside the kernels of `device`. Within a machine it only copies
-  /// and adds, so that takes a core which they leave idle.
-  bool can_overlap(const Device& device) const;
   /// Queues it. It runs on a thread of its own if it is to `overlap`, and else within `wait`.
   void start(Meeting& meeting, bool overlap);
   /// Throws if it has failed. Once the ranks have disagreed, all meetings fail.

@@ -16,19 +16,34 @@ namespace {
 
 using ExchangeKind = Exchange::Kind;
 
-/// Libraries lack narrow floats, or round their partial sums, and some saturate narrow integers.
+/// Maps unsigned integers to signed ones in the same order, or back.
+Array with_other_sign(const Array& x) {
+  const int bits = bit_width(x.dtype());
+  const DType other = *find_dtype(is_signed(x.dtype()) ? 'u' : 'i', bits);
+  return apply(prim::Bitcast{other}, {x}) ^
+         map(Fn::shift_left, {full(x.graph(), {other, {}}, 1), bits - 1});
+}
+
+/// Libraries lack narrow floats or round their partial sums, some saturate narrow integers, and
+/// MPICH 4.0 compares unsigned ones as signed.
 Array as_carried(const Exchange& what, const Array& x) {
-  if (!what.reduces() || bit_width(x.dtype()) >= 32) return x;
-  return cast(x, is_float(x.dtype()) ? DType::f32 : DType::i32);
+  if (!what.reduces()) return x;
+  if (bit_width(x.dtype()) < 32) return cast(x, is_float(x.dtype()) ? DType::f32 : DType::i32);
+  return what.fn != Fn::add && is_unsigned(x.dtype()) ? with_other_sign(x) : x;
+}
+
+Array from_carried(const Array& y, DType dtype) {
+  return y.dtype() != dtype && bit_width(dtype) >= 32 ? with_other_sign(y) : cast(y, dtype);
 }
 
 Arrays add_exchange(const Exchange& what, const Ranks& ranks, const Arrays& operands) {
+  // Neither MPI nor NCCL says what an extreme makes of NaN, so flags for it are sent along.
+  const auto is_flagged = [&](const Array& x) { return what.fn != Fn::add && is_float(x.dtype()); };
+  const int winner = what.fn == Fn::max ? 1 : -1;
   Arrays carried;
   for (const Array& x : operands) carried.push_back(as_carried(what, x));
-  // Neither MPI nor NCCL says what an extreme makes of NaN, so who has one is sent along.
   for (const Array& x : operands) {
-    if (what.fn == Fn::add || !is_float(x.dtype())) continue;
-    carried.push_back(cast(what.fn == Fn::max ? is_nan(x) : ~is_nan(x), DType::i32));
+    if (is_flagged(x)) carried.push_back(cast(is_nan(x), DType::i32) * winner);
   }
   prim::Host host{function_of(what), types_of(carried), /*effect=*/true};
   for (auto& [dtype, shape] : host.results) {
@@ -38,10 +53,8 @@ Arrays add_exchange(const Exchange& what, const Ranks& ranks, const Arrays& oper
   const Arrays all = apply_all(operands[0].graph(), host, carried);
   Arrays results;
   for (auto flags = all.begin() + std::ssize(operands); const Array& x : operands) {
-    Array& y = results.emplace_back(cast(all[results.size()], x.dtype()));
-    if (what.fn == Fn::add || !is_float(x.dtype())) continue;
-    y = where(equal(*flags++, what.fn == Fn::max ? 1 : 0), std::numeric_limits<double>::quiet_NaN(),
-              y);
+    Array& y = results.emplace_back(from_carried(all[results.size()], x.dtype()));
+    if (is_flagged(x)) y = where(equal(*flags++, 0), y, std::numeric_limits<double>::quiet_NaN());
   }
   return results;
 }

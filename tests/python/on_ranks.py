@@ -30,6 +30,10 @@ def own(whole, axis=0):
     return np.split(whole, SIZE, axis)[RANK]
 
 
+def thread_names():
+    return [task.read_text().strip() for task in Path("/proc/self/task").glob("*/comm")]
+
+
 def assert_close(got, expected):
     tree.map(lambda a, b: assert_allclose(a, b, rtol=2e-4, atol=2e-5), got, expected)
 
@@ -58,7 +62,8 @@ def values():
     def check(got, expected):
         for a, xs in zip(got, every, strict=True):
             assert a.dtype == xs.dtype
-            assert_array_equal(np.asarray(a, np.float64), expected(xs).astype(np.float64))
+            exact = np.float32 if xs.dtype == ml_dtypes.bfloat16 else xs.dtype
+            assert_array_equal(np.asarray(a, exact), expected(xs).astype(exact))
 
     check(all_reduce(mine), lambda xs: xs.sum(0, xs.dtype))
     check(all_reduce(mine, "max"), lambda xs: xs.max(0))
@@ -187,6 +192,8 @@ def data_parallel():
 
     got, labels = train(distributed.value_and_grad, own(x), own(y))
     assert_close(got, train(treadle.value_and_grad, x, y)[0])
+    if SIZE > 1 and os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == "1":  # See `apart`.
+        assert "treadle ranks" in thread_names() or len(os.sched_getaffinity(0)) == 1
     if distributed.transport() != "none":
         # Every layer but the last is differentiated while an exchange is under way.
         meanwhile = labels[labels.index("all_reduce") : labels.index("wait for all_reduce")]
@@ -224,8 +231,7 @@ def failing_run():
 
 def threads():
     tnp.exp(np.ones(1 << 22, np.float32))
-    names = [task.read_text() for task in Path("/proc/self/task").glob("*/comm")]
-    print(f"{1 + names.count('treadle\n')} threads on {len(os.sched_getaffinity(0))} cores")
+    print(f"{1 + thread_names().count('treadle')} threads on {len(os.sched_getaffinity(0))} cores")
 
 
 def shapes_differ():

@@ -37,8 +37,14 @@ def run(ranks, *arguments, apart=False, **variables):
     if ranks and not shutil.which("mpirun"):
         pytest.skip("mpirun is not installed")
     launcher = ["mpirun", "-n", str(ranks)] if ranks else []
-    if apart:  # As if each had a machine of its own, so that exchanges run on their thread.
-        launcher += ["env", "OMPI_COMM_WORLD_LOCAL_SIZE=1", "TREADLE_THREADS=1"]
+    if apart:  # As if each had a machine with an idle core, so that exchanges get their thread.
+        launcher += [
+            "--bind-to",
+            "none",
+            "env",
+            "OMPI_COMM_WORLD_LOCAL_SIZE=1",
+            "TREADLE_THREADS=1",
+        ]
     job = subprocess.run(
         [*launcher, sys.executable, *arguments],
         env=os.environ | OPEN_MPI | variables,
