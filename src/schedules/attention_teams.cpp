@@ -123,6 +123,7 @@ class Teams {
         softmax_(context, attention),
         plan_(plan),
         subgroup_(context.target.subgroup),
+        shortens_(context.target.language == Target::Language::cuda),
         dtype_(compute_type(attention.shape.factors)),
         stride_(plan.parts * plan.splits * plan.teams()) {
     const Shape grid{attention.shape.batch, ceil_div(attention.shape.rows, plan.rows), plan.splits};
@@ -229,7 +230,7 @@ class Teams {
 
   /// Takes no more turns than there may be keys for, since a short row has only one round.
   void add_last_keys(const Dim& first, int most) {
-    if (most == 1) return add_keys(first, 1);
+    if (most == 1 || !shortens_) return add_keys(first, most);
     builder_.branch(
         builder_.less(first + most / 2 * stride_, end_), [&] { add_keys(first, most); },
         [&] { add_last_keys(first, most / 2); });
@@ -366,6 +367,8 @@ class Teams {
   AttentionRows softmax_;
   TeamPlan plan_;
   int subgroup_;
+  /// Other drivers may make barriers of shuffles, and PoCL gets those wrong under branches.
+  bool shortens_;
   DType dtype_;
   int stride_;  ///< From one of a team's keys to the next.
 
