@@ -17,7 +17,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
     add(
         "--suite",
-        choices=("models", "hub", "quantized", "arrays", "gradients", "recurrences"),
+        choices=("models", "hub", "quantized", "arrays", "gradients", "recurrences", "training"),
         default="models",
         help="what to time",
     )
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--pretrained", action="store_true", help="take ResNet-50's weights from Hugging Face")
     add("--rounds", type=int, default=5, help="the turns that each runtime gets")
-    add("--compile", action="store_true", help="on a GPU, also time torch.compile, which is slow")
+    add("--compile", action="store_true", help="on a GPU or in training, also time torch.compile")
     add("--json", action="store_true", help="print the figures as JSON")
     arguments = parser.parse_args()
     if arguments.rounds < 1:

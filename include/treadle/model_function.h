@@ -31,6 +31,10 @@ class TREADLE_API ModelFunction {
   /// the same names, so that a derivative can be taken by them.
   Arrays operator()(const Arrays& inputs, const Weights& weights = {}) const;
 
+  /// Writes the model as ONNX, with `weights` for those of the same names. Tensors that were
+  /// external go to one file, `path` with ".data" added. With `external`, all large ones do.
+  void save(const std::string& path, const Weights& weights = {}, bool external = false) const;
+
  private:
   struct State;
   explicit ModelFunction(std::shared_ptr<const State> state) : state_(std::move(state)) {}

@@ -117,6 +117,12 @@ class Jitted {
     return code_for(all).plan(traced(all), tree::leaves(all));
   }
 
+  /// The same, with the time that each step takes. Donated arguments stay as they are.
+  Plan profile(const Args&... arguments) const {
+    const std::tuple<Args...> all(arguments...);
+    return code_for(all).profile(traced(all), tree::leaves(all));
+  }
+
   int compilations() const {
     const std::scoped_lock lock(shared_->mutex);
     int count = 0;

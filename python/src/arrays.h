@@ -37,6 +37,9 @@ void bind_jit(nb::module_& module);
 // transforms.cpp
 void bind_transforms(nb::module_& module);
 
+// training.cpp
+void bind_training(nb::module_& parent);
+
 // size.cpp
 std::optional<Size> find_size(nb::handle value);
 bool is_symbolic_size(nb::handle value);
@@ -47,6 +50,16 @@ void bind_size(nb::module_& module);
 std::optional<Array> borrow_numpy(nb::handle value);
 std::optional<ElementType> find_element_type(nb::handle dtype);
 nb::object numpy_dtype(ElementType type);
+
+/// A C++ function that calls `callable`, and gives its result through `convert`. Any thread may
+/// keep and call it.
+template <class Convert>
+auto calling(nb::handle callable, Convert convert) {
+  return [held = share(nb::borrow(callable)), convert](const auto&... arguments) {
+    const nb::gil_scoped_acquire locked;
+    return convert(nb::handle(static_cast<PyObject*>(held.get()))(arguments...));
+  };
+}
 
 /// A caster for a type that the two functions convert.
 template <class T, std::optional<T> (*Find)(nb::handle), auto Make>

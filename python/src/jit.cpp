@@ -191,10 +191,11 @@ nb::object call(nb::pointer_and_handle<Dispatcher> self, const nb::args& args,
       });
 }
 
+template <Plan (flat::Jit::*Describe)(const flat::Jit::Function&, const Arrays&)>
 Plan plan(nb::pointer_and_handle<Dispatcher> self, const nb::args& args, const nb::kwargs& kwargs) {
   return self.p->dispatch(
       self.h, args, kwargs,
-      [](flat::Jit& jit, const auto& f, const Arrays& in) { return jit.plan(f, in); });
+      [](flat::Jit& jit, const auto& f, const Arrays& in) { return (jit.*Describe)(f, in); });
 }
 
 }  // namespace
@@ -212,8 +213,10 @@ void bind_jit(nb::module_& module) {
                                    {{}, std::move(device), parse_precision(precision), symbolic});
            })
       .def("__call__", call)
-      .def("plan", plan,
+      .def("plan", plan<&flat::Jit::plan>,
            "How a call with these arguments would run. It compiles, but runs nothing.")
+      .def("profile", plan<&flat::Jit::profile>,
+           "The plan, with the time of each step. Donated arguments stay as they are.")
       .def_prop_ro("compilations", &Dispatcher::compilations, "How many programs it holds.")
       .def("clear_cache", &Dispatcher::clear);
 }

@@ -109,4 +109,5 @@ NB_MODULE(_core, module) {
   bind_library(module);
   bind_numerics(module);
   bind_llm(module);
+  bind_training(module);
 }

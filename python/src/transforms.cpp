@@ -41,16 +41,6 @@ std::vector<flat::Mapped> mapped_of(nb::handle pairs) {
   return mapped;
 }
 
-/// A C++ function that calls `callable`, and gives its result through `convert`. Any thread may
-/// keep and call it.
-template <class Convert>
-auto calling(nb::handle callable, Convert convert) {
-  return [held = share(nb::borrow(callable)), convert](const auto&... arguments) {
-    const nb::gil_scoped_acquire locked;
-    return convert(nb::handle(static_cast<PyObject*>(held.get()))(arguments...));
-  };
-}
-
 flat::Function function_of(nb::handle f) { return calling(f, arrays_of); }
 
 flat::FunctionWithAux with_aux(nb::handle f) {
@@ -176,6 +166,13 @@ void bind_control(nb::module_& module) {
   });
 }
 
+ModelFunction::Weights weights_of(const nb::dict& weights) {
+  ModelFunction::Weights given;
+  for (const auto [name, value] : weights)
+    given.emplace(nb::cast<std::string>(name), to_array(value));
+  return given;
+}
+
 void bind_model(nb::module_& module) {
   nb::class_<ModelFunction>(module, "ModelFunction")
       .def(nb::init<const std::string&>())
@@ -192,12 +189,10 @@ void bind_model(nb::module_& module) {
              for (const auto& [name, value] : self.weights()) weights[nb::cast(name)] = value;
              return weights;
            })
+      .def("save", [](const ModelFunction& self, const std::string& path, const nb::dict& weights,
+                      bool external) { self.save(path, weights_of(weights), external); })
       .def("call", [](const ModelFunction& self, handle inputs, const nb::dict& weights) {
-        ModelFunction::Weights given;
-        for (const auto [name, value] : weights) {
-          given.emplace(nb::cast<std::string>(name), to_array(value));
-        }
-        return self(arrays_of(inputs), given);
+        return self(arrays_of(inputs), weights_of(weights));
       });
 }
 

@@ -13,6 +13,7 @@ from treadle import (  # noqa: F401
     nn,
     numpy,
     ops,
+    optim,
     random,
     scipy,
     signal,
@@ -21,6 +22,7 @@ from treadle import (  # noqa: F401
     typing,
 )
 from treadle._array import Array
+from treadle._checkpoints import checkpoint_notes, load_checkpoint, save_checkpoint
 from treadle._compiled_file import compile_model
 from treadle._core import (
     CompiledFile,
@@ -121,6 +123,7 @@ __all__ = [
     "__version__",
     "block_until_ready",
     "checkpoint",
+    "checkpoint_notes",
     "compile_model",
     "config",
     "custom_jvp",
@@ -150,15 +153,18 @@ __all__ = [
     "lax",
     "linearize",
     "llm",
+    "load_checkpoint",
     "measure_device",
     "nn",
     "numpy",
     "ops",
+    "optim",
     "preload_dlls",
     "pure_callback",
     "random",
     "remat",
     "resolve_device",
+    "save_checkpoint",
     "scipy",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

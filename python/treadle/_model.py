@@ -22,6 +22,20 @@ class ModelFunction:
         """A copy of the model's floating-point weights."""
         return self._model.weights()
 
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        weights: Mapping[str, Any] | None = None,
+        *,
+        external_data: bool = False,
+    ) -> None:
+        """Writes the model as ONNX, with `weights` for those of the same names.
+
+        Tensors that were external go to one file, `path` with ".data" added. With `external_data`,
+        all large ones do.
+        """
+        self._model.save(os.fspath(path), dict(weights or {}), external_data)
+
     def __call__(self, *args: Any, weights: Mapping[str, Any] | None = None, **named: Any) -> Any:
         """Takes the inputs in order or by name. Gives the only output, or a tuple of them.
 

@@ -86,13 +86,13 @@ Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions&
 }
 
 Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> results,
-                     bool committed, const Bindings& sizes) {
+                     bool committed, const Bindings& sizes, std::vector<double>* seconds) {
   // The buffers are held here, so that another thread may release the arrays meanwhile.
   std::vector<Buffer> buffers;
   buffers.reserve(inputs.size());
   for (const Array& input : inputs) buffers.push_back(buffer_of(input));
 
-  for (const int donated : donated_) take(inputs[donated], buffers[donated]);
+  for (const int donated : donated_) take(inputs[donated], buffers[donated], seconds != nullptr);
 
   Arrays outputs;
   outputs.reserve(results.size());
@@ -109,7 +109,11 @@ Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> r
       instance->bind_output(i, buffer.data.get());
       outputs.push_back(make_array(results[i], std::move(buffer)));
     }
-    (*lease).run(*instance);
+    if (seconds != nullptr) {
+      *seconds = (*lease).profile(*instance);
+    } else {
+      (*lease).run(*instance);
+    }
     keep(std::move(instance));
     executable_->device->raise_faults();
   };
@@ -124,8 +128,8 @@ std::shared_ptr<void> Compiled::allocate(std::int64_t bytes) const {
                         : treadle::allocate(*executable_->device, bytes, "a result");
 }
 
-void Compiled::take(const Array& donated, Buffer& buffer) const {
-  if (!donated.number() && !buffer.borrowed) {
+void Compiled::take(const Array& donated, Buffer& buffer, bool stays) const {
+  if (!stays && !donated.number() && !buffer.borrowed) {
     donated.state().content = Released{
         "it was donated to a jitted function. Use that call's result instead, or do not donate it"};
   }

@@ -29,14 +29,15 @@ class Compiled {
   const Place& place() const { return *place_; }
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
 
-  /// The inputs may lie anywhere. `results` are the outputs' types, for these `sizes`.
+  /// The inputs may lie anywhere. `results` are the outputs' types, for these `sizes`. With
+  /// `seconds`, it times each step, and works on copies of donated inputs.
   Arrays run(std::span<const Array> inputs, std::span<const ArrayType> results, bool committed,
-             const Bindings& sizes);
+             const Bindings& sizes, std::vector<double>* seconds = nullptr);
 
  private:
   std::shared_ptr<void> allocate(std::int64_t bytes) const;
-  /// Releases a donated array, and makes `buffer` memory that nobody else can see.
-  void take(const Array& donated, Buffer& buffer) const;
+  /// Makes `buffer` memory that nobody else can see, and unless it `stays`, releases the array.
+  void take(const Array& donated, Buffer& buffer, bool stays) const;
   std::unique_ptr<Instance> take_instance(const Bindings& sizes);
   void keep(std::unique_ptr<Instance> instance);
 

@@ -189,6 +189,24 @@ class Jit::State {
     return remember(calls_, key, resolve(f, arguments, place, key));
   }
 
+  /// With the median times of so many `runs`, if there are any.
+  Plan plan(const Function& f, const Arrays& arguments, int runs) {
+    const Untraced untraced;
+    const Arrays inputs = as_arguments(arguments);
+    const auto call = prepare(f, inputs, *location(inputs).place);
+    if (call->variant->needs_wide_numbers)
+      return plan(f, widen_numbers_anyway(inputs).value_or(inputs), runs);
+    Compiled& compiled = *call->variant->compiled;
+    Plan found = describe(*compiled.executable(), call->sizes);
+    if (runs == 0) return found;
+    set_medians(found, runs, [&] {
+      std::vector<double> seconds;
+      compiled.run(inputs, call->results, false, call->sizes, &seconds);
+      return seconds;
+    });
+    return found;
+  }
+
   /// Adds the function to the current trace.
   Outcome inline_call(const Function& f, const Arrays& arguments) {
     const Trace& outer = *Trace::current();
@@ -328,13 +346,11 @@ Jit::Outcome Jit::call(const Function& f, const Arrays& arguments) {
           call->variant->structure};
 }
 
-Plan Jit::plan(const Function& f, const Arrays& arguments) {
-  const Untraced untraced;
-  const Arrays inputs = as_arguments(arguments);
-  const auto call = state_->prepare(f, inputs, *state_->location(inputs).place);
-  if (call->variant->needs_wide_numbers)
-    return plan(f, widen_numbers_anyway(inputs).value_or(inputs));
-  return describe(*call->variant->compiled->executable(), call->sizes);
+Plan Jit::plan(const Function& f, const Arrays& arguments) { return state_->plan(f, arguments, 0); }
+
+Plan Jit::profile(const Function& f, const Arrays& arguments) {
+  constexpr int kRuns = 3;
+  return state_->plan(f, arguments, kRuns);
 }
 
 int Jit::compilations() const { return state_->compilations; }

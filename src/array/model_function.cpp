@@ -5,7 +5,7 @@
 #include "array/functions.h"
 #include "base/error.h"
 #include "offload/operation.h"
-#include "onnx/model.h"
+#include "onnx/save.h"
 
 namespace treadle {
 
@@ -48,6 +48,15 @@ struct ModelFunction::State {
     for (const TensorView& view : views) pointers.push_back(&view);
     signature.measure(pointers);
     return converted;
+  }
+
+  Array checked(const std::string& weight, const Array& given) const {
+    const Literal own = model.weight(weight);
+    const ArrayType type{own.dtype(), to_sizes(own.shape())};
+    if (!same_type(given.type(), type) && !can_adopt(given.type(), type)) {
+      fail(ErrorKind::argument, "weight \"", weight, "\" is ", type, ", but got ", given.type());
+    }
+    return adopt(given, type);
   }
 
   /// Imports until the model has all the values that decide its shapes.
@@ -104,18 +113,20 @@ Arrays ModelFunction::operator()(const Arrays& inputs, const Weights& weights) c
     Arrays operands = state_->checked(inputs);
     std::vector<std::string> names;
     for (const auto& [name, given] : weights) {
-      const Literal own = state_->model.weight(name);
-      const ArrayType type{own.dtype(), to_sizes(own.shape())};
-      if (!same_type(given.type(), type) && !can_adopt(given.type(), type)) {
-        fail(ErrorKind::argument, "weight \"", name, "\" is ", type, ", but got ", given.type());
-      }
       names.push_back(name);
-      operands.push_back(adopt(given, type));
+      operands.push_back(state_->checked(name, given));
     }
     const ops::Arrays outputs =
         ops::call(current_graph(), state_->import(operands, names), data_of(operands));
     return arrays_of(outputs, ArrayTypes(outputs.size()));
   });
+}
+
+void ModelFunction::save(const std::string& path, const Weights& weights, bool external) const {
+  std::map<std::string, Literal> values;
+  for (const auto& [name, given] : weights)
+    values.emplace(name, literal_of(state_->checked(name, given)));
+  run_unlocked([&] { onnx::save(state_->model, path, values, external); });
 }
 
 Arrays call_kernels(const std::string& name, const Arrays& inputs,

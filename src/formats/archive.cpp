@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "formats/checksum.h"
 
 namespace treadle::formats {
 namespace {
@@ -19,17 +20,6 @@ constexpr std::uint32_t kMostMembers = 1 << 20;
 constexpr std::size_t kCheckedAtOnce = std::size_t{4} << 20U;
 
 std::string_view padding_after(std::size_t offset) { return {kZeros.data(), -offset % kAlignment}; }
-
-std::uint64_t checksum(std::string_view content, const File* holder = nullptr) {
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  for (std::size_t start = 0; start < content.size(); start += kCheckedAtOnce) {
-    const std::string_view part = content.substr(start, kCheckedAtOnce);
-    XXH3_64bits_update(&state, part.data(), part.size());
-    if (holder != nullptr) holder->release(std::as_bytes(std::span(part)));
-  }
-  return XXH3_64bits_digest(&state);
-}
 
 template <class Number>
 void put(std::string& bytes, Number number) {
@@ -90,6 +80,17 @@ std::vector<Entry> read_directory(Reader& in) {
 }
 
 }  // namespace
+
+std::uint64_t checksum(std::string_view content, const File* holder) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (std::size_t start = 0; start < content.size(); start += kCheckedAtOnce) {
+    const std::string_view part = content.substr(start, kCheckedAtOnce);
+    XXH3_64bits_update(&state, part.data(), part.size());
+    if (holder != nullptr) holder->release(std::as_bytes(std::span(part)));
+  }
+  return XXH3_64bits_digest(&state);
+}
 
 bool Archive::is_one(const File& file) { return file.text().starts_with(kMagic.substr(0, 8)); }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <cstring>
 
+#include "formats/checkpoint.h"
 #include "formats/json.h"
 #include "formats/tensors.h"
 
@@ -12,6 +13,7 @@ namespace {
 constexpr std::uint64_t kLongestHeader = 100'000'000;
 /// A shape lies in a tensor's entry, which lies in the header.
 constexpr int kDeepest = 3;
+constexpr const char* kMetadata = "__metadata__";
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 
 constexpr auto kTypes = std::to_array<std::pair<std::string_view, DType>>({
@@ -79,6 +81,17 @@ void check_tiling(std::span<const StoredTensor> tensors, std::span<const std::by
   if (next != data.data() + data.size()) refuse("it holds more bytes than its tensors take");
 }
 
+std::string_view header_of(const File& file) {
+  if (!is_safetensors(file.text())) refuse("it is not a safetensors file");
+  std::uint64_t length = 0;
+  std::memcpy(&length, file.bytes().data(), kLengthBytes);
+  if (length > kLongestHeader)
+    refuse("its header is longer than the limit of ", kLongestHeader, " bytes");
+  const std::string_view text = file.text().substr(kLengthBytes, length);
+  if (text.size() < length) refuse("it is cut short. Save it again");
+  return text;
+}
+
 }  // namespace
 
 bool is_safetensors(std::string_view file) {
@@ -87,19 +100,13 @@ bool is_safetensors(std::string_view file) {
 }
 
 std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const File>& file) {
-  if (!is_safetensors(file->text())) refuse("it is not a safetensors file");
-  std::uint64_t length = 0;
-  std::memcpy(&length, file->bytes().data(), kLengthBytes);
-  if (length > kLongestHeader)
-    refuse("its header is longer than the limit of ", kLongestHeader, " bytes");
-  const std::string_view text = file->text().substr(kLengthBytes, length);
-  if (text.size() < length) refuse("it is cut short. Save it again");
+  const std::string_view text = header_of(*file);
   const Json header = parse_object(text, "its header", kDeepest);
 
-  const std::span<const std::byte> data = file->bytes().subspan(kLengthBytes + length);
+  const std::span<const std::byte> data = file->bytes().subspan(kLengthBytes + text.size());
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadata) continue;
     try {
       tensors.push_back({name, read_entry(entry, file, data)});
     } catch (const Error& error) {
@@ -111,6 +118,43 @@ std::vector<StoredTensor> read_safetensors(const std::shared_ptr<const File>& fi
   });
   check_tiling(tensors, data);
   return tensors;
+}
+
+Texts read_safetensors_metadata(const File& file) {
+  const Json header = parse_object(header_of(file), "its header", kDeepest);
+  Texts metadata;
+  const auto found = header.find(kMetadata);
+  if (found == header.end() || !found->is_object()) return metadata;
+  for (const auto& [key, text] : found->get_ref<const Json::object_t&>()) {
+    if (!text.is_string()) refuse("its metadata holds more than text");
+    metadata[key] = text.get_ref<const std::string&>();
+  }
+  return metadata;
+}
+
+std::string safetensors_header(std::span<const StoredTensor> tensors, const Texts& metadata) {
+  Json header{{kMetadata, metadata}};
+  std::size_t offset = 0;
+  for (const StoredTensor& tensor : tensors) {
+    if (header.contains(tensor.name)) refuse("the name \"", tensor.name, "\" is taken twice");
+    const auto type =
+        std::ranges::find(kTypes, tensor.value.dtype(), [](auto entry) { return entry.second; });
+    ensure(type != kTypes.end(), "safetensors has every type of an array");
+    const std::size_t start = std::exchange(offset, offset + tensor.value.bytes().size());
+    header[tensor.name] = {
+        {"dtype", type->first}, {"shape", tensor.value.sizes()}, {"data_offsets", {start, offset}}};
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    refuse("a name or a note is not valid UTF-8");
+  }
+  text.append(-text.size() % kLengthBytes, ' ');
+  const std::uint64_t length = text.size();
+  if (length > kLongestHeader)
+    refuse("its names and notes pass the limit of ", kLongestHeader, " bytes");
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
 }  // namespace treadle::formats

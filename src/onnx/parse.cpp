@@ -52,40 +52,6 @@ bool is_stated(const onnx_TypeProto* type) {
   return tensor == nullptr || onnx_TypeProto_Tensor_elem_type(tensor) != 0;
 }
 
-const onnx_ModelProto* decode(const File& file, upb_Arena* arena) {
-  const std::span<const std::byte> bytes = file.bytes();
-  if (bytes.empty()) fail(ErrorKind::model, file.name(), " is empty, so it is not an ONNX model");
-  if (bytes.size() >= std::numeric_limits<int>::max()) {
-    fail(ErrorKind::model, file.name(),
-         " is larger than ONNX's limit of 2 GiB; save it with its weights as external data");
-  }
-  onnx_ModelProto* model = arena == nullptr ? nullptr : onnx_ModelProto_new(arena);
-  // A subgraph is three messages deep: a node, an attribute and a graph.
-  const auto options = static_cast<int>(upb_DecodeOptions_MaxDepth(3 * kMaxDepth + 8)) |
-                       kUpb_DecodeOption_AliasString | kUpb_DecodeOption_AlwaysValidateUtf8;
-  const upb_DecodeStatus status =
-      model == nullptr
-          ? kUpb_DecodeStatus_OutOfMemory
-          : upb_Decode(reinterpret_cast<const char*>(bytes.data()), bytes.size(), UPB_UPCAST(model),
-                       &onnx__ModelProto_msg_init, nullptr, options, arena);
-  if (status == kUpb_DecodeStatus_OutOfMemory) {
-    fail(ErrorKind::memory, "there is too little memory to decode ", file.name());
-  }
-  if (status == kUpb_DecodeStatus_MaxDepthExceeded) {
-    fail(ErrorKind::unsupported, file.name(), " nests subgraphs deeper than the limit of ",
-         kMaxDepth);
-  }
-  if (status != kUpb_DecodeStatus_Ok || !onnx_ModelProto_has_graph(model)) {
-    if (file.text().substr(0, 8).ends_with("ORTM")) {
-      fail(ErrorKind::unsupported, file.name(),
-           " is in onnxruntime's own .ort format; use the ONNX file that it was made from");
-    }
-    fail(ErrorKind::model, "cannot parse ", file.name(),
-         ": it is truncated or corrupt, or is not an ONNX model");
-  }
-  return model;
-}
-
 Metadata metadata_of(const onnx_ModelProto* model) {
   const onnx_GraphProto* graph = onnx_ModelProto_graph(model);
   Metadata metadata{.producer = text(onnx_ModelProto_producer_name(model)),
@@ -282,6 +248,40 @@ class Parser {
 };
 
 }  // namespace
+
+const onnx_ModelProto* decode(const File& file, upb_Arena* arena) {
+  const std::span<const std::byte> bytes = file.bytes();
+  if (bytes.empty()) fail(ErrorKind::model, file.name(), " is empty, so it is not an ONNX model");
+  if (bytes.size() >= std::numeric_limits<int>::max()) {
+    fail(ErrorKind::model, file.name(),
+         " is larger than ONNX's limit of 2 GiB; save it with its weights as external data");
+  }
+  onnx_ModelProto* model = arena == nullptr ? nullptr : onnx_ModelProto_new(arena);
+  // A subgraph is three messages deep: a node, an attribute and a graph.
+  const auto options = static_cast<int>(upb_DecodeOptions_MaxDepth(3 * kMaxDepth + 8)) |
+                       kUpb_DecodeOption_AliasString | kUpb_DecodeOption_AlwaysValidateUtf8;
+  const upb_DecodeStatus status =
+      model == nullptr
+          ? kUpb_DecodeStatus_OutOfMemory
+          : upb_Decode(reinterpret_cast<const char*>(bytes.data()), bytes.size(), UPB_UPCAST(model),
+                       &onnx__ModelProto_msg_init, nullptr, options, arena);
+  if (status == kUpb_DecodeStatus_OutOfMemory) {
+    fail(ErrorKind::memory, "there is too little memory to decode ", file.name());
+  }
+  if (status == kUpb_DecodeStatus_MaxDepthExceeded) {
+    fail(ErrorKind::unsupported, file.name(), " nests subgraphs deeper than the limit of ",
+         kMaxDepth);
+  }
+  if (status != kUpb_DecodeStatus_Ok || !onnx_ModelProto_has_graph(model)) {
+    if (file.text().substr(0, 8).ends_with("ORTM")) {
+      fail(ErrorKind::unsupported, file.name(),
+           " is in onnxruntime's own .ort format; use the ONNX file that it was made from");
+    }
+    fail(ErrorKind::model, "cannot parse ", file.name(),
+         ": it is truncated or corrupt, or is not an ONNX model");
+  }
+  return model;
+}
 
 Document parse(const std::shared_ptr<const File>& file, const std::optional<std::string>& folder) {
   const std::unique_ptr<upb_Arena, decltype(&upb_Arena_Free)> arena(upb_Arena_New(),

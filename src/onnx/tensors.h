@@ -19,6 +19,9 @@ std::span<const Item> items(const Item* (*field)(const Message*, std::size_t*),
   return {first, count};
 }
 
+/// The messages point into the file, and last as long as it and the arena do.
+const onnx_ModelProto* decode(const File& file, upb_Arena* arena);
+
 /// Makes Literals of a model's tensors. Raw data stays in its file.
 class TensorReader {
  public:

@@ -48,6 +48,8 @@ class TREADLE_API Jit {
   Outcome call(const Function& f, const Arrays& arguments);
   /// How a call would run.
   Plan plan(const Function& f, const Arrays& arguments);
+  /// The same, with the time that each step takes. Donated arguments stay as they are.
+  Plan profile(const Function& f, const Arrays& arguments);
   /// How many programs it has compiled so far.
   int compilations() const;
 

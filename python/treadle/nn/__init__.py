@@ -95,6 +95,28 @@ def rms_norm(x: ArrayLike, weight: ArrayLike = 1, epsilon: float = 1e-6) -> Arra
     return _nn.rms_norm(x, weight, epsilon)
 
 
+def dropout(key: ArrayLike, x: ArrayLike, rate: ArrayLike) -> Array:
+    """Zeroes elements with probability `rate`, and scales up the rest. JAX has no such function."""
+    return _core.training.dropout(key, x, rate)
+
+
+def batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike,
+    mean: ArrayLike,
+    variance: ArrayLike,
+    *,
+    training: bool = True,
+    momentum: ArrayLike = 0.9,
+    epsilon: float = 1e-5,
+    axis: int = -1,
+) -> tuple[Array, Array, Array]:
+    """The output, and the next running mean and variance. JAX has no such function."""
+    how = (training, momentum, epsilon, axis)
+    return _core.training.batch_norm(x, weight, bias, mean, variance, how)
+
+
 def one_hot(x: Any, num_classes: int, *, dtype: DTypeLike = None, axis: int = -1) -> Array:
     return _nn.one_hot(tnp.asarray(x), num_classes, float if dtype is None else dtype, axis)
 
