@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
-#include <set>
 #include <utility>
 
 #include "compiler/control.h"
-#include "compiler/lower.h"
+#include "compiler/heirs.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 
@@ -72,6 +71,9 @@ class Chains {
 
   Aliases run() && {
     for (int number = 0; number < std::ssize(fusion_.groups); ++number) link_through(number);
+    for (const auto [input, output] : find_heirs(graph_, fusion_, roles_)) {
+      if (last_use_[input] == fusion_.membership[output].group) next_[input] = output;
+    }
     for (int input = 0; input < std::ssize(roles_); ++input) keep_to_heir(input);
     std::iota(aliases_.homes.begin(), aliases_.homes.end(), 0);
     for (ValueId value = 0; value < graph_.size(); ++value) {
@@ -123,52 +125,6 @@ class Chains {
         if (operand < 0) continue;
         const ValueId first = memory(anchor.operands[operand]);
         if (std::ranges::count(anchor.operands, first, memory) == 1) link(first, result, number);
-      }
-    } else {
-      overwrite_through(number);
-    }
-  }
-
-  /// The stored values that the one output of a sweep reads only at the position that it writes.
-  /// There are none unless all its loads run along memory, since a sweep that transposes visits
-  /// some twice.
-  std::vector<ValueId> read_in_step(const Group& group) const {
-    std::set<ValueId> found;
-    std::set<std::pair<ValueId, bool>> seen;
-    std::vector<std::pair<ValueId, bool>> pending{{group.anchor, false}};
-    while (!pending.empty()) {
-      const auto [value, repeated] = pending.back();
-      pending.pop_back();
-      const Node& node = graph_[value];
-      if (!seen.emplace(value, repeated).second) continue;
-      if (fusion_.storage[value] && !is_row_major(value)) return {};
-      if (fusion_.storage[value] && value != group.anchor) {
-        if (!repeated) found.insert(value);
-        continue;
-      }
-      const bool plain =
-          node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Barrier, prim::Broadcast>();
-      if (!plain && !node.operands.empty() && !(repeated && node.is<prim::Reshape>())) return {};
-      for (const ValueId operand : node.operands) {
-        pending.emplace_back(operand, repeated || node.is<prim::Broadcast>());
-      }
-    }
-    std::erase_if(found, [&](ValueId value) { return seen.contains({value, true}); });
-    return {found.begin(), found.end()};
-  }
-
-  /// Writes an element-wise output over the input whose heir it is.
-  void overwrite_through(int number) {
-    const Group& group = fusion_.groups[number];
-    const ValueId output = group.anchor;
-    if (group.members.size() != 1 || last_use_[output] != kForever) return;
-    for (const ValueId source : read_in_step(group)) {
-      const auto* input = graph_[source].as<prim::Input>();
-      const int heir = input != nullptr ? roles_[input->number].heir : Role::kNone;
-      if ((heir == Role::kAny || (heir >= 0 && graph_.outputs()[heir] == output)) &&
-          last_use_[source] == number && graph_[source].type == graph_[output].type) {
-        next_[source] = output;
-        return;
       }
     }
   }

@@ -4,8 +4,9 @@
 
 #include "compiler/attention.h"
 #include "compiler/families.h"
-#include "compiler/fusion.h"
+#include "compiler/heirs.h"
 #include "compiler/index_maps.h"
+#include "compiler/narrow_factors.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
 
@@ -52,6 +53,7 @@ class Chooser {
         context_(context),
         users_(users_of(graph)),
         families_(find_families(graph, fusion, layouts)),
+        carried_(find_carried(graph)),
         facts_(graph.size()),
         demands_(graph.size()) {
     for (const ValueId output : graph.outputs()) facts_[output].output = true;
@@ -286,7 +288,8 @@ class Chooser {
   bool may_narrow(ValueId value) const {
     if (facts_[value].output || !context_.target.is_gpu() || demands_[value].exact) return false;
     const Node& node = graph_[value];
-    if (node.is<prim::Result, prim::Scatter>() || facts_[value].updated) return false;
+    if (node.is<prim::Result, prim::Scatter>() || facts_[value].updated || carried_[value])
+      return false;
     if (demands_[value].factor) return true;
     const ValueId anchor = fusion_.groups[group_of(value)].anchor;
     if (is_shallow(anchor)) return false;
@@ -367,13 +370,7 @@ class Chooser {
       }
       pending.pop_back();
     }
-    std::vector<Group> groups;
-    groups.reserve(sorted.size());
-    for (const int group : sorted) groups.push_back(std::move(fusion_.groups[group]));
-    fusion_.groups = std::move(groups);
-    for (Membership& member : fusion_.membership) {
-      if (member.group != Membership::kNone) member.group = place[member.group];
-    }
+    renumber_groups(fusion_, sorted);
   }
 
   Fusion& fusion_;
@@ -382,6 +379,7 @@ class Chooser {
   const PassContext& context_;
   std::vector<std::vector<ValueId>> users_;
   std::vector<int> families_;
+  std::vector<bool> carried_;
   std::map<int, int> open_groups_;  ///< By family, the group that its next stored value joins.
   std::vector<Facts> facts_;
   std::vector<Demand> demands_;

@@ -8,6 +8,7 @@
 #include "compiler/assemble.h"
 #include "compiler/attention.h"
 #include "compiler/donations.h"
+#include "compiler/narrow_factors.h"
 #include "compiler/overlap.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/weights.h"
@@ -19,8 +20,8 @@ constexpr std::array kPasses{
     use_winograd,      simplify,          prune_control,     cut_long_loops,     plan_loops,
     carry_predicates,  quantize_products, shape_products,    sink_scales,        bound_keys,
     merge_projections, keep_axes,         split_cumulatives, fix_scattered_sums, key_sorts,
-    split_fouriers,    split_reductions,  align_channels,    use_libraries,      pack_factors,
-    optimize_bodies,   simplify,          hasten_exchanges};
+    split_fouriers,    split_reductions,  align_channels,    use_libraries,      narrow_factors,
+    pack_factors,      optimize_bodies,   simplify,          hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -62,9 +62,22 @@ struct Body : Sweeping {
       }
     }
     for (int neighbour = 0; const Point& point : team.points) {
-      if (space.sweep.square != 0) elements.set_neighbour(neighbour++);
-      elements.write(group.outputs, space.index(point), point.mask, team.active, {});
+      Value stores = team.active;
+      if (space.sweep.square != 0) {
+        stores = stores & is_own_row(point, neighbour);
+        elements.set_neighbour(neighbour++);
+      }
+      elements.write(group.outputs, space.index(point), point.mask, stores, {});
     }
+  }
+
+  /// A CPU's last square overlaps the one before it, whose rows may be updated in place by then.
+  Value is_own_row(const Point& point, int neighbour) const {
+    const Dim& size = space.shape[space.outer.end()[-2]];
+    const int side = space.sweep.square;
+    if (emission.context.target.is_gpu() || size % side == 0) return builder.always();
+    const Dim& row = point.index.end()[-2];
+    return builder.less((row - neighbour) % side, 1) | builder.less(size / side * side - 1, row);
   }
 
   /// The inner axes are short, and each lane takes the whole of them.

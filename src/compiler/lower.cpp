@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/control.h"
+#include "compiler/heirs.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
@@ -49,6 +50,7 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
   }
   fusion = form_groups(graph, context);
   choose_stored(fusion, graph, layouts, packed, context);
+  order_for_heirs(fusion, graph, roles, context.target);
   aliases = assign_aliases(graph, fusion, layouts, roles);
 
   for (const Group& group : fusion.groups) {

@@ -17,6 +17,8 @@ namespace {
 
 /// More rows would need more address registers than there are.
 constexpr int kMostRows = 12;
+/// More hints in a row would wait for the first ones.
+constexpr int kMostAtOnce = 48;
 
 struct RegisterBlock {
   int lanes;
@@ -54,6 +56,7 @@ class ProductLoops {
     std::int64_t cache_bytes;
     Dim packed_count;  ///< The elements of the whole right factor, if it is packed.
     std::optional<DType> terms;
+    bool walks_panels;  ///< Whether the next workgroup takes the next panel of a large factor.
   };
 
   ProductLoops(Builder& builder, Guards& guards, const TileProduct& product, const Plan& plan)
@@ -100,6 +103,7 @@ class ProductLoops {
           ahead_.clear();
           prefetch_right(number, blocks);
           prefetch_left(row);
+          if (plan_.walks_panels) prefetch_unpacked(number, blocks);
 
           multiply_rows(row, count, sums);
           if (sum != nullptr) return;
@@ -142,11 +146,15 @@ class ProductLoops {
     return select(mask, value, value.like(0));
   }
 
-  /// Copies the slab of a right factor that is not packed, so that it reads like one that is.
-  void stage() {
+  bool lies_along_depth() const {
     const int before = b_.scattered_accesses();
     product_.right.read(lane_, Index(extent_.size()), b_.always());
-    if (b_.scattered_accesses() > before && extent_.size() == 1) {
+    return b_.scattered_accesses() > before && extent_.size() == 1;
+  }
+
+  /// Copies the slab of a right factor that is not packed, so that it reads like one that is.
+  void stage() {
+    if (lies_along_depth()) {
       stage_transposed();
       return;
     }
@@ -194,6 +202,24 @@ class ProductLoops {
     const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
     const Dim start = source->offset + steps * block_.width() + number * steps * share;
     ahead_.push_back({source->memory, b_.min(start, plan_.packed_count - steps * share), share});
+  }
+
+  /// The same for the next panel of a factor that is staged, such as a weight in training.
+  void prefetch_unpacked(const Dim& number, const Dim& blocks) {
+    const int line = 64 / byte_width(product_.factors);
+    const bool along_depth = lies_along_depth();
+    const Shape lines = along_depth ? Shape{block_.width(), ceil_div(extent_[0], line)}
+                                    : Shape{ceil_div(block_.width(), line), product(extent_)};
+    const Dim share = b_.min(ceil_div(product(lines), blocks), kMostAtOnce);
+    const Dim first = b_.min(number * share, product(lines));
+    b_.loop(b_.min(share, product(lines) - first), [&](const Dim& i) {
+      const Index at = unflatten(first + i, lines);
+      const Dim column = column_ + block_.width() + at[0] * (along_depth ? 1 : line);
+      const Index depth = along_depth ? Index{at[1] * line} : unflatten(at[1], extent_);
+      const Value element = product_.right.read(column, in_factor(depth), b_.always());
+      if (const auto source = b_.source_of(cast(element, product_.factors)))
+        b_.prefetch(source->memory, source->offset, 2);
+    });
   }
 
   /// Likewise the rows of the next register block, where they lie close together.
@@ -345,6 +371,8 @@ class VectorTiler final : public Tiler {
     const std::int64_t others = typical(shape.batch) * ceil_div(columns, block.width()).value();
     const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
     const std::int64_t rows = typical(shape.rows);
+    // Each block of rows stages a factor that is not packed anew.
+    if (!packed && !shape.terms) most = std::max<std::int64_t>(most, 256);
     most = std::clamp<std::int64_t>(most, 4 * block.rows, 512);
     std::int64_t blocks = std::max(ceil_div(rows, most).value(), ceil_div(wanted, others).value());
     if (others * blocks < 8 * target_.cores && others % target_.cores != 0) {
@@ -356,8 +384,10 @@ class VectorTiler final : public Tiler {
     // Threads take runs of workgroups. They split the weights or the activations, whichever is
     // more, unless the order is what keeps a block of rows in cache.
     const bool rows_stay = rows > most && most <= fitting;
-    return {static_cast<int>(rows_), block.width(), 1,
-            !resident && !rows_stay && depth * columns > rows * (depth + columns)};
+    const bool rows_first = !resident && !rows_stay && depth * columns > rows * (depth + columns);
+    walks_panels_ = !packed && !shape.terms && (!rows_first || rows <= rows_) &&
+                    product(shape.depth).is_constant() && depth * columns * bytes > cache / 2;
+    return {static_cast<int>(rows_), block.width(), 1, rows_first};
   }
 
   Blocking block_chain(const ProductShape& first, const ChainShape& chain) override {
@@ -442,7 +472,8 @@ class VectorTiler final : public Tiler {
             leftover,
             target_.workgroup_bytes,
             shape_.batch * round_up(columns, block.width()) * product(shape_.depth),
-            shape_.terms};
+            shape_.terms,
+            walks_panels_};
   }
 
   Builder& builder_;
@@ -452,6 +483,7 @@ class VectorTiler final : public Tiler {
   std::int64_t rows_ = 0;
   bool may_be_thin_ = false;
   decltype(Factor::read) ahead_;  ///< In a chain, what the next thin product will read.
+  bool walks_panels_ = false;
 };
 
 }  // namespace

@@ -244,7 +244,11 @@ Optimizer clip_by_global_norm(const Array& most) {
 Array global_norm(const Arrays& arrays) {
   return numpy::operation("global_norm", [&] {
     Array total = 0.0;
-    for (const Array& x : arrays) total += numpy::sum(squared_size(widened(x)));
+    for (const Array& x : arrays) {
+      // Without the barrier each sum's kernel would add to the total, and so wait for the last.
+      const ops::Array part = numpy::value_of(numpy::sum(squared_size(widened(x)))).data;
+      total += numpy::array_of(ops::apply(prim::Barrier{}, {part}));
+    }
     return numpy::sqrt(total);
   });
 }
