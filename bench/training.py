@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from timing import Timing, checked_error, chosen, interleave, table
 from training_models import Model, gpt, mlp
 
@@ -31,42 +29,49 @@ def models(device: str) -> dict[str, Callable[[], Model]]:
     }
 
 
-def functional_step(lib: Any, optim: Any, model: Model, place: Any, **options: Any) -> Step:
-    optimizer = optim.adamw(RATE, weight_decay=DECAY)
+class FunctionalStep:
+    """The same program for Treadle, and for JAX with Optax."""
 
-    def loss(weights: Any, inputs: Any, labels: Any) -> Any:
-        logits = model.logits(lib, weights, inputs)
-        return optim.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    def __init__(self, lib: Any, optim: Any, model: Model, place: Any, **options: Any) -> None:
+        optimizer = optim.adamw(RATE, weight_decay=DECAY)
 
-    def advance(weights: Any, state: Any, inputs: Any, labels: Any) -> Any:
-        value, gradients = lib.value_and_grad(loss)(weights, inputs, labels)
-        updates, state = optimizer.update(gradients, state, weights)
-        return optim.apply_updates(weights, updates), state, value
+        def loss(weights: Any, inputs: Any, labels: Any) -> Any:
+            logits = model.logits(lib, weights, inputs)
+            return optim.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
-    compiled = lib.jit(advance, donate_argnums=(0, 1), **options)
-    weights, (inputs, labels) = lib.device_put((model.weights, model.batch), place)
-    state = lib.device_put(optimizer.init(weights), place)
+        def advance(weights: Any, state: Any, inputs: Any, labels: Any) -> Any:
+            value, gradients = lib.value_and_grad(loss)(weights, inputs, labels)
+            updates, state = optimizer.update(gradients, state, weights)
+            return optim.apply_updates(weights, updates), state, value
 
-    def step() -> Any:
-        nonlocal weights, state
-        weights, state, value = compiled(weights, state, inputs, labels)
+        self.lib = lib
+        self.compiled = lib.jit(advance, donate_argnums=(0, 1), **options)
+        self.weights, self.batch = lib.device_put((model.weights, model.batch), place)
+        self.state = lib.device_put(optimizer.init(self.weights), place)
+
+    def __call__(self) -> Any:
+        self.weights, self.state, value = self.compiled(self.weights, self.state, *self.batch)
         return value.block_until_ready()
 
-    return step
+    def tensor_bytes(self) -> int:
+        """Only for Treadle: the arguments and the arena."""
+        arguments = self.weights, self.state, *self.batch
+        held = sum(x.nbytes for x in self.lib.tree.leaves(arguments))
+        return held + self.compiled.plan(*arguments).arena_bytes
 
 
 def treadle_step(model: Model, device: str) -> Step:
     import treadle
 
     precision = "f32" if device == "cpu" else "bf16"
-    return functional_step(treadle, treadle.optim, model, device, precision=precision)
+    return FunctionalStep(treadle, treadle.optim, model, device, precision=precision)
 
 
 def jax_step(model: Model, device: str) -> Step:
     import jax
     import optax
 
-    return functional_step(jax, optax, model, jax.devices(device)[0])
+    return FunctionalStep(jax, optax, model, jax.devices(device)[0])
 
 
 def torch_step(model: Model, device: str, compiled: bool = False, replayed: bool = False) -> Step:
@@ -184,11 +189,21 @@ class Report:
         ])  # fmt: skip
 
 
-def gpu_bytes_in_use() -> int:
+def start(make: Callable[[Model, str], Step], model: Model, device: str) -> tuple[Step, Any, Any]:
+    """The step, its first losses, and on a GPU the memory that it took."""
     import torch
 
-    free, total = torch.cuda.mem_get_info()
-    return total - free
+    if on_gpu := device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+        free, held = torch.cuda.mem_get_info()[0], torch.cuda.memory_allocated()
+    step = make(model, device)
+    losses = [float(step()) for _ in range(CHECKED_STEPS)]
+    if not on_gpu:
+        return step, losses, None
+    tensors = torch.cuda.max_memory_allocated() - held
+    if isinstance(step, FunctionalStep):
+        tensors = step.tensor_bytes()
+    return step, losses, {"the GPU": free - torch.cuda.mem_get_info()[0], "tensors": tensors}
 
 
 def measure_row(name: str, arguments: argparse.Namespace) -> Row:
@@ -196,14 +211,9 @@ def measure_row(name: str, arguments: argparse.Namespace) -> Row:
     model = models(device)[name]()
     steps, losses, memory = {}, {}, {}
     for runtime, make in runtimes(device, arguments.compile).items():
-        before = gpu_bytes_in_use() if device == "cuda" else 0
-        steps[runtime] = make(model, device)
-        losses[runtime] = np.array([float(steps[runtime]()) for _ in range(CHECKED_STEPS)])
-        checked_error(
-            runtime, losses[runtime], losses["Treadle"], 1e-4 if device == "cpu" else 5e-3
-        )
-        if device == "cuda":
-            memory[runtime] = {"the GPU": gpu_bytes_in_use() - before}
+        steps[runtime], losses[runtime], memory[runtime] = start(make, model, device)
+        limit = 1e-4 if device == "cpu" else 5e-3
+        checked_error(runtime, losses[runtime], losses["Treadle"], limit)
     times = interleave(steps, arguments.rounds)
     if device == "cpu":
         memory = {runtime: host_memory(runtime, name) for runtime in ("Treadle", "PyTorch")}
