@@ -60,17 +60,25 @@ class Printer {
     const auto is_atomic = [](const Instruction& in) { return in.op == Op::atomic; };
     if (std::ranges::any_of(kernel_.instructions, is_atomic)) text_ += atomics_prelude();
     signature();
-    const Phases phases = split_phases(kernel_);
+    in_phases(kernel_.body);
+    return std::move(text_) + "}\n";
+  }
+
+ private:
+  void in_phases(const Block& body) {
+    if (is_choice(kernel_, body)) {
+      block({body.begin(), body.end() - 1});
+      return branch(kernel_[body.back()], &Printer::in_phases);
+    }
+    const Phases phases = split_phases(kernel_, body);
     block(phases.early);
     if (!kernel_.standalone && !target_.architecture.starts_with("sm_8")) {
       // Releasing the next kernel any sooner lets a whole queue of them crowd the cores.
       line(ptx("griddepcontrol.wait; griddepcontrol.launch_dependents;"));
     }
     block(phases.late);
-    return std::move(text_) + "}\n";
   }
 
- private:
   template <class... Parts>
   void line(const Parts&... parts) {
     text_.append(2 * depth_, ' ');
@@ -100,9 +108,11 @@ class Printer {
     for (const Id id : delay_stores(kernel_, ids)) instruction(id);
   }
 
-  void nested(const Block& ids) {
+  using Style = void (Printer::*)(const Block&);
+
+  void nested(const Block& ids, Style style = &Printer::block) {
     ++depth_;
-    block(ids);
+    (this->*style)(ids);
     --depth_;
   }
 
@@ -234,6 +244,12 @@ class Printer {
 
   Expressions cast(const Instruction& in) {
     const DType to = in.type.dtype;
+    // Conversions are slow, and this one rounds and saturates at once.
+    if (const Instruction& from = kernel_[in.operands[0]]; to == DType::i8 && from.op == Op::map &&
+                                                           from.fn() == Fn::round &&
+                                                           from.type.dtype == DType::f32) {
+      return each_lane(in, [&](int i) { return cat("round_to_i8(", operand(from, 0, i), ")"); });
+    }
     if (compute_type(to) == to || in.type.lanes % 2 != 0) {
       return each_lane(in,
                        [&](int i) { return convert(operand(in, 0, i), type_of(in, 0).dtype, to); });
@@ -264,12 +280,12 @@ class Printer {
     line("}");
   }
 
-  void branch(const Instruction& in) {
+  void branch(const Instruction& in, Style style = &Printer::block) {
     line("if (", operand(in, 0), ") {");
-    nested(in.body);
+    nested(in.body, style);
     if (!in.otherwise.empty()) {
       line("} else {");
-      nested(in.otherwise);
+      nested(in.otherwise, style);
     }
     line("}");
   }
@@ -313,10 +329,16 @@ class Printer {
         continue;
       }
       const std::string_view type = word_vector(count);
-      line(type, " ", name, " = {}; ", guard(in, i), name, " = *(", type, "*)(", pointer(in, i),
-           ");");
       Expressions words{name + ".x", name + ".y", name + ".z", name + ".w"};
       words.resize(count);
+      std::string read = cat(name, " = *(", type, "*)(", pointer(in, i), ");");
+      if (kernel_.memories[in.memory].streamed && count == 4) {
+        Operands operands;
+        const std::string results = operands.add("=r", words);
+        operands.add("l", {pointer(in, i)});
+        read = operands.statement(cat("ld.global.cs.v4.u32 ", results, ", [%4];"), false);
+      }
+      line(type, " ", name, " = {}; ", guard(in, i), read);
       std::ranges::move(from_words(words, in.type.dtype), std::back_inserter(lanes));
     }
     return lanes;

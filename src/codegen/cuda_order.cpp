@@ -19,6 +19,16 @@ constexpr int kDelayedRegisters = 32;
 
 int registers_of(kernel::Type type) { return (type.lanes * byte_width(type.dtype) + 3) / 4; }
 
+int variable_registers(const Kernel& kernel, const Block& block) {
+  int count = 0;
+  for (const Id id : block) {
+    const Instruction& in = kernel[id];
+    count += (in.op == Op::variable ? registers_of(in.type) : 0) +
+             variable_registers(kernel, in.body) + variable_registers(kernel, in.otherwise);
+  }
+  return count;
+}
+
 bool touches(const Kernel& kernel, const Instruction& instruction, Kind kind) {
   return instruction.memory >= 0 && kernel.memories[instruction.memory].kind == kind;
 }
@@ -46,14 +56,20 @@ void place(const Kernel& kernel, Id id, std::vector<bool>& placed, Block& block)
 
 }  // namespace
 
-Phases split_phases(const Kernel& kernel) {
-  int spare = kEarlyRegisters;
-  for (const Instruction& instruction : kernel.instructions) {
-    if (instruction.op == Op::variable) spare -= registers_of(instruction.type);
-  }
-  std::vector<bool> known(kernel.instructions.size());
+bool is_choice(const Kernel& kernel, const Block& block) {
+  return !kernel.standalone && !block.empty() && !kernel[block.back()].otherwise.empty() &&
+         std::all_of(block.begin(), block.end() - 1,
+                     [&](Id id) { return is_arithmetic(kernel[id].op); });
+}
+
+Phases split_phases(const Kernel& kernel, const Block& body) {
+  int spare = kEarlyRegisters - variable_registers(kernel, body);
+  // What the blocks around this one have made is at hand.
+  std::vector<bool> known(kernel.instructions.size(), true);
+  for (const Id id : body) known[id] = false;
+  std::vector<bool> placed = known;
   Block loads;
-  for (const Id id : kernel.body) {
+  for (const Id id : body) {
     const Instruction& instruction = kernel[id];
     if (!std::ranges::all_of(instruction.operands, [&](Id other) { return known[other]; }))
       continue;
@@ -62,7 +78,6 @@ Phases split_phases(const Kernel& kernel) {
   }
 
   Phases phases;
-  std::vector<bool> placed(known.size());
   const auto start_loads = [&](Kind kind, Block& block) {
     for (const Id id : loads) {
       const int registers = registers_of(kernel[id].type);
@@ -72,12 +87,12 @@ Phases split_phases(const Kernel& kernel) {
     }
   };
   start_loads(Kind::weight, phases.early);
-  for (const Id id : kernel.body) {
+  for (const Id id : body) {
     if (must_wait(kernel, id)) break;
     place(kernel, id, placed, phases.early);
   }
   start_loads(Kind::input, phases.late);
-  for (const Id id : kernel.body) place(kernel, id, placed, phases.late);
+  for (const Id id : body) place(kernel, id, placed, phases.late);
   return phases;
 }
 

@@ -14,8 +14,11 @@ struct Phases {
   kernel::Block late;
 };
 
-/// Starts the loads of the outermost block as early as they may, while registers last.
-Phases split_phases(const kernel::Kernel& kernel);
+/// Starts the loads of `body` itself as early as they may, while registers last.
+Phases split_phases(const kernel::Kernel& kernel, const kernel::Block& body);
+
+/// Whether `block` is only a choice between two kernels that share a launch. Each has its phases.
+bool is_choice(const kernel::Kernel& kernel, const kernel::Block& block);
 
 /// `block` with its stores to buffers put off a little, so that the loads between them overlap.
 kernel::Block delay_stores(const kernel::Kernel& kernel, const kernel::Block& block);

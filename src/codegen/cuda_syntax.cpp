@@ -25,6 +25,7 @@ FN f32 from_float16(u16 x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)
 FN f32 from_bfloat16(u16 x) { return __uint_as_float((u32)x << 16); }
 FN u32 to_float16(f32 a, f32 b) { u32 r; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(a), "f"(b)); return r; }
 FN u32 to_bfloat16(f32 a, f32 b) { u32 r; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(r) : "f"(a), "f"(b)); return r; }
+FN i8 round_to_i8(f32 x) { i32 r; asm("cvt.rni.s8.f32 %0, %1;" : "=r"(r) : "f"(x)); return r; }
 FN f32 min_nan(f32 a, f32 b) { f32 r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 FN f32 max_nan(f32 a, f32 b) { f32 r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 FN f64 min_nan(f64 a, f64 b) { return a != a || b != b ? a + b : fmin(a, b); }

@@ -79,19 +79,28 @@ Assembler::Assembler(Draft& draft, const Lowered& lowered, Surroundings around,
 }
 
 void Assembler::run() {
+  const Hosts hosts = find_hosts(emission_, std::bind_front(&Assembler::memory_of, this));
   for (int number = 0; number < std::ssize(lowered_.fusion.groups); ++number) {
     const Group& group = lowered_.fusion.groups[number];
     const Node& anchor = graph_[group.anchor];
+    if (needs_memory(anchor.primitive)) release();
     if (anchor.is<prim::Scan, prim::While>()) {
       add_loop(group);
     } else if (anchor.is<prim::Cond>()) {
       add_cond(group);
     } else if (needs_memory(anchor.primitive)) {
       add_call(group);
-    } else {
-      add_kernels(number);
+    } else if (!hosts.is_guest[number]) {
+      const auto host = hosts.by_group.find(number);
+      add_kernels(number, host != hosts.by_group.end() ? &host->second : nullptr);
     }
   }
+  release();
+}
+
+int Assembler::memory_of(ValueId value) const {
+  const ValueId home = lowered_.aliases.homes[value];
+  return places_[home].buffer >= 0 ? places_[home].buffer : -1 - home;
 }
 
 const Place& Assembler::place(ValueId value) {
@@ -112,11 +121,12 @@ Place Assembler::temporary(const TensorType& type) {
   return {draft_.add_buffer({Pool::scratch, 0, type.dtype, type.shape})};
 }
 
-void Assembler::add_kernels(int number) {
+void Assembler::add_kernels(int number, const Host* host) {
   const Group& group = lowered_.fusion.groups[number];
   const Node& anchor = graph_[group.anchor];
   const DType index_type = around_.wide ? DType::i64 : DType::i32;
   if (const auto* loop = anchor.as<prim::Stepped>()) {
+    release();
     for (EmittedKernel& kernel : loop->kernel->emit(emission_, number, index_type)) {
       add_step(group, std::move(kernel));
     }
@@ -124,16 +134,31 @@ void Assembler::add_kernels(int number) {
     program_.steps.back().reason = loop->kernel->reason;
   } else if (group.attention) {
     for (EmittedKernel& kernel : emit_attention(emission_, number, index_type))
-      add_step(group, std::move(kernel));
+      hold(group, std::move(kernel), false);
+  } else if (host != nullptr) {
+    if (anchor.is<prim::Scatter>() && !lowered_.aliases.continues[group.anchor])
+      hold(group, std::move(emit_sweeps(emission_, number, index_type)[0]), false);
+    hold(group, emit_host(emission_, number, *host, index_type), true);
   } else if (anchor.is<prim::Dot>()) {
-    add_step(group, emit_product(emission_, number, index_type));
+    hold(group, emit_product(emission_, number, index_type), false);
   } else if (product(anchor.type.shape) != 0) {
     // The first kernel of a value that continues another would only copy that onto itself.
     const int idle = lowered_.aliases.continues[group.anchor] ? 1 : 0;
     std::vector<EmittedKernel> kernels = emit_sweeps(emission_, number, index_type);
     for (EmittedKernel& kernel : std::span(kernels).subspan(idle))
-      add_step(group, std::move(kernel));
+      hold(group, std::move(kernel), false);
   }
+}
+
+void Assembler::hold(const Group& group, EmittedKernel emitted, bool thin) {
+  add_or_join(held_, {group, std::move(emitted), thin}, emission_,
+              std::bind_front(&Assembler::memory_of, this));
+  release(kOpenLaunches);
+}
+
+void Assembler::release(std::size_t kept) {
+  for (; held_.size() > kept; held_.erase(held_.begin()))
+    add_step(held_[0].group, std::move(held_[0].kernel));
 }
 
 void Assembler::add_step(const Group& group, EmittedKernel emitted) {

@@ -2,7 +2,8 @@
 
 #include <unordered_map>
 
-#include "compiler/emit.h"
+#include "compiler/hosts.h"
+#include "compiler/joint_launch.h"
 #include "compiler/lower.h"
 #include "kernel/program.h"
 
@@ -56,7 +57,14 @@ class Assembler {
   std::vector<Place> places(std::span<const ValueId> values);
   Place temporary(const TensorType& type);
 
-  void add_kernels(int number);
+  /// Gives stored values the same number if they may overlap.
+  int memory_of(ValueId value) const;
+
+  void add_kernels(int number, const Host* host);
+  /// Holds back a kernel, so that the next ones can share its launch.
+  void hold(const Group& group, EmittedKernel emitted, bool thin);
+  /// Adds the steps of all but the last `kept` launches that are held.
+  void release(std::size_t kept = 0);
   void add_step(const Group& group, EmittedKernel emitted);
   void stream_results(const Group& group, kernel::Launch& launch) const;
   void describe(Program::Step& step, const Group& group, const std::set<ValueId>& computed) const;
@@ -85,6 +93,7 @@ class Assembler {
   int first_buffer_;                                    ///< Those before it belong to other graphs.
   std::map<std::pair<ValueId, int>, int> temporaries_;  ///< By anchor and tag.
   Emission emission_;
+  std::vector<JointLaunch> held_;
 };
 
 }  // namespace treadle

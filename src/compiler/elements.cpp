@@ -9,6 +9,7 @@
 #include "compiler/rewrite.h"
 #include "tiles/maths.h"
 #include "tiles/vector_loads.h"
+#include "tiles/wide_loads.h"
 
 namespace treadle {
 
@@ -36,10 +37,7 @@ class Elements::Walk {
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
       if (node.type.shape[axis] == 1) index[axis] = 0;
     }
-    const Fusion& fusion = owner_.emission_.fusion;
-    if (fusion.storage[value] && fusion.membership[value].group != owner_.group_) {
-      return owner_.load(value, index, mask);
-    }
+    if (!owner_.is_computed_here(value)) return owner_.load(value, index, mask);
     if (is_view(node)) return get(node.operands[0], index_in_operand(graph_, node, index), mask);
 
     for (auto [it, end] = results_.equal_range(value); it != end; ++it) {
@@ -87,6 +85,8 @@ class Elements::Walk {
   }
 
   Value compute(const auto& /*primitive*/, const At& at) {
+    if (at.node.is<prim::Dot, prim::Reduce>() && owner_.supplier_)
+      return owner_.supplier_(at.value, at.index, at.mask);
     if (!at.node.is<prim::Constant, prim::Map, prim::Cast, prim::Bitcast>()) {
       bug(cat(name_of(at.node.primitive), " cannot be computed element by element"));
     }
@@ -148,7 +148,8 @@ class Elements::Walk {
     Index place = locate(at.value, at.index, valid);
     // A bad index has been replaced by 0, which is safe to read unless there is nothing at all.
     const ValueId data = at.node.operands[0];
-    return get(data, std::move(place), product(graph_[data].type.shape) == 0 ? valid : at.mask);
+    const bool masked = owner_.trying_ || product(graph_[data].type.shape) == 0;
+    return get(data, std::move(place), masked ? valid : at.mask);
   }
 
   Elements& owner_;
@@ -159,14 +160,22 @@ class Elements::Walk {
   std::multimap<ValueId, Result> results_;
 };
 
-Elements::Elements(const Emission& emission, kernel::Builder& builder, int group)
-    : emission_(emission), graph_(emission.graph), builder_(builder), group_(group) {
+Elements::Elements(const Emission& emission, kernel::Builder& builder, int group,
+                   std::vector<int> guests)
+    : emission_(emission),
+      graph_(emission.graph),
+      builder_(builder),
+      group_(group),
+      groups_(std::move(guests)) {
+  groups_.push_back(group);
   for (int number = 0; number < std::ssize(emission.counters); ++number) {
     const Dim& counter = emission.counters[number];
     const auto moves = [&](ValueId value) { return mentions(emission.starts[value], counter); };
-    const Group& own = emission.fusion.groups[group];
-    if (std::ranges::none_of(own.inputs, moves) && std::ranges::none_of(own.outputs, moves))
-      continue;
+    const auto counts = [&](int member) {
+      const Group& own = emission.fusion.groups[member];
+      return std::ranges::any_of(own.inputs, moves) || std::ranges::any_of(own.outputs, moves);
+    };
+    if (std::ranges::none_of(groups_, counts)) continue;
     const kernel::MemoryRef memory = builder.buffer(
         graph_.size() + number, kernel::Memory::Kind::input, counter_type(emission.context.target));
     counters_[to_string(counter)] =
@@ -176,6 +185,17 @@ Elements::Elements(const Emission& emission, kernel::Builder& builder, int group
 
 Value Elements::get(ValueId value, const Index& index, Value mask, const Known& known) {
   return Walk(*this, known).get(value, index, mask);
+}
+
+void Elements::try_out(ValueId value, const Index& index, const Known& known) {
+  trying_ = true;
+  get(value, index, builder_.always(), known);
+  trying_ = false;
+}
+
+bool Elements::is_computed_here(ValueId value) const {
+  const Fusion& fusion = emission_.fusion;
+  return !fusion.storage[value] || std::ranges::count(groups_, fusion.membership[value].group) > 0;
 }
 
 Value Elements::apply(const Graph& graph, const Node& node, const std::vector<Value>& operands) {
@@ -299,6 +319,12 @@ Value Elements::load(ValueId value, const Index& index, Value mask) {
     builder_.prefetch(memory(value), offset, emission_.context.target.is_gpu() ? 2 : 1);
     return builder_.constant(compute_type(graph_[value].type.dtype), 0);
   }
+  if (emission_.context.target.is_gpu() && emission_.packed[value] &&
+      builder_.lanes_of(offset) == 1) {
+    const Dim count = product(graph_[value].type.shape);
+    return cast(kernel::load_widely(builder_, memory(value), count, offset, mask),
+                compute_type(graph_[value].type.dtype));
+  }
   const int before = builder_.scattered_accesses();
   Value stored = emission_.context.target.is_gpu()
                      ? builder_.load(memory(value), offset, mask)
@@ -328,7 +354,7 @@ Dim Elements::checked(const Check& check, Value index, Value& mask) {
   const Value wrapped = select(index < zero, index + limit, index);
   const Value valid = bitcast(wrapped, DType::u64) < bitcast(limit, DType::u64);
 
-  const Value bad = mask & ~valid;
+  const Value bad = trying_ ? ~builder_.always() : mask & ~valid;
   builder_.branch(any(bad), [&] {
     const auto number = std::ranges::find(checks_, check) - checks_.begin();
     if (number == std::ssize(checks_)) checks_.push_back(check);

@@ -51,8 +51,19 @@ class Elements {
     bool operator==(const Check&) const = default;
   };
 
-  /// The builder must be in its outermost block.
-  Elements(const Emission& emission, kernel::Builder& builder, int group);
+  /// Gives an element of a product or a reduction.
+  using Supplier = std::function<kernel::Value(ValueId, const Index&, kernel::Value mask)>;
+
+  /// The builder must be in its outermost block. The members of `guests` are computed too, and not
+  /// loaded.
+  Elements(const Emission& emission, kernel::Builder& builder, int group,
+           std::vector<int> guests = {});
+
+  /// From now on, asks `supplier` for the sums that are not known.
+  void supply(Supplier supplier) { supplier_ = std::move(supplier); }
+  /// Computes an element from sums that are only stand-ins, and so reports no bad index. What a
+  /// Gather picks from is masked.
+  void try_out(ValueId value, const Index& index, const Known& known);
 
   /// The element at `index`, in its compute type. Where `mask` is off, the index may be out of
   /// range.
@@ -108,12 +119,16 @@ class Elements {
   class Walk;
 
   kernel::MemoryRef memory(ValueId value);
+  bool is_computed_here(ValueId value) const;
   std::optional<kernel::Value> load_field(ValueId value, const Index& index, kernel::Value mask);
 
   const Emission& emission_;
   const Graph& graph_;
   kernel::Builder& builder_;
   int group_;
+  std::vector<int> groups_;  ///< That one and its guests.
+  Supplier supplier_;
+  bool trying_ = false;
   std::map<std::string, Dim> counters_;  ///< What this kernel has read, by symbol.
   std::vector<Check> checks_;
   std::vector<Dim> gathers_;

@@ -12,7 +12,18 @@ struct EmittedKernel {
   DType arithmetic = DType::f32;
   /// The types of `Elements::temporary`, alike in all the kernels of a group.
   std::vector<TensorType> temporaries = {};
+
+  /// Takes over the accounts of a kernel that is to be spliced into this one.
+  void absorb(EmittedKernel& other) {
+    for (int& tag : other.launch.buffers) tag -= tag < 0 ? static_cast<int>(checks.size()) : 0;
+    checks.insert(checks.end(), other.checks.begin(), other.checks.end());
+    computed.merge(other.computed);
+    flops += other.flops;
+  }
 };
+
+/// Whether a factor is decoded from packed values as it is read.
+bool is_coded(const Emission& emission, ValueId factor);
 
 /// Writes the kernel of a group whose anchor is a Dot.
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type);
@@ -24,7 +35,8 @@ std::vector<EmittedKernel> emit_attention(const Emission& emission, int number, 
 std::vector<EmittedKernel> emit_sort(const Emission& emission, int number, DType index_type);
 EmittedKernel emit_fourier(const Emission& emission, int number, DType index_type);
 
-/// Writes the kernels of any other group: one, or for a Scatter two.
-std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type);
+/// Writes the kernels of any other group: one, or for a Scatter two. See `Sweep::threads`.
+std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type,
+                                       int threads = 0);
 
 }  // namespace treadle

@@ -15,14 +15,6 @@ namespace {
 using kernel::Cell;
 using kernel::Value;
 
-/// Whether a factor is decoded from packed values as it is read.
-bool is_coded(const Emission& emission, ValueId factor) {
-  const Graph& graph = emission.graph;
-  while (is_view(graph[factor]) || graph[factor].is<prim::Cast>())
-    factor = graph[factor].operands[0];
-  return emission.packed[factor] && !graph[factor].is<prim::Input>();
-}
-
 /// A Dot seen as a batch of matrix products: its batch, row and column axes are each flattened.
 class Matrices {
  public:
@@ -136,6 +128,13 @@ EmittedKernel emit_block_sum(const Emission& emission, int number, ValueId total
 }
 
 }  // namespace
+
+bool is_coded(const Emission& emission, ValueId factor) {
+  const Graph& graph = emission.graph;
+  while (is_view(graph[factor]) || graph[factor].is<prim::Cast>())
+    factor = graph[factor].operands[0];
+  return emission.packed[factor] && !graph[factor].is<prim::Input>();
+}
 
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type) {
   const Graph& graph = emission.graph;

@@ -252,8 +252,8 @@ struct Body : Sweeping {
 
 class SweepEmitter : SweepWriter {
  public:
-  SweepEmitter(const Emission& emission, int group, DType index_type)
-      : SweepWriter{emission, group, index_type},
+  SweepEmitter(const Emission& emission, int group, DType index_type, int threads)
+      : SweepWriter{emission, group, index_type, threads},
         graph_(emission.graph),
         group_(emission.fusion.groups[group]) {}
 
@@ -361,7 +361,7 @@ class SweepEmitter : SweepWriter {
     const auto fills = [&](int axis) {
       return space.shape[axis].range().min >= (target.is_gpu() ? 16 : side);
     };
-    if (space.outer.size() < 2 || !fills(space.outer.back())) return space;
+    if (threads != 0 || space.outer.size() < 2 || !fills(space.outer.back())) return space;
 
     const auto gathers_at = [&](std::optional<int> stepped) {
       Index index = generic_index(space.shape);
@@ -421,11 +421,12 @@ class SweepEmitter : SweepWriter {
 
 }  // namespace
 
-std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type) {
+std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DType index_type,
+                                       int threads) {
   const Node& anchor = emission.graph[emission.fusion.groups[group].anchor];
   if (anchor.is<prim::Sort>()) return emit_sort(emission, group, index_type);
   if (anchor.is<prim::Fourier>()) return {emit_fourier(emission, group, index_type)};
-  return SweepEmitter(emission, group, index_type).run();
+  return SweepEmitter(emission, group, index_type, threads).run();
 }
 
 }  // namespace treadle

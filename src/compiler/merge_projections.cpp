@@ -3,6 +3,7 @@
 
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "schedules/thin.h"
 
 namespace treadle {
 namespace {
@@ -32,6 +33,10 @@ class Merger {
       // More than three serve several layers. A CPU saves no launches worth having, and would keep
       // all their results alive and compile each layer's reader apart.
       if (family.size() < 2 || (family.size() > 3 && !target.is_gpu())) continue;
+      // Thin products share a launch anyway, each with the work that follows it.
+      const Shape& left = graph_[input.first].type.shape;
+      const Dim rows = product(std::span(left).first(left.size() - 1));
+      if (target.is_gpu() && rows.range().max <= kernel::kMostThinFloatRows) continue;
       for (const Projection& member : family) families[member.result] = &family;
     }
     return rewrite(graph_, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {

@@ -54,6 +54,7 @@ Space SweepWriter::space_of(ValueId value, const Axes& inner) const {
 
 EmittedKernel SweepWriter::write(Space space,
                                  const std::function<void(const Sweeping&)>& body) const {
+  space.sweep.threads = threads;
   space.sweep.element_bytes = 8;
   for (const ValueId output : group().outputs) {
     const int bytes = byte_width(emission.fusion.storage[output].value());

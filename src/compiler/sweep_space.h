@@ -45,6 +45,7 @@ struct SweepWriter {
   const Emission& emission;
   int number;
   DType index_type;
+  int threads = 0;  ///< See `Sweep::threads`.
 
   const Group& group() const { return emission.fusion.groups[number]; }
   Space space_of(ValueId value, const Axes& inner = {}) const;

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "schedules/sweep.h"
+#include "schedules/scaled.h"
 #include "tiles/words.h"
 
 namespace treadle::kernel {
@@ -14,20 +14,6 @@ namespace {
 
 /// The rows of a CPU's workgroup. They stay in its cache while the panels pass.
 constexpr int kBandRows = 32;
-
-/// A value as `rest * scale`, if its last step is a multiplication.
-struct Scaled {
-  Value rest;
-  std::optional<Value> scale;
-
-  Value added_to(Value sum) const { return scale ? fma(rest, *scale, sum) : rest + sum; }
-};
-
-Scaled factorized(Value value) {
-  const Instruction& last = (*value.builder)[value];
-  if (last.op != Op::map || last.fn() != Fn::mul) return {value};
-  return {{value.builder, last.operands[0]}, Value{value.builder, last.operands[1]}};
-}
 
 /// One thread's sums, for a few rows of one panel. It takes the depth in unrolled runs, within
 /// which shifts are constants and weights share their words and scales.
@@ -189,51 +175,13 @@ void with_vectors(const Context& context, const Product& product, const Dim& ste
   builder.loop(count % most, [&](const Dim& number) { take(count / most * most + number, 1); });
 }
 
-/// A team shares the depth of one panel, so that its threads read consecutive words.
-void with_threads(const Context& context, const Product& product, const Dim& steps,
-                  const Step& step) {
-  const Dim& rows = product.shape.rows;
-  const int lanes = coded_panel_width(context.target);
-  const auto together = static_cast<int>(
-      context.guards.less(1, rows) ? std::min<std::int64_t>(rows.range().max, kMostDecodingRows)
-                                   : 1);
-  const Sweep sweep{.outer = {ceil_div(product.shape.columns, lanes), ceil_div(rows, together)},
-                    .inner = {steps},
-                    .lanes_inner = true,
-                    .scalar = true};
-  schedule(context, sweep, [&](const Team& team) {
-    const Index& at = team.points[0].index;
-    PanelSums sums(context, product, at[1] * together, together, at[0]);
-    team.each([&](const Point& inner) {
-      step(sums, context.builder.min(inner.index[0], steps - 1), inner.mask);
-    });
-    const auto combine = [&](Value partial) {
-      std::vector<Value> columns(lanes);
-      std::vector<int> picks(lanes);
-      for (int i = 0; i < lanes; ++i) columns[i] = team.combine(Fn::add, slice(partial, i, 1));
-      std::iota(picks.begin(), picks.end(), 0);
-      return permute(columns, picks);
-    };
-    sums.write(combine, team.leader);
-  });
-}
-
-void share_panels(const Context& context, const Product& product, const Dim& steps,
-                  const Step& step) {
-  (context.target.is_gpu() ? with_threads : with_vectors)(context, product, steps, step);
-}
-
 }  // namespace
 
 bool schedule_if_thin(const Context& context, const Product& product) {
   if (context.guards.less(kMostDecodingRows, product.shape.rows)) return false;
   const Dim& depth = product.shape.depth[0];
   auto run = static_cast<int>(std::gcd(depth.divisor(), 32));
-  // Long runs share more, but a GPU must have enough of them for its threads.
-  const std::int64_t weights = context.guards.example(depth * product.shape.columns);
-  const std::int64_t threads = context.target.is_gpu() ? 1024LL * context.target.cores : 0;
-  while (run > 8 && weights / (run * coded_panel_width(context.target)) < threads) run /= 2;
-  share_panels(context, product, depth / run,
+  with_vectors(context, product, depth / run,
                [&](PanelSums& sums, const Dim& number, Value wanted) {
                  sums.add_floats(number * run, run, wanted);
                });
@@ -241,7 +189,7 @@ bool schedule_if_thin(const Context& context, const Product& product) {
 }
 
 void schedule(const Context& context, const BlockSum& sum) {
-  share_panels(
+  with_vectors(
       context, sum.blocks, sum.blocks.shape.batch,
       [&](PanelSums& sums, const Dim& block, Value wanted) { sums.add_block(sum, block, wanted); });
 }

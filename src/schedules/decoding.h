@@ -11,7 +11,7 @@ inline constexpr int kMostDecodingRows = 4;
 
 /// The columns in a panel of such a factor.
 inline int coded_panel_width(const Target& target) {
-  return target.is_gpu() ? 4 : target.vector_bytes / 2;
+  return target.is_gpu() ? 1 : target.vector_bytes / 2;
 }
 
 /// Does a product of floats if it has few rows, and tells whether it has. The right factor must be

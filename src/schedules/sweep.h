@@ -33,6 +33,8 @@ struct Sweep {
   bool scalar = false;
   /// The size of the smallest element that is stored.
   int element_bytes = 4;
+  /// If not 0, one workgroup of a GPU does it all, with so many threads. Sizes must be constant.
+  int threads = 0;
 };
 
 /// One element, or with a lane in the index several.

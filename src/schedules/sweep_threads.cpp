@@ -70,6 +70,25 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
   return plan;
 }
 
+/// Teams are as small as can be while they still read whole sectors and leave no thread idle.
+Arrangement arrange_in_one(const Sweep& sweep) {
+  Arrangement plan{.items = sweep.outer};
+  if (const Shape& axes = sweep.lanes_inner ? sweep.inner : sweep.outer; !axes.empty()) {
+    const std::int64_t size = (product(sweep.outer) * product(sweep.inner)).value();
+    const int widest = size > std::int64_t{4} * sweep.threads ? 8 : 4;
+    plan.lanes = static_cast<int>(std::gcd(axes.back().divisor(), widest));
+    if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
+  }
+  const std::int64_t steps = product(sweep.inner).value() / (sweep.lanes_inner ? plan.lanes : 1);
+  const std::int64_t spare = sweep.threads / product(plan.items).value();
+  plan.members = std::min(power_of_two_above(steps, sweep.threads),
+                          static_cast<int>(std::bit_floor<std::uint64_t>(
+                              std::max<std::int64_t>(spare, sweep.lanes_inner ? 2 : 1))));
+  plan.teams = sweep.threads / plan.members;
+  plan.stride = sweep.lanes_inner ? 1 : plan.teams;
+  return plan;
+}
+
 /// Combines across a team: by shuffles inside a subgroup, then through workgroup memory.
 Value combine(const Context& context, const Arrangement& plan, const Dim& team, const Dim& member,
               Fn fn, Value value) {
@@ -150,35 +169,40 @@ void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, 
   for (std::int64_t number = 0; number < steps.value(); ++number) step(number);
 }
 
-}  // namespace
-
-void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWork& work) {
-  Builder& builder = context.builder;
-  const Arrangement plan = arrange(context, sweep);
-  Dim number;
-  Dim member;
+/// Where a thread stands.
+struct Post {
   std::vector<Point> points;
   Value active;
-  // Teams past the end repeat the last item and store nothing, so that loads need no mask.
-  if (sweep.square != 0) {
-    points = {in_blocks(builder, plan, active)};
-  } else {
-    const Dim count = product(plan.items);
-    const int repeats = sweep.lanes_inner ? 1 : plan.repeats;
-    const int taken = plan.teams * repeats;
-    const Dim group = builder.workgroups(ceil_div(count, taken), plan.teams * plan.members);
-    const Index place = coordinates(
-        builder, builder.thread(),
-        sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
-    number = place[sweep.lanes_inner ? 0 : 1];
-    member = place[sweep.lanes_inner ? 1 : 0];
-    active = builder.less(group * taken + number, count);
-    for (int i = 0; i < repeats; ++i) {
-      const Dim item = group * taken + i * plan.teams + number;
-      points.push_back({coordinates(builder, builder.min(item, count - 1), plan.items),
-                        i == 0 ? builder.always() : builder.less(item, count)});
-    }
+  Dim number;  ///< Its team's, in the workgroup.
+  Dim member;
+};
+
+/// The items of a workgroup.
+int taken_by(const Sweep& sweep, const Arrangement& plan) {
+  return plan.teams * (sweep.lanes_inner ? 1 : plan.repeats);
+}
+
+/// Teams past the end repeat the last item and store nothing, so that loads need no mask.
+Post post_in(Builder& builder, const Sweep& sweep, const Arrangement& plan, const Dim& group) {
+  const Dim count = product(plan.items);
+  const int taken = taken_by(sweep, plan);
+  const Index place = coordinates(
+      builder, builder.thread(),
+      sweep.lanes_inner ? Shape{plan.teams, plan.members} : Shape{plan.members, plan.teams});
+  Post post{.number = place[sweep.lanes_inner ? 0 : 1], .member = place[sweep.lanes_inner ? 1 : 0]};
+  post.active = builder.less(group * taken + post.number, count);
+  for (int first = 0; first < taken; first += plan.teams) {
+    const Dim item = group * taken + first + post.number;
+    post.points.push_back({coordinates(builder, builder.min(item, count - 1), plan.items),
+                           first == 0 ? builder.always() : builder.less(item, count)});
   }
+  return post;
+}
+
+void work_at(const Context& context, const Sweep& sweep, const Arrangement& plan, Post post,
+             const TeamWork& work) {
+  Builder& builder = context.builder;
+  auto& [points, active, number, member] = post;
   for (Point& point : points) {
     if (!sweep.lanes_inner && !point.index.empty())
       point.index.back() = point.index.back() * plan.lanes + builder.lane(plan.lanes);
@@ -206,6 +230,27 @@ void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWo
     }
   };
   work(team);
+}
+
+}  // namespace
+
+void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWork& work) {
+  Builder& builder = context.builder;
+  const Arrangement plan = sweep.threads != 0 ? arrange_in_one(sweep) : arrange(context, sweep);
+  if (sweep.square != 0) {
+    Post post;
+    post.points = {in_blocks(builder, plan, post.active)};
+    return work_at(context, sweep, plan, post, work);
+  }
+  const Dim groups = ceil_div(product(plan.items), taken_by(sweep, plan));
+  const auto take = [&](const Dim& group) {
+    work_at(context, sweep, plan, post_in(builder, sweep, plan, group), work);
+  };
+  if (sweep.threads == 0) return take(builder.workgroups(groups, plan.teams * plan.members));
+  builder.workgroups(1, sweep.threads);
+  // Only teams within a subgroup take several turns, so none shares memory with the one before.
+  if (groups.value() > kMostUnrolled) return builder.loop(groups, take);
+  for (std::int64_t group = 0; group < groups.value(); ++group) take(group);
 }
 
 }  // namespace treadle::kernel

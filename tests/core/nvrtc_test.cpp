@@ -35,6 +35,22 @@ void compile_sample(const Target& target, int seed) {
 TEST(Nvrtc, CompilesTheTableForH100) { compile_sample(cuda::h100(), 1); }
 TEST(Nvrtc, CompilesTheTableForA100) { compile_sample(cuda::a100(), 2); }
 
+TEST(ThinProducts, ShareTheirLaunchesWithTheWorkAroundThem) {
+  const std::map<std::string, std::size_t> launches{
+      {"queries, keys and values of 1 thin rows at float32", 2},  // One makes the sines.
+      {"gated unit of 1 thin rows at float32", 2},
+      {"gated unit of 2 thin rows at bfloat16", 2},
+      {"gated unit of two formats and 1 thin rows", 1},
+      {"thin product read in pairs", 1},
+      {"thin product read in quarters", 1},
+      {"thin product read by index", 2}};
+  for (const auto& [name, count] : launches) {
+    const auto row = std::ranges::find(operation_table(), name, &Case::name);
+    ASSERT_NE(row, operation_table().end()) << name;
+    EXPECT_EQ(compile(row->trace().graph, cuda::h100(), row->options).steps.size(), count) << name;
+  }
+}
+
 TEST(Libraries, TakeLargeProductsWhereTheyLieIfThereAreAny) {
   const auto calls = [](const Target& target, Dim rows, const CompileOptions& options) {
     Graph graph;

@@ -321,9 +321,9 @@ Case& Table::operator()(std::string name, std::function<Outputs(In)> compute,
 const std::vector<Case>& operation_table() {
   static const std::vector<Case> rows = [] {
     Table table;
-    for (const auto add :
-         {add_elementwise, add_views, add_indexing, add_reductions, add_normalisations,
-          add_products, add_masked_attention, add_quantized, add_loops, add_numerics, add_control})
+    for (const auto add : {add_elementwise, add_views, add_indexing, add_reductions,
+                           add_normalisations, add_products, add_masked_attention, add_quantized,
+                           add_thin, add_loops, add_numerics, add_control})
       add(table);
     return std::move(table.rows);
   }();

@@ -34,6 +34,8 @@ void add_products(Table& row);
 void add_masked_attention(Table& row);
 /// Products of integers, and by weights of few bits.
 void add_quantized(Table& row);
+/// Products of few rows, with the work around them.
+void add_thin(Table& row);
 /// Scans that become one kernel, or run parallel in time.
 void add_loops(Table& row);
 /// Sorts, Fourier transforms, linear algebra and long sweeps.

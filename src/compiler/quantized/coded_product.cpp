@@ -10,6 +10,7 @@
 #include "compiler/rewrite.h"
 #include "ops/ops.h"
 #include "schedules/decoding.h"
+#include "schedules/thin.h"
 
 namespace treadle {
 namespace {
@@ -164,7 +165,7 @@ std::optional<Array> by_blocks(const Array& left, const Coded& weights, const Ta
       std::gcd(std::gcd(depth, kLongestExact),
                std::gcd(weights.block, parts->scale->block_along(left.shape(), last)));
   if (block < kShortestBlock || block == depth ||
-      (target.is_gpu() && left.guards().less(kernel::kMostDecodingRows, left.count() / depth))) {
+      (target.is_gpu() && left.guards().less(kernel::kMostThinBlockRows, left.count() / depth))) {
     return std::nullopt;
   }
   const Shape blocks{depth / block, block};
@@ -179,7 +180,7 @@ std::optional<Array> by_blocks(const Array& left, const Coded& weights, const Ta
   const Array scales = slice(split_axis(parts->scale->whole(graph), last, blocks), -1, 0, 1);
   Arrays operands{cast(by_row(bytes), DType::i32),
                   cast(cast(split_axis(weights.codes, 0, blocks), DType::u8), DType::i32),
-                  by_row(sum(cast(bytes, DType::f32), {-1}, kKeepDims)),
+                  by_row(cast(sum(cast(bytes, DType::i32), {-1}, kKeepDims), DType::f32)),
                   by_row(cast(scales, DType::f32)),
                   by_column(-weights.zero),
                   by_column(weights.scale)};

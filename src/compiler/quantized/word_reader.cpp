@@ -4,6 +4,7 @@
 
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "tiles/wide_loads.h"
 #include "tiles/words.h"
 
 namespace treadle {
@@ -31,9 +32,12 @@ bool WordReader::is_blocked(const Graph& graph, const Node& product) {
     const Node& factor = graph[product.operands[side]];
     return is_widening(graph, factor) && graph[factor.operands[0]].type.dtype == from;
   };
+  const auto is_short = [](const Dim& depth) {
+    return depth.is_constant() && depth.value() <= 256 && depth % 4 == 0;
+  };
   return product.is<prim::Dot>() && *product.as<prim::Dot>() == prim::Dot{1, 1} &&
          widens(0, DType::i8) && widens(1, DType::u8) &&
-         graph[product.operands[0]].type.shape.back() % 4 == 0;
+         is_short(graph[product.operands[0]].type.shape.back());
 }
 
 Value WordReader::read(ValueId factor, Index index, int axis, int count, Value mask) const {
@@ -81,7 +85,10 @@ std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& ter
   using Kind = kernel::Memory::Kind;
   const auto memory =
       builder_.buffer(value, emission_.weights[value] ? Kind::weight : Kind::input, word);
-  const Value loaded = builder_.load(memory, first / count, mask & inside);
+  const Dim words = product(graph[value].type.shape) / count;
+  const Value loaded = emission_.context.target.is_gpu()
+                           ? load_widely(builder_, memory, words, first / count, mask & inside)
+                           : builder_.load(memory, first / count, mask & inside);
   return select(inside, loaded, loaded.like(0));
 }
 

@@ -1,0 +1,76 @@
+#include "compiler/joint_launch.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "kernel/splice.h"
+
+namespace treadle {
+namespace {
+
+constexpr int kMostJoined = 16;
+
+/// WebGPU may have to copy the buffers that it has no bindings for.
+std::size_t most_joint_buffers(const Target& target) {
+  return target.language == Target::Language::wgsl ? 20 : 128;
+}
+
+/// Whether `writer` writes what `other` reads or writes.
+bool disturbs(const kernel::Launch& writer, const kernel::Launch& other, int values,
+              const std::function<int(ValueId)>& memory_of) {
+  const auto is_value = [&](int tag) { return tag >= 0 && tag < values; };
+  return std::ranges::any_of(writer.kernel.memories, [&](const kernel::Memory& memory) {
+    if (memory.kind != kernel::Memory::Kind::output) return false;
+    const int written = writer.buffers[memory.position];
+    return is_value(written) && std::ranges::any_of(other.buffers, [&](int tag) {
+             return is_value(tag) && memory_of(tag) == memory_of(written);
+           });
+  });
+}
+
+/// Each would get the registers and memory of the other, which only matters to a large launch of
+/// another kind.
+bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& emission) {
+  const Target& target = emission.context.target;
+  const kernel::Launch& a = first.kernel.launch;
+  const kernel::Launch& b = second.kernel.launch;
+  const auto form = [](const kernel::Kernel& kernel) {
+    return std::tuple(kernel.threads, kernel.parts, kernel.residents);
+  };
+  const auto is_plain = [](const EmittedKernel& kernel) {
+    return kernel.temporaries.empty() && !kernel.launch.kernel.cooperative;
+  };
+  const std::int64_t workgroups =
+      emission.graph.guards().example(a.workgroups + b.workgroups) * a.kernel.parts;
+  const bool small = workgroups <= std::int64_t{std::max(a.kernel.residents, 2)} * target.cores;
+  return first.count < kMostJoined && (small || (first.thin && second.thin)) &&
+         form(a.kernel) == form(b.kernel) && is_plain(first.kernel) && is_plain(second.kernel) &&
+         a.buffers.size() + b.buffers.size() <= most_joint_buffers(target);
+}
+
+}  // namespace
+
+void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emission& emission,
+                 const std::function<int(ValueId)>& memory_of) {
+  const bool joins = emission.context.target.is_gpu() && emission.context.options.fuse;
+  const int values = emission.graph.size();
+  for (JointLaunch& joint : launches | std::views::reverse) {
+    kernel::Launch& launch = joint.kernel.launch;
+    // What passes between the kernels of one group has no value to be known by.
+    if (!joins || joint.group.anchor == next.group.anchor ||
+        disturbs(launch, next.kernel.launch, values, memory_of) ||
+        disturbs(next.kernel.launch, launch, values, memory_of)) {
+      break;
+    }
+    if (!suit(joint, next, emission)) continue;
+    joint.kernel.absorb(next.kernel);
+    launch = side_by_side(std::move(launch), std::move(next.kernel.launch));
+    std::ranges::copy(next.group.outputs, std::back_inserter(joint.group.outputs));
+    joint.thin = joint.thin && next.thin;
+    ++joint.count;
+    return;
+  }
+  launches.push_back(std::move(next));
+}
+
+}  // namespace treadle

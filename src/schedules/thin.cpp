@@ -1,0 +1,146 @@
+#include "schedules/thin.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace treadle::kernel {
+namespace {
+
+/// With more steps for each thread, there is a loop.
+constexpr std::int64_t kMostThinRounds = 16;
+
+/// A team shares the depth of some items, so that its threads read consecutive weights.
+struct ThinPlan {
+  int members;
+  int teams;
+  int items;  ///< For each team.
+};
+
+ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
+  // Few steps for a thread leave it room for more items, which share what it reads of the rows.
+  constexpr std::int64_t kRounds = 2;
+  // The weights that a thread holds. With more, fewer workgroups fit beside the kernel before.
+  constexpr std::int64_t kHeldBytes = 144;
+  constexpr int kMostItems = 8;
+  const Target& target = context.target;
+  const auto threads =
+      static_cast<int>(std::bit_floor<unsigned>(std::min(products.threads, target.max_threads)));
+  const std::int64_t items = context.guards.example(products.bands * products.items);
+  int members = 1;
+  const auto leaves_cores_idle = [&] { return 2 * items * members / threads < target.cores; };
+  while (members < std::min<std::int64_t>(threads, products.steps) &&
+         (members * kRounds < products.steps || leaves_cores_idle())) {
+    members *= 2;
+  }
+  const int teams = threads / members;
+  const std::int64_t bytes = ceil_div(products.steps, members).value() * products.step_bytes;
+  const std::int64_t spread = ceil_div(ceil_div(items, teams), target.cores).value();
+  const std::int64_t taken = std::clamp<std::int64_t>(std::min(kHeldBytes / bytes, spread), 1,
+                                                      std::min(members, kMostItems));
+  return {members, teams, static_cast<int>(taken)};
+}
+
+/// This member's share of each sum of each of `items`.
+std::vector<Value> add_terms(Builder& builder, std::span<const ThinSum> sums, const Index& items,
+                             const Dim& member, int members) {
+  const auto term = [&](const ThinSum& sum, const Dim& item, const Dim& round) {
+    const Dim step = round * members + member;
+    const Value value = sum.term(item, builder.min(step, sum.steps - 1));
+    return select(builder.less(step, sum.steps), value, value.like(0));
+  };
+  std::vector<Value> shares;
+  for (const Dim& item : items) {
+    for (const ThinSum& sum : sums) shares.push_back(term(sum, item, 0));
+  }
+  // Sums of one length take their rounds together, and so load the same rows once.
+  for (auto first = sums.begin(); first != sums.end(); ++first) {
+    if (std::ranges::find(sums, first->steps, &ThinSum::steps) != first) continue;
+    const auto add_round = [&](const Dim& round) {
+      for (std::size_t i = 0; i < shares.size(); ++i) {
+        const ThinSum& sum = sums[i % sums.size()];
+        if (sum.steps != first->steps) continue;
+        shares[i] = shares[i] + term(sum, items[i / sums.size()], round);
+      }
+    };
+    const Dim rounds = ceil_div(first->steps, members);
+    if (rounds.constant().value_or(kMostThinRounds + 1) <= kMostThinRounds) {
+      for (std::int64_t round = 1; round < rounds.value(); ++round) add_round(round);
+      continue;
+    }
+    std::vector<Variable> carried;
+    carried.reserve(shares.size());
+    for (const Value share : shares) carried.push_back(builder.variable(share));
+    const auto carry = [&](const Dim& round) {
+      std::ranges::transform(carried, shares.begin(), &Variable::get);
+      add_round(round + 1);
+      for (std::size_t i = 0; i < shares.size(); ++i) carried[i].set(shares[i]);
+    };
+    builder.loop(rounds - 1, carry, /*unroll=*/4);
+    std::ranges::transform(carried, shares.begin(), &Variable::get);
+  }
+  return shares;
+}
+
+/// Adds up each of `shares` across `width` neighbouring threads. At every exchange a thread keeps
+/// only half of them, so result `i` is sum `i * width + member % width`.
+std::vector<Value> add_across(Builder& builder, std::vector<Value> shares, const Dim& member,
+                              int width) {
+  for (int distance = 1; distance < width; distance *= 2) {
+    const Value lower = builder.less(member / distance % 2, 1);
+    std::vector<Value> kept;
+    for (std::size_t i = 0; i < shares.size(); i += 2) {
+      const Value even = shares[i];
+      const Value odd = shares[std::min(i + 1, shares.size() - 1)];
+      const Value sent = builder.shuffle_xor(select(lower, odd, even), distance);
+      kept.push_back(select(lower, even, odd) + sent);
+    }
+    shares = std::move(kept);
+  }
+  return shares;
+}
+
+}  // namespace
+
+// Items past the end repeat the last, so that loads need no mask.
+void schedule(const Context& context, const ThinProducts& products) {
+  Builder& builder = context.builder;
+  const ThinPlan plan = plan_thin(context, products);
+  const int taken = plan.teams * plan.items;
+  const Shape grid{ceil_div(products.items, taken), products.bands};
+  const Index at =
+      coordinates(builder, builder.workgroups(product(grid), plan.teams * plan.members), grid);
+  const Index seat = coordinates(builder, builder.thread(), {plan.teams, plan.members});
+  const Dim& member = seat[1];
+  const auto item = [&](const Dim& number) {
+    const Value value = builder.value(builder.min(at[0] * taken + number, products.items - 1));
+    return builder.name(value, {0, products.items.range().max - 1});
+  };
+
+  const std::vector<ThinSum> sums = products.ask(at[1], item(builder.thread() % taken));
+  Index items;
+  for (int i = 0; i < plan.items; ++i) items.push_back(item(seat[0] * plan.items + i));
+  const int width = std::min(plan.members, context.target.subgroup);
+  const std::vector<Value> shares =
+      add_across(builder, add_terms(builder, sums, items, member, plan.members), member, width);
+
+  const int parts = plan.members / width;
+  const std::int64_t count = plan.items * std::ssize(sums);
+  const MemoryRef memory = builder.workgroup_memory(shares[0].dtype(), plan.teams * count * parts);
+  for (std::int64_t i = 0; i < std::ssize(shares); ++i) {
+    const Dim number = i * width + member % width;
+    builder.store(memory, (seat[0] * count + number) * parts + member / width,
+                  builder.less(number, count), shares[i]);
+  }
+  builder.barrier();
+  const Dim own = builder.thread();
+  builder.branch(builder.less(own, taken) & builder.less(at[0] * taken + own, products.items), [&] {
+    std::vector<Value> totals;
+    for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
+      const Dim offset = (own * std::ssize(sums) + i) * parts + builder.lane(parts);
+      totals.push_back(reduce_lanes(Fn::add, builder.load(memory, offset, builder.always())));
+    }
+    products.write(totals);
+  });
+}
+
+}  // namespace treadle::kernel
