@@ -156,6 +156,7 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   const ValueId right = graph[group.anchor].operands[1];
   const bool coded = is_coded(emission, right);
   kernel::ProductShape shape = last.shape();
+  shape.decodes = coded;
   for (const ValueId member : group.members) {
     const auto* map = graph[member].as<prim::Map>();
     if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;

@@ -72,22 +72,29 @@ int sums_per_thread(const ThreadPlan& plan) {
   return plan.rows * plan.columns * plan.depth_groups / plan.threads();
 }
 
+/// The 16-byte pieces of the right factor that a thread brings in for each slab.
+int pieces_per_thread(const ThreadPlan& plan, const ProductSizes& sizes) {
+  return plan.columns * plan.depth * byte_width(sizes.factors) / 16 / plan.threads();
+}
+
 /// Whether the slab's depth and the parts suit the product at all.
 bool is_sensible(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
   const int line = 128 / byte_width(sizes.factors);
   if (plan.depth < 16 * (plan.matrix == none ? 1 : plan.depth_groups)) return false;
   if (plan.depth < line && sizes.depth > std::int64_t{3} * plan.depth) return false;
   if (plan.depth > line && sizes.depth < plan.depth) return false;
-  // Parts came with quad products.
+  // Parts came with quad products. Decoding needs many subgroups on each core.
+  const std::int64_t most_blocks = std::int64_t{sizes.decodes ? 4 : 2} * target.cores;
   return plan.parts == 1 || (target.matrix == quad && compute_type(sizes.factors) == DType::f32 &&
-                             blocks(plan, sizes) <= std::int64_t{2} * target.cores &&
+                             blocks(plan, sizes) <= most_blocks &&
                              sizes.depth >= std::int64_t{2} * plan.parts * plan.depth);
 }
 
 /// Gives `plan` as many stages as fit beside the other residents. Returns whether that is enough.
 bool fit(ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
   const int sum_bytes = std::max(byte_width(sizes.factors), 4);
-  const int registers = sums_per_thread(plan) * sum_bytes / 4 + unit_of(plan).spare_registers;
+  const int registers = sums_per_thread(plan) * sum_bytes / 4 + unit_of(plan).spare_registers +
+                        (sizes.decodes ? 8 * pieces_per_thread(plan, sizes) : 0);
   if (registers > std::min(kRegisters / plan.threads() / plan.residents, kMostThreadRegisters)) {
     return false;
   }
@@ -109,7 +116,8 @@ ProductSizes example_sizes(const ProductShape& shape, const Guards& guards) {
           guards.example(product(shape.depth)),
           shape.factors,
           shape.epilogue,
-          shape.terms};
+          shape.terms,
+          shape.decodes};
 }
 
 ProductSizes typical_sizes(const ProductShape& shape, Guards& guards) {
@@ -174,9 +182,14 @@ double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Tar
   const double bytes = (plan.rows + plan.columns) * rounds * plan.depth * byte_width(sizes.factors);
 
   // Residents take turns at work, but wait at the same time.
-  const double work = std::hypot(area * rounds * plan.depth / unit_of(plan).rate, bytes / 233e3);
+  double work = std::hypot(area * rounds * plan.depth / unit_of(plan).rate, bytes / 233e3);
   double waiting = 0.77 + 0.033 * rounds + area / plan.parts / 12e3;
   if (rounds > plan.stages) waiting += 0.45 + 0.13 * (rounds / (plan.stages - 1) - 1);
+  // Decoded weights pass through registers, so no stage hides their loads.
+  if (sizes.decodes) {
+    work += rounds * plan.columns * plan.depth / 30e3;
+    waiting += rounds * (0.45 + 0.06 * pieces_per_thread(plan, sizes));
+  }
   // The timed epilogues had three instructions. A subgroup issues one in about two cycles.
   waiting +=
       std::max(sizes.epilogue - 3, 0) * area / plan.parts / std::min(plan.threads(), 192) / 1e3;

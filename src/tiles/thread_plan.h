@@ -44,6 +44,7 @@ struct ProductSizes {
   DType factors;
   int epilogue = 0;
   std::optional<DType> terms;
+  bool decodes = false;
 };
 
 ProductSizes example_sizes(const ProductShape& shape, const Guards& guards);

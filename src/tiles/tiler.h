@@ -59,6 +59,7 @@ struct ProductShape {
   bool interleaved = false;
   /// If set, the depth counts words (see tiles/words.h), and these are the left factor's integers.
   std::optional<DType> terms;
+  bool decodes = false;  ///< Whether the right factor is decoded as it is read.
 };
 
 /// What else a kernel does with a product that it keeps in a tile.
