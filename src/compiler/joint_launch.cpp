@@ -52,7 +52,10 @@ bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& e
 
 void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emission& emission,
                  const std::function<int(ValueId)>& memory_of) {
-  const bool joins = emission.context.target.is_gpu() && emission.context.options.fuse;
+  const Target& target = emission.context.target;
+  // PoCL, on which SPIR-V is tested, gets shuffles inside a branch wrong.
+  const bool joins = target.is_gpu() && target.language != Target::Language::spirv &&
+                     emission.context.options.fuse;
   const int values = emission.graph.size();
   for (JointLaunch& joint : launches | std::views::reverse) {
     kernel::Launch& launch = joint.kernel.launch;
