@@ -29,11 +29,24 @@ class SignalWatch {
   std::int64_t next_look_ = 0;
 };
 
+/// Lets other Python threads run while it lives. A daemon thread that comes back once the
+/// interpreter is ending waits for the process to end, since leaving through C++ would abort it.
+class Unlocked {
+ public:
+  Unlocked() : thread_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked();
+
+ private:
+  PyThreadState* thread_;
+};
+
 /// Runs `work` while other Python threads run too, and until Ctrl-C.
 template <class Work>
 auto without_gil(const Work& work) {
   const Interruption interruption{SignalWatch()};
-  const nb::gil_scoped_release released;
+  const Unlocked unlocked;
   return work();
 }
 

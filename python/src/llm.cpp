@@ -39,7 +39,7 @@ void bind_llm(nb::module_& module) {
       .def("next", [](Batch& batch) { return without_gil([&] { return batch.next(); }); })
       .def(
           "close", [](Batch& batch) { const Batch dropped = std::move(batch); },
-          nb::call_guard<nb::gil_scoped_release>());
+          nb::call_guard<Unlocked>());
 
   nb::class_<Model>(module, "LanguageModel")
       .def("__init__", load_model, any, any, any, any, any, any, any)

@@ -54,12 +54,12 @@ void bind_devices(nb::module_& module) {
         return cat("DeviceInfo(", device.name,
                    device.available ? ", " : ", not available: ", device.description, ')');
       });
-  module.def("devices", devices, nb::call_guard<nb::gil_scoped_release>(),
+  module.def("devices", devices, nb::call_guard<Unlocked>(),
              "Every device, and every back end that has none.");
   module.def(
       "resolve_device",
       [](const std::optional<std::string>& name) { return resolve_device(name.value_or("")); },
-      "name"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+      "name"_a = nb::none(), nb::call_guard<Unlocked>(),
       "The full name of the device that a name such as \"auto\" selects.");
 
   nb::class_<DeviceRates>(module, "DeviceRates", "What a device can do at best, in one second.")
@@ -69,11 +69,19 @@ void bind_devices(nb::module_& module) {
   module.def(
       "measure_device",
       [](const std::optional<std::string>& name) { return measure_device(name.value_or("")); },
-      "name"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>(),
+      "name"_a = nb::none(), nb::call_guard<Unlocked>(),
       "Measures a device's peak rates with generated kernels.");
 }
 
 }  // namespace
+
+Unlocked::~Unlocked() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {  // The unwinding by which Python ends a thread.
+    while (true) pause();
+  }
+}
 
 bool SignalWatch::operator()() {
   constexpr std::int64_t kMilliseconds = 50;

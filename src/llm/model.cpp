@@ -200,6 +200,7 @@ Model::Model(const std::string& path, const ModelOptions& options)
     : engine_(std::make_shared<Engine>(path, options)) {
   Programs& programs = engine_->programs;
   programs.get({Step{}}, options.progress);
+  programs.get({Choice{}}, options.progress);
   programs.get({Chunk{}, kSpanUnit, kSpanUnit}, options.progress);
 }
 

@@ -111,6 +111,16 @@ def test_a_long_context_costs_only_what_is_used(tmp_path):
     assert resident_bytes() - before < 100e6
 
 
+def test_programs_share_the_weights(tmp_path):
+    sizes = {"hidden_size": 384, "intermediate_size": 8192, "num_hidden_layers": 3}
+    model = load(Checkpoint("mistral", **sizes).save(tmp_path))
+    list(model.generate(text(3), 2))
+    before = resident_bytes()
+    list(model.generate_batch([text(3)] * 2, 2))
+    model.logits(text(5))
+    assert resident_bytes() - before < model.profile(repeats=1).weight_bytes / 2
+
+
 def test_a_cache_that_outgrows_the_memory_limit_is_an_error(tmp_path):
     Checkpoint("llama3", head_dim=128, num_key_value_heads=6).save(tmp_path)
     script = "import sys, treadle; next(treadle.llm.load(sys.argv[1]).generate_batch([[1]] * 400))"
@@ -230,6 +240,20 @@ def test_threads_share_a_model(placed):
         found = list(pool.map(lambda prompt: list(placed.generate(prompt, 15)), prompts))
     for prompt, tokens in zip(prompts, found, strict=True):
         assert_greedy(QWEN3, prompt, tokens)
+
+
+def test_the_program_may_end_while_a_daemon_generates(folder):
+    script = """if True:
+        import sys, threading, treadle
+        model, started = treadle.llm.load(sys.argv[1]), threading.Event()
+        def generate():
+            while True:
+                for _ in model.generate([1]):
+                    started.set()
+        threading.Thread(target=generate, daemon=True).start()
+        started.wait()
+    """
+    subprocess.run([sys.executable, "-c", script, folder], check=True)
 
 
 def test_a_signal_stops_a_prompt_and_leaves_the_model_usable(tmp_path):

@@ -98,6 +98,8 @@ def test_a_gguf_tokenizer_streams_the_text_back(kind, tmp_path):
     line = SAMPLE.replace("</s>", "").replace("<think>", "")
     assert "".join(text.stream(text.encode(line), [])) == line
     assert text.stop_tokens() == [2]
+    bytes_ = list(range(4, 260, 3))  # They are not UTF-8.
+    assert "".join(text.stream(bytes_, [])).endswith(text.tokenizer.decode(bytes_)[-3:])
 
 
 @pytest.mark.skipif(not shutil.which("llama-tokenize"), reason="llama.cpp is not on PATH")

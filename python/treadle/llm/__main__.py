@@ -47,6 +47,7 @@ def _open(arguments: argparse.Namespace) -> tuple[Model, _text.Text]:
     text = _text.from_folder(path) if path.is_dir() and not arguments.tokenizer else None
     if arguments.tokenizer:
         text = _text.from_folder(_hub.find(arguments.tokenizer, _hub.TEXT))
+    start = time.perf_counter()
     model = load(
         path,
         arguments.device,
@@ -55,7 +56,15 @@ def _open(arguments: argparse.Namespace) -> tuple[Model, _text.Text]:
         context=arguments.context,
         quantize=arguments.quantize,
     )
+    seconds = time.perf_counter() - start
+    print(f"[{model.architecture} on {model.device}, loaded in {seconds:.1f} s]", file=sys.stderr)
     return model, text or _text.from_gguf(path, model.metadata)
+
+
+def _timed(tokens: Iterator[int], times: list[float]) -> Iterator[int]:
+    for token in tokens:
+        times.append(time.perf_counter())
+        yield token
 
 
 def _answer(
@@ -74,8 +83,7 @@ def _answer(
         stop_tokens=[*model.stop_tokens, *text.stop_tokens()],
     )
     try:
-        for piece in text.stream(tokens, prompt):
-            times.append(time.perf_counter())
+        for piece in text.stream(_timed(tokens, times), prompt):
             print(piece, end="", flush=True)
             yield piece
     finally:

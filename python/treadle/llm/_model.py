@@ -38,9 +38,22 @@ def _integer(name: str, value: Any, bits: int = 64) -> int:
 def _ids(name: str, tokens: Any) -> list[int]:
     if hasattr(tokens, "tolist"):  # An array of any library, on any device.
         tokens = tokens.tolist()
-    if isinstance(tokens, str) or not isinstance(tokens, Iterable):
+    if isinstance(tokens, str | bytes) or not isinstance(tokens, Iterable):
         raise ArgumentError(f"{name} must be a sequence of token ids, not {tokens!r:.40}")
     return [_integer(f"each token of {name}", token, 32) for token in tokens]
+
+
+def _options(
+    max_tokens: Any, temperature: Any, top_k: Any, top_p: Any, seed: Any, stop_tokens: Any
+) -> tuple[Any, ...]:
+    return (
+        None if max_tokens is None else _integer("max_tokens", max_tokens),
+        float(temperature),
+        _integer("top_k", top_k or 0),
+        1.0 if top_p is None else float(top_p),
+        None if seed is None else _integer("the seed", seed, 65) % 2**64,
+        None if stop_tokens is None else _ids("stop_tokens", stop_tokens),
+    )
 
 
 def _steps[T](
@@ -82,51 +95,41 @@ class Model:
         return json.loads(self._core.metadata() or "{}")
 
     def generate(
-        self, token_ids: _Tokens, max_tokens: int | None = None, **options: Any
+        self,
+        token_ids: _Tokens,
+        max_tokens: int | None = None,
+        temperature: float = 0,
+        *,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop_tokens: _Tokens | None = None,
     ) -> Generator[int, None, None]:
         """Yields the ids that follow `token_ids`, up to and including a stop token.
 
-        It takes the options of `generate_batch`, such as `temperature`.
+        Without `max_tokens`, it ends at a stop token or with the context. A `temperature` of 0
+        takes the likeliest token. Any other draws from the `top_k` likeliest, and of those from
+        the fewest whose probability adds up to `top_p`. `stop_tokens` replace the model's.
         """
-        batch = self._start([_ids("the prompt", token_ids)], max_tokens, **options)
+        options = _options(max_tokens, temperature, top_k, top_p, seed, stop_tokens)
+        batch = self._core.generate([_ids("the prompt", token_ids)], *options)
         return _steps(batch, operator.itemgetter(0))
 
     def generate_batch(
-        self, prompts: Iterable[_Tokens], max_tokens: int | None = None, **options: Any
-    ) -> Generator[list[int | None], None, None]:
-        """Yields for each step a list: the next id of each sequence, or None once it has ended.
-
-        Without `max_tokens`, a sequence ends at a stop token or with the context. The options:
-
-        - `temperature=0` takes the likeliest token. Any other divides the logits before a draw.
-        - `top_k=0` draws only from so many of the likeliest tokens. 0 is no limit.
-        - `top_p=1` draws only from the fewest of those that have this much probability together.
-        - `seed=None` gives each generation another.
-        - `stop_tokens=None` stands for the model's.
-        """
-        listed = [_ids(f"prompt {i}", prompt) for i, prompt in enumerate(prompts)]
-        return _steps(self._start(listed, max_tokens, **options), list)
-
-    def _start(
         self,
-        prompts: list[list[int]],
-        max_tokens: int | None,
-        *,
+        prompts: Iterable[_Tokens],
+        max_tokens: int | None = None,
         temperature: float = 0,
-        top_k: int | None = 0,
-        top_p: float | None = 1,
+        *,
+        top_k: int | None = None,
+        top_p: float | None = None,
         seed: int | None = None,
         stop_tokens: _Tokens | None = None,
-    ) -> _core.LanguageBatch:
-        return self._core.generate(
-            prompts,
-            None if max_tokens is None else _integer("max_tokens", max_tokens),
-            float(temperature),
-            _integer("top_k", top_k or 0),
-            1.0 if top_p is None else float(top_p),
-            None if seed is None else _integer("the seed", seed, 65) % 2**64,
-            None if stop_tokens is None else _ids("stop_tokens", stop_tokens),
-        )
+    ) -> Generator[list[int | None], None, None]:
+        """Yields for each step a list: the next id of each sequence, or None once it has ended."""
+        options = _options(max_tokens, temperature, top_k, top_p, seed, stop_tokens)
+        listed = [_ids(f"prompt {i}", prompt) for i, prompt in enumerate(prompts)]
+        return _steps(self._core.generate(listed, *options), list)
 
     def logits(self, token_ids: _Tokens, first: int = 0) -> NDArray[np.float32]:
         """A row for each token from `first` on, with the logits of what follows it."""

@@ -54,9 +54,21 @@ class Text:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     def stream(self, tokens: Iterable[int], after: list[int]) -> Iterator[str]:
-        """The text of each token. One that ends inside a character has none."""
-        decoder = extra("tokenizers.decoders").DecodeStream(after, skip_special_tokens=True)
-        return (decoder.step(self.tokenizer, token) or "" for token in tokens)
+        """The text of `tokens` in pieces, none of which ends inside a character.
+
+        A token's text depends on what it follows. The library's own stream fails on bytes that
+        are not UTF-8, which a model is free to give.
+        """
+        decode = self.tokenizer.decode
+        held: list[int] = []
+        piece = ""
+        for token in tokens:
+            held.append(token)
+            piece = decode(after + held)[len(decode(after)) :]
+            if piece and not piece.endswith("\N{REPLACEMENT CHARACTER}"):
+                yield piece
+                after, held, piece = held, [], ""
+        yield piece
 
     def stop_tokens(self) -> list[int]:
         end = self.tokenizer.token_to_id(self.named_tokens.get("eos_token", ""))
