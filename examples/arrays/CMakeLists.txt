@@ -16,4 +16,6 @@ endforeach()
 find_program(MPIRUN mpirun)
 if(MPIRUN)
   add_test(NAME arrays.two_ranks COMMAND ${MPIRUN} -n 2 $<TARGET_FILE:tensor_parallel>)
+  set_tests_properties(arrays.two_ranks PROPERTIES
+    FAIL_REGULAR_EXPRESSION "1 ranks" ENVIRONMENT "OMPI_MCA_pml=ob1;OMPI_MCA_btl=^tcp")
 endif()

@@ -58,9 +58,8 @@ int main() try {
     return distributed::all_reduce(largest, distributed::Reduction::max);
   });
   const double error = check(0).item().real;
-  if (distributed::rank() == 0) {
-    std::printf("%d ranks differ from one by %g at most\n", distributed::size(), error);
-  }
+  const double ranks = distributed::all_reduce(1).item().real;
+  if (distributed::rank() == 0) std::printf("%g ranks differ from one by %g\n", ranks, error);
   return error < 1e-5 ? 0 : 1;
 } catch (const treadle::Error& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -2,10 +2,25 @@
 
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "treadle/transforms.h"
+
+namespace treadle::detail {
+
+/// `x`, with what `exchange` makes of its arrays. A number on its own counts as one.
+template <class Tree>
+auto exchanged(const Tree& x, const auto& exchange) {
+  if constexpr (std::is_convertible_v<Tree, Array>) {
+    return Array(exchange(Arrays{Array(x)})[0]);
+  } else {
+    return tree::with_leaves(x, exchange(tree::leaves(x)));
+  }
+}
+
+}  // namespace treadle::detail
 
 /// One program on several ranks, which `mpirun` starts. Without it there is one rank, and MPI is
 /// not needed. All ranks must make the same exchanges in the same order, with equal shapes.
@@ -47,25 +62,22 @@ TREADLE_API void barrier();
 TREADLE_API Arrays average_gradients(const Arrays& gradients,
                                      const std::vector<bool>& sharded = {});
 
-template <class Tree>
-Tree all_reduce(const Tree& x, Reduction reduction = Reduction::sum) {
-  return tree::with_leaves(x, all_reduce(tree::leaves(x), reduction));
+auto all_reduce(const auto& x, Reduction reduction = Reduction::sum) {
+  return detail::exchanged(x, [&](const Arrays& all) { return all_reduce(all, reduction); });
 }
-template <class Tree>
-Tree all_gather(const Tree& x, int axis = 0) {
-  return tree::with_leaves(x, all_gather(tree::leaves(x), axis));
+auto all_gather(const auto& x, int axis = 0) {
+  return detail::exchanged(x, [&](const Arrays& all) { return all_gather(all, axis); });
 }
-template <class Tree>
-Tree reduce_scatter(const Tree& x, int axis = 0, Reduction reduction = Reduction::sum) {
-  return tree::with_leaves(x, reduce_scatter(tree::leaves(x), axis, reduction));
+auto reduce_scatter(const auto& x, int axis = 0, Reduction reduction = Reduction::sum) {
+  return detail::exchanged(x,
+                           [&](const Arrays& all) { return reduce_scatter(all, axis, reduction); });
 }
-template <class Tree>
-Tree broadcast(const Tree& x, int root = 0) {
-  return tree::with_leaves(x, broadcast(tree::leaves(x), root));
+auto broadcast(const auto& x, int root = 0) {
+  return detail::exchanged(x, [&](const Arrays& all) { return broadcast(all, root); });
 }
-template <class Tree>
-Tree average_gradients(const Tree& gradients, const std::vector<bool>& sharded = {}) {
-  return tree::with_leaves(gradients, average_gradients(tree::leaves(gradients), sharded));
+auto average_gradients(const auto& gradients, const std::vector<bool>& sharded = {}) {
+  return detail::exchanged(gradients,
+                           [&](const Arrays& all) { return average_gradients(all, sharded); });
 }
 
 /// As `treadle::value_and_grad`, for the mean of `f` over the ranks: with each rank's share of a

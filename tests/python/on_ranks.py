@@ -10,8 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_raises_regex
 
 import treadle
 import treadle.numpy as tnp
@@ -85,7 +84,7 @@ def values():
         (lambda: reduce_scatter(1.0), "axis"),
         *[(lambda: reduce_scatter(np.ones(SIZE + 1)), "equal parts")] * (SIZE > 1),
     ]:
-        with pytest.raises(treadle.ArgumentError, match=message):
+        with assert_raises_regex(treadle.ArgumentError, message):
             wrong()
 
 
@@ -216,7 +215,7 @@ def failing_run():
     """A run that fails with an exchange under way leaves the ranks in step."""
 
     def refuse(_):
-        raise KeyError
+        raise KeyError("refused")
 
     @treadle.jit
     def fails(x):
@@ -224,7 +223,7 @@ def failing_run():
         treadle.debug.callback(refuse, x)
         return total + 1
 
-    with pytest.raises(KeyError):
+    with assert_raises_regex(KeyError, "refused"):
         fails(np.ones(1 << 20, np.float32))
     assert all_reduce(1) == SIZE
 

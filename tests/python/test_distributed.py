@@ -76,7 +76,8 @@ def test_one_rank_needs_no_mpi():
 
 
 def test_a_device_with_its_own_memory():
-    output = succeed(2, PROGRAM, "tensor_parallel", TREADLE_DEVICE=require("webgpu"))
+    checks = ["programs_that_differ", *["tensor_parallel", "failing_run"] * EVERYTHING]
+    output = succeed(2, PROGRAM, *checks, TREADLE_DEVICE=require("webgpu"))
     assert output.count("is done, by mpi") == 2
 
 
