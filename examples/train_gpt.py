@@ -1,4 +1,7 @@
-"""Trains a small character-level GPT, on a file of yours or on sums that it makes up."""
+"""Trains a small character-level GPT, on a file of yours or on sums that it makes up.
+
+Under `mpirun`, the ranks share each batch.
+"""
 
 import argparse
 import time
@@ -9,7 +12,7 @@ import numpy as np
 
 import treadle
 import treadle.numpy as jnp
-from treadle import nn, optim, random
+from treadle import distributed, nn, optim, random
 
 HEAD_WIDTH = 32
 
@@ -20,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--steps", type=int, default=300, help="the steps to take in all")
-    add("--batch", type=int, default=16, help="the sequences in a step")
+    add("--batch", type=int, default=16, help="the sequences in a step, on all ranks together")
     add("--context", type=int, default=64, help="the characters in a sequence")
     add("--layers", type=int, default=2, help="the transformer blocks")
     add("--heads", type=int, default=2, help=f"the heads of attention, each {HEAD_WIDTH} wide")
@@ -80,6 +83,7 @@ def logits_of(weights: Any, tokens: Any, key: Any, dropout: float) -> Any:
 
 def main() -> None:
     arguments = parse_arguments()
+    rank, ranks = distributed.rank(), distributed.size()
     text = arguments.text.read_text() if arguments.text else made_up_text()
     if len(text) <= arguments.context:
         raise SystemExit(f"the text must be longer than the context, {arguments.context}")
@@ -104,21 +108,25 @@ def main() -> None:
         return optim.softmax_cross_entropy_with_integer_labels(logits, tokens[1:]).mean()
 
     def batch_loss(weights: Any, keys: Any) -> Any:
-        return treadle.vmap(sequence_loss, (None, 0))(weights, keys).mean()
+        """The ranks' mean of this is the batch's, even if their shares are not equally large."""
+        losses = treadle.vmap(sequence_loss, (None, 0))(weights, keys[rank::ranks])
+        return losses.sum() * (ranks / arguments.batch)
 
     @treadle.jit(donate_argnums=(0, 1, 2), precision=arguments.precision)
     def step(weights: Any, state: Any, key: Any) -> Any:
         key, batch_key = random.split(key)
         keys = random.split(batch_key, arguments.batch)
-        loss, gradients = treadle.value_and_grad(batch_loss)(weights, keys)
+        loss, gradients = distributed.value_and_grad(batch_loss)(weights, keys)
         updates, state = optimizer.update(gradients, state, weights)
         return optim.apply_updates(weights, updates), state, key, loss
 
     weights = first_weights(len(alphabet), arguments)
     run = {"weights": weights, "state": optimizer.init(weights), "key": random.key(0)}
     run |= {"step": 0, "loss": 0.0}
-    if arguments.checkpoint and arguments.checkpoint.exists():
+    if rank == 0 and arguments.checkpoint and arguments.checkpoint.exists():
         run = treadle.load_checkpoint(arguments.checkpoint, run)
+    run = distributed.broadcast(run)  # The others' machines need not have the file.
+    run |= {"step": int(run["step"]), "loss": float(run["loss"])}
 
     started = time.perf_counter()
     while run["step"] < arguments.steps:
@@ -126,7 +134,7 @@ def main() -> None:
             run["weights"], run["state"], run["key"]
         )
         run |= {"step": run["step"] + 1, "loss": float(loss)}
-        if run["step"] % 10 == 0 or run["step"] == arguments.steps:
+        if rank == 0 and (run["step"] % 10 == 0 or run["step"] == arguments.steps):
             if arguments.checkpoint:
                 treadle.save_checkpoint(arguments.checkpoint, run)
             seconds = time.perf_counter() - started
@@ -134,7 +142,8 @@ def main() -> None:
                 f"step {run['step']}/{arguments.steps}: loss {run['loss']:.4f}, {seconds:.1f} s",
                 flush=True,
             )
-    print(f"final loss {run['loss']:.6f}")
+    if rank == 0:
+        print(f"final loss {run['loss']:.6f}")
 
 
 if __name__ == "__main__":

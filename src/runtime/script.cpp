@@ -31,6 +31,13 @@ std::byte* locate(const Run& run, const Address& address) {
   return static_cast<std::byte*>(run.slots[address.slot]) + address.offset;
 }
 
+/// For a step of the host's, which ends now.
+void count_time(const Run& run, int step, std::chrono::steady_clock::time_point start) {
+  if (run.seconds.empty()) return;
+  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+  run.seconds[step] += spent.count();
+}
+
 /// Does the rounds of a loop in batches, between which the device is idle and the run can be
 /// interrupted. It learns how many take long enough that the wait costs nothing.
 class Pacer {
@@ -175,9 +182,7 @@ class HostCall : public Part {
       device_.upload(run.slots[places_[first].slot], places_[first].offset,
                      {staged(first), static_cast<std::size_t>(bytes)});
     }
-    if (run.seconds.empty()) return;
-    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    run.seconds[step_] += spent.count();
+    count_time(run, step_, start);
   }
 
  protected:
@@ -236,13 +241,18 @@ class ExchangeStart final : public HostCall {
 
 class ExchangeEnd final : public Part {
  public:
-  explicit ExchangeEnd(ExchangeStart& start) : start_(start) {}
+  ExchangeEnd(ExchangeStart& start, int step) : start_(start), step_(step) {}
 
-  void play(const Run& /*run*/, bool wait) override { start_.finish(wait); }
+  void play(const Run& run, bool wait) override {
+    const auto start = std::chrono::steady_clock::now();
+    start_.finish(wait || !run.seconds.empty());
+    count_time(run, step_, start);
+  }
   bool starts_on_host() const override { return start_.starts_on_host(); }
 
  private:
   ExchangeStart& start_;
+  int step_;
 };
 
 /// A whole script with exchanges. If it fails, those under way end before their memory can go.
@@ -398,7 +408,7 @@ class Writer {
 
   void add(int number, const Program::Host& call) {
     if (const std::int64_t start = awaited_by(number); start >= 0) {
-      return append(std::make_unique<ExchangeEnd>(*source_.latest_exchanges.at(start)));
+      return append(std::make_unique<ExchangeEnd>(*source_.latest_exchanges.at(start), number));
     }
     RoundTrip trip = plan_round_trip(source_.executable, number, source_.plan, source_.sizes);
     source_.staging_bytes = std::max(source_.staging_bytes, trip.staging_bytes);

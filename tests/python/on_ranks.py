@@ -4,7 +4,6 @@ Every rank can make the arrays of all, so NumPy, or the same program without ran
 """
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -250,10 +249,6 @@ def one_raises():
 
 def one_leaves():
     _last_rank(sys.exit)
-
-
-def one_dies():
-    _last_rank(lambda: os.kill(os.getpid(), signal.SIGKILL))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Jobs of several ranks, on this machine and over shared memory. on_ranks.py has their programs."""
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import treadle
 from sampling import EVERYTHING, require
 
 PROGRAM = Path(__file__).with_name("on_ranks.py")
+GPT = Path(__file__).parents[2] / "examples" / "train_gpt.py"
 CHECKS = [
     "values",
     "transforms",
@@ -21,6 +24,20 @@ CHECKS = [
     "data_parallel",
     "failing_run",
 ]
+# Runs a script whose second checkpoint kills the rank, once it has written a part.
+DIES_WHILE_SAVING = """
+import resource, runpy, signal, sys, treadle
+
+def save_and_limit(*arguments, save=treadle.save_checkpoint):
+    save(*arguments)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+treadle.save_checkpoint = save_and_limit
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -75,6 +92,22 @@ def test_one_rank_needs_no_mpi():
     assert "rank 0 of 1 is done, by none" in output
 
 
+def test_two_ranks_train_a_gpt_as_one_does_and_resume(tmp_path):
+    def final_loss(ranks, *arguments):
+        output = succeed(ranks, GPT, "--steps", "20", *arguments)
+        (loss,) = re.findall(r"^final loss (\d\.\d{6})$", output, re.MULTILINE)
+        return float(loss)
+
+    alone, killed = tmp_path / "alone", tmp_path / "killed"
+    assert final_loss(2, "--checkpoint", alone) == pytest.approx(final_loss(0), abs=1e-3)
+    status, output = run(2, "-c", DIES_WHILE_SAVING, GPT, "--steps", "20", "--checkpoint", killed)
+    assert status != 0
+    assert f"signal {signal.SIGXFSZ.value}" in output
+    assert treadle.load_checkpoint(killed)["step"] == 10
+    final_loss(2, "--checkpoint", killed)
+    assert killed.read_bytes() == alone.read_bytes()
+
+
 def test_a_device_with_its_own_memory():
     checks = ["programs_that_differ", *["tensor_parallel", "failing_run"] * EVERYTHING]
     output = succeed(2, PROGRAM, *checks, TREADLE_DEVICE=require("webgpu"))
@@ -103,7 +136,6 @@ def test_a_lone_rank_gets_all_cores(monkeypatch):
         ("shapes_differ", ["all_reduce on float32[2], ..., float32[3]", "..., float32[4]"]),
         ("one_raises", ["ZeroDivisionError", "rank 1 of 2 ends with status 1"]),
         ("one_leaves", ["rank 0 calls all_reduce on int32[], but rank 1 has ended"]),
-        ("one_dies", ["signal 9"]),
     ],
 )
 def test_a_fault_ends_the_job(program, messages):
