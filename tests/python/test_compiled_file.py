@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import treadle
+from onnx_text import oracle
 from samples import ENCODER, assert_close, assert_encodes, encode, model, normal, request
 
 # Written once, from: y = Sin(x) + w, with x float64[n, 3] and w = [1, 2, 3] as an external weight.
@@ -135,6 +136,16 @@ def test_shapes_that_depend_on_the_data(bare, folder):
     treadle.compile_model("m", "f", "cpu:avx2", threads=2)
     for x in [normal(100), normal(90, seed=1), -abs(normal(7))]:
         assert_close(bare(folder / "f", {"x": x})["y"], np.sqrt(x[x > 0]))
+
+
+def test_any_number_of_detections_needs_no_compiler(bare, folder):
+    text = """(float[1, 500, 4] boxes, float[1, 3, 500] scores) => (int64[k, 3] y) {
+        y = NonMaxSuppression(boxes, scores, most, half, half) }"""
+    Path("m").write_bytes(model(text, most=np.array([20]), half=np.float32([0.5])))
+    treadle.compile_model("m", "f", "cpu:avx2", threads=2)
+    for shift in (-9, -2.5, 0, 9):
+        feeds = {"boxes": normal(1, 500, 4), "scores": normal(1, 3, 500) + shift}
+        assert_close(bare(folder / "f", feeds)["y"], oracle("m").run(None, feeds)[0])
 
 
 def test_a_branch_that_the_example_does_not_take(bare, folder):

@@ -226,7 +226,7 @@ def test_suppression_keeps_the_boxes_that_onnxruntime_keeps(device, centred):
     ]:
         feeds = {
             "boxes": random.random((2, n, 4), np.float32),
-            "scores": random.random((2, 3, n), np.float32).round(1),  # With ties.
+            "scores": random.random((2, 3, n), np.float32).round(1) + min(least, 0) / 2,  # Ties.
             "most": np.array([most]),
             "overlap": np.float32([overlap]),
             "least": np.float32([least]),

@@ -5,6 +5,7 @@
 
 #include "onnx/importer.h"
 #include "onnx/operators.h"
+#include "ops/narrow.h"
 
 namespace treadle::onnx {
 namespace {
@@ -216,41 +217,52 @@ Values find_candidates(const Call& call) {
 Array larger(const Array& a, const Array& b) { return where(a > b, a, b); }
 Array smaller(const Array& a, const Array& b) { return where(a < b, a, b); }
 
-/// What the trips of a suppression take. The first five have an element for each box.
+/// The rank of a box that is kept or dropped. It is below that of any score.
+constexpr std::int32_t kSettled = std::numeric_limits<std::int32_t>::min();
+
+/// Integers in the order of the scores.
+Array ranks_of(const Array& scores) {
+  const Array bits = bitcast(cast(scores, DType::f32), DType::i32);
+  return where(bits < 0, kSettled - bits, bits);
+}
+
+/// What the trips of a suppression take.
 enum Suppression : std::uint8_t {
-  kEdges,  ///< The low and the high edge along one axis of the image, then along the other.
+  kEdges,  ///< Each box's low and high edge along one axis of the image, then along the other.
   kArea = 4,
   kMostOverlap,
   kMostKept,
-  kFates,  ///< A box's own position while it is open, then the count, or one more if it is kept.
-  kBest,   ///< The least of a row's fates.
+  kRanks,
+  kTop,     ///< The highest rank in each row.
+  kChosen,  ///< For each trip, the position of the box that it kept, or -1.
   kTrips,
 };
 
-/// One trip, for all classes at once: keeps the best box that is open, and drops those that it
-/// overlaps.
+/// One trip, for all classes at once: keeps the best box that is left, and drops those that it
+/// overlaps. That needs no sort, whose code would depend on the number of boxes.
 Arrays keep_best(Graph& /*graph*/, const Arrays& in) {
-  const Array& fates = in[kFates];
-  const Dim count = fates.size(-1);
-  const auto own = [&](int part) {
-    return take_along_axis(in[part], minimum(in[kBest], count - 1), -1);
-  };
+  const Array& ranks = in[kRanks];
+  const Array positions = positions_in(ranks);
+  const Array best =
+      min(where(equal(ranks, in[kTop]), positions, ranks.size(-1) - 1), {-1}, kKeepDims);
+  const auto own = [&](int part) { return take_along_axis(in[part], best, -1); };
   const auto shared = [&](int low) {
     return smaller(in[low + 1], own(low + 1)) - larger(in[low], own(low));
   };
   const Array both = shared(kEdges) * shared(kEdges + 2);
   const Array overlaps = (smaller(shared(kEdges), shared(kEdges + 2)) > 0) &
                          (both / (in[kArea] + own(kArea) - both) > in[kMostOverlap]);
-  const Array decided = where(equal(fates, in[kBest]), count + 1, where(overlaps, count, fates));
-  const Array next = where(fates < count, decided, fates);
-  return {next, min(next, {-1}, kKeepDims), in[kTrips] + 1};
+  const Array next = where(overlaps | equal(positions, best), kSettled, ranks);
+  const Array chosen = ops::apply(
+      prim::Scatter{{0, 1, prim::kIndexed}, {}, /*unique=*/true},
+      {in[kChosen], where(in[kTop] > kSettled, best, -1), broadcast_to(in[kTrips], best.shape())});
+  return {next, max(next, {-1}, kKeepDims), chosen, in[kTrips] + 1};
 }
 
-/// Which of the `ranked` boxes are kept. Only those that are `open` take part.
-Array kept_among(const Call& call, const Detections& given, const Array& ranked,
-                 const Array& open) {
+/// For each row of `boxes`, the positions of those that are kept, the best first, and then -1s.
+Array kept_among(const Call& call, const Detections& given, const Array& boxes,
+                 const Array& ranks) {
   Graph& graph = call.graph();
-  const Array boxes = gather_nd(given.boxes, expand_dims(ranked, {-1}), 1);
   const bool centred = call.flag("center_point_box");
   Arrays in;
   for (const int side : {0, 1}) {
@@ -259,32 +271,35 @@ Array kept_among(const Call& call, const Detections& given, const Array& ranked,
     in.push_back(centred ? a - b / 2 : minimum(a, b));
     in.push_back(centred ? a + b / 2 : maximum(a, b));
   }
-  const Dim count = ranked.size(-1);
-  const Array fates = where(open, positions_in(open), count);
-  in.insert(in.end(), {(in[1] - in[0]) * (in[3] - in[2]), given.overlap, given.limit, fates,
-                       min(fates, {-1}, kKeepDims), Operand(0).in(graph, DType::i64)});
-  const auto goes_on = [&](Graph& /*graph*/, const Arrays& now) {
-    return Arrays{(min(now[kBest], {0, 1, 2}) < count) & (now[kTrips] < now[kMostKept])};
+  in.insert(in.end(), {(in[1] - in[0]) * (in[3] - in[2]), given.overlap, given.limit, ranks,
+                       max(ranks, {-1}, kKeepDims), full(graph, positions_in(ranks).type(), -1),
+                       Operand(0).in(graph, DType::i64)});
+  const auto goes_on = [](Graph& /*graph*/, const Arrays& now) {
+    return Arrays{(max(now[kTop], {0, 1, 2}) > kSettled) & (now[kTrips] < now[kMostKept])};
   };
   const prim::While loop{trace(graph, types_of(in), goes_on), trace(graph, types_of(in), keep_best),
-                         kFates};
-  return apply_all(graph, loop, in)[0] > count;
+                         kRanks};
+  return apply_all(graph, loop, in)[kChosen - kRanks];
 }
 
+/// Hands on what `select` does for the kept boxes, then their positions among the candidates, and
+/// the candidates' among all boxes.
 Values suppress(const Call& call) {
   const Detections given(call, 1);
   const Array found = selected(call);
-  if (found.count() == 0) return hand_on({from_sizes(call.graph(), {0}), flat(found), found});
+  if (found.count() == 0)
+    return hand_on({from_sizes(call.graph(), {0}), flat(found), found, found});
   const Array block = take_along_axis(work(call, 2), found / kScoresInBlock, -1);
   const Array place = cast(block, found.dtype()) * kScoresInBlock + found % kScoresInBlock;
   // A row with fewer candidates than others goes on with boxes that are none, or do not exist.
   const Dim last = given.scores.size(2) - 1;
-  const Array scores = take_along_axis(given.scores, minimum(place, last), -1);
-  const Array order = argsort(scores, -1, /*descending=*/true);
-  const Array ranked = take_along_axis(minimum(place, last), order, -1);
-  const Array open = take_along_axis((place <= last) & given.qualifies(scores), order, -1);
-  Arrays kept = select(flat(kept_among(call, given, ranked, open)));
-  kept.push_back(ranked);
+  const Array known = minimum(place, last);
+  const Array scores = take_along_axis(given.scores, known, -1);
+  const Array chosen =
+      kept_among(call, given, gather_nd(given.boxes, expand_dims(known, {-1}), 1),
+                 where((place <= last) & given.qualifies(scores), ranks_of(scores), kSettled));
+  Arrays kept = select(flat(chosen >= 0));
+  kept.insert(kept.end(), {chosen, known});
   return hand_on(kept);
 }
 
@@ -292,6 +307,7 @@ Array list_detections(const Call& call) {
   const Array positions = selected(call);
   Arrays columns = coordinates(positions, work(call, 2).shape());
   columns.back() = cast(take(flat(work(call, 2)), positions, 0), DType::i64);
+  columns.back() = cast(gather_nd(work(call, 3), stack(columns, 1)), DType::i64);
   return stack(columns, 1);
 }
 
