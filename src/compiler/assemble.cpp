@@ -140,7 +140,7 @@ void Assembler::add_kernels(int number, const Host* host) {
       hold(group, std::move(emit_sweeps(emission_, number, index_type)[0]), false);
     hold(group, emit_host(emission_, number, *host, index_type), true);
   } else if (anchor.is<prim::Dot>()) {
-    hold(group, emit_product(emission_, number, index_type), false);
+    hold(group, products_.emit(emission_, number, index_type), false);
   } else if (product(anchor.type.shape) != 0) {
     // The first kernel of a value that continues another would only copy that onto itself.
     const int idle = lowered_.aliases.continues[group.anchor] ? 1 : 0;

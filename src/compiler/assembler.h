@@ -5,6 +5,7 @@
 #include "compiler/hosts.h"
 #include "compiler/joint_launch.h"
 #include "compiler/lower.h"
+#include "compiler/product_cache.h"
 #include "kernel/program.h"
 
 namespace treadle {
@@ -93,6 +94,7 @@ class Assembler {
   int first_buffer_;                                    ///< Those before it belong to other graphs.
   std::map<std::pair<ValueId, int>, int> temporaries_;  ///< By anchor and tag.
   Emission emission_;
+  ProductCache products_;
   std::vector<JointLaunch> held_;
 };
 

@@ -34,18 +34,12 @@ Program lower(Hoisted hoisted, const PassContext& context) {
 
   // Weights are prepared by the same compiler, at full precision.
   const CompileOptions exact;
-  std::map<std::string, std::shared_ptr<const Program>> recipes;
+  std::map<Subgraph, std::shared_ptr<const Program>> recipes;
   for (HoistedWeight& weight : hoisted.weights) {
-    program.weights.push_back({std::move(weight.key), std::move(weight.sources)});
-    if (!weight.recipe) continue;
-    const auto make = [&] {
-      return std::make_shared<const Program>(
-          lower({std::move(*weight.recipe), {}}, {context.target, exact}));
-    };
-    // Layers repeat their recipes. But one that can fail names the value that it computes.
-    auto& recipe = recipes[std::move(weight.form)];
-    if (!recipe || !recipe->checks.empty()) recipe = make();
-    program.weights.back().recipe = recipe;
+    auto& recipe = recipes[weight.recipe];
+    if (weight.recipe && !recipe)
+      recipe = std::make_shared<Program>(lower({*weight.recipe, {}}, {context.target, exact}));
+    program.weights.push_back({std::move(weight.key), std::move(weight.sources), recipe});
   }
   return program;
 }

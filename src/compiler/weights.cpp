@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/text.h"
 #include "compiler/control.h"
+#include "compiler/excerpt.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
@@ -43,23 +43,6 @@ std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>
   return worth;
 }
 
-/// `root` and all that it depends on, operands first. The order does not depend on the rest of the
-/// graph, so that all programs give a weight the same key.
-std::vector<ValueId> ancestors(const Graph& graph, ValueId root) {
-  std::vector<ValueId> ordered;
-  std::set<ValueId> found{root};
-  for (std::vector<std::pair<ValueId, std::size_t>> path{{root, 0}}; !path.empty();) {
-    auto& [value, visited] = path.back();
-    if (visited == graph[value].operands.size()) {
-      ordered.push_back(value);
-      path.pop_back();
-    } else if (const ValueId next = graph[value].operands[visited++]; found.insert(next).second) {
-      path.emplace_back(next, 0);
-    }
-  }
-  return ordered;
-}
-
 std::string key_of(const Literal& literal) {
   if (!literal.is_small()) return cat('#', literal.id());
   std::string key;
@@ -67,27 +50,22 @@ std::string key_of(const Literal& literal) {
   return key;
 }
 
-HoistedWeight extract(const Graph& graph, ValueId root) {
-  HoistedWeight weight{.packed = is_packing(graph[root])};
-  Graph recipe;
-  std::map<ValueId, ValueId> renamed;
-  for (const ValueId value : ancestors(graph, root)) {
-    const Node& node = graph[value];
-    std::vector<ValueId> operands = node.operands;
-    for (ValueId& operand : operands) operand = renamed.at(operand);
-    weight.form += cat(node.type, node.primitive, operands);
-    if (const auto* constant = node.as<prim::Constant>())
-      (is_tensor_constant(node) ? weight.key : weight.form) += key_of(constant->value) + ';';
-    if (is_tensor_constant(node)) weight.sources.push_back(node.as<prim::Constant>()->value);
-    recipe.set_origin(node.origin);
-    renamed[value] = is_tensor_constant(node) ? recipe.add_input(node.type)
-                                              : recipe.add(node.primitive, std::move(operands));
+/// `recipes` holds those that were made so far, by their forms.
+HoistedWeight extract(const Graph& graph, ValueId root, std::map<std::string, Subgraph>& recipes) {
+  const Excerpt excerpt(graph, {&root, 1}, [&](ValueId v) { return is_tensor_constant(graph[v]); });
+  HoistedWeight weight{.key = excerpt.form, .packed = is_packing(graph[root])};
+  for (const ValueId leaf : excerpt.leaves)
+    weight.key +=
+        key_of(weight.sources.emplace_back(graph[leaf].as<prim::Constant>()->value)) + ';';
+  if (graph[root].is<prim::Constant>()) return weight;
+  // A recipe that can fail names the value that it computes.
+  const auto has_indices = [&](ValueId v) { return graph[v].is<prim::Gather, prim::Scatter>(); };
+  Subgraph& recipe = recipes[excerpt.form];
+  if (!recipe || std::ranges::any_of(excerpt.values, has_indices)) {
+    recipe = std::make_shared<const Graph>(
+        excerpt.copy(graph, std::make_shared<Guards>(), /*with_origins=*/true));
   }
-  weight.key += weight.form;
-  if (!graph[root].is<prim::Constant>()) {
-    recipe.add_output(renamed.at(root));
-    weight.recipe = std::move(recipe);
-  }
+  weight.recipe = recipe;
   return weight;
 }
 
@@ -114,9 +92,10 @@ std::vector<ValueId> find_precomputed(const Graph& graph, const std::vector<bool
 Hoisted hoist_weights(const Graph& graph) {
   std::vector<ValueId> inputs = graph.inputs();
   std::vector<HoistedWeight> weights;
+  std::map<std::string, Subgraph> recipes;
   for (const ValueId value : find_precomputed(graph, find_fixed(graph))) {
     inputs.push_back(value);
-    weights.push_back(extract(graph, value));
+    weights.push_back(extract(graph, value, recipes));
   }
   return {carve(graph, inputs, graph.outputs()), std::move(weights)};
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,11 +10,9 @@ namespace treadle {
 /// A value that is the same in every run, and so is computed once.
 struct HoistedWeight {
   std::string key;
-  /// The part of the key that is the same for all weights of equal recipes.
-  std::string form;
   std::vector<Literal> sources;
-  /// From the sources to the weight. Without it, the weight is the only source.
-  std::optional<Graph> recipe;
+  /// From the sources to the weight. Without it, the weight is the only source. Layers share these.
+  Subgraph recipe;
   /// Whether `pack_factors` made it.
   bool packed = false;
 };

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <random>
@@ -107,8 +108,11 @@ void File::release(std::span<const std::byte> part) const {
   const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(part.data()) -
                                 reinterpret_cast<std::uintptr_t>(owner_.get());
   if (!descriptor_ || offset >= static_cast<std::uintptr_t>(size_on_disk_)) return;
-  const std::size_t before = offset % sysconf(_SC_PAGESIZE);
-  madvise(static_cast<char*>(owner_.get()) + offset - before, before + part.size(), MADV_DONTNEED);
+  // Reading one page maps its neighbours too, which may belong to parts that were released before.
+  constexpr std::size_t kAround = std::size_t{2} << 20U;
+  const std::size_t first = std::max(offset / kAround, std::size_t{1}) * kAround - kAround;
+  const std::size_t end = std::min<std::size_t>(offset + part.size() + kAround, size_on_disk_);
+  madvise(static_cast<char*>(owner_.get()) + first, end - first, MADV_DONTNEED);
 }
 
 void File::check_unchanged() const {

@@ -17,7 +17,7 @@ constexpr std::int64_t kLargestSize = 1 << 24;
 constexpr std::int64_t kMostLayers = 1024;
 constexpr std::int64_t kMostHeads = 4096;
 constexpr std::int64_t kWidestHead = 4096;
-constexpr std::int64_t kLongestContext = 1 << 30;
+constexpr std::int64_t kMostPositions = 1 << 30;
 
 /// The settings whose names start with a prefix.
 class Section {
@@ -168,7 +168,7 @@ void read_rotary(const Settings& settings, Config& config) {
   stretch_as_yarn(config, by, base, rope.flag("truncate", /*otherwise=*/true));
   config.rotary_gain = static_cast<float>(rope.positive("attention_factor", config.rotary_gain));
   // Qwen's cards tell users to add the scaling, and to leave the context as it is.
-  const double stretched = std::min<double>(original * by.factor, kLongestContext);
+  const double stretched = std::min<double>(original * by.factor, kMostPositions);
   config.context = std::max(config.context, static_cast<std::int64_t>(stretched));
 }
 
@@ -179,7 +179,7 @@ void read_windows(const Settings& settings, Config& config) {
   // A null turns the window off, and no setting at all means the default.
   const bool is_null = settings.entries.contains("sliding_window") && !top.has("sliding_window");
   const std::int64_t window =
-      slides && !is_null ? top.size("sliding_window", kLongestContext, 4096) : 0;
+      slides && !is_null ? top.size("sliding_window", kMostPositions, 4096) : 0;
   const std::int64_t first = is_qwen ? settings.integer("max_window_layers").value_or(28) : 0;
   const std::vector<std::string> types = settings.texts("layer_types");
   if (!types.empty() && std::ssize(types) != config.layers)
@@ -237,7 +237,7 @@ Config read_config(const Settings& settings) {
 
   const std::string& family = config.architecture;
   config.vocabulary = top.size("vocab_size", kLargestSize);
-  config.context = top.size("max_position_embeddings", kLongestContext,
+  config.context = top.size("max_position_embeddings", kMostPositions,
                             family == "llama" ? 2048 : (family == "mistral" ? 131'072 : 32'768));
   config.layers = top.size("num_hidden_layers", kMostLayers);
   config.width = top.size("hidden_size", kLargestSize);
@@ -275,7 +275,7 @@ Config read_gguf_config(const Settings& metadata) {
   attention.allow_only(0, {"max_alibi_bias", "clamp_kqv", "scale", "sliding_window_pattern"});
   if (!attention.flag("causal", /*otherwise=*/true)) attention.lacks("causal");
 
-  config.context = model.size("context_length", kLongestContext);
+  config.context = model.size("context_length", kMostPositions);
   config.layers = model.size("block_count", kMostLayers);
   config.width = model.size("embedding_length", kLargestSize);
   config.mlp_width = model.size("feed_forward_length", kLargestSize);
@@ -286,7 +286,7 @@ Config read_gguf_config(const Settings& metadata) {
   config.norm_epsilon = static_cast<float>(attention.positive("layer_norm_rms_epsilon"));
   const bool slides = metadata.integer(attention.key("sliding_window")).value_or(0) != 0;
   config.windows.assign(config.layers,
-                        slides ? attention.size("sliding_window", kLongestContext) : 0);
+                        slides ? attention.size("sliding_window", kMostPositions) : 0);
   read_gguf_rotary({metadata, model.key("rope.")}, config);
 
   config.start_token = metadata.integer("tokenizer.ggml.bos_token_id");

@@ -198,10 +198,7 @@ std::vector<std::optional<Token>> Batch::next() {
 
 Model::Model(const std::string& path, const ModelOptions& options)
     : engine_(std::make_shared<Engine>(path, options)) {
-  Programs& programs = engine_->programs;
-  programs.get({Step{}}, options.progress);
-  programs.get({Choice{}}, options.progress);
-  programs.get({Chunk{}, kSpanUnit, kSpanUnit}, options.progress);
+  engine_->programs.prepare(options.progress);
 }
 
 const ModelInfo& Model::info() const { return engine_->info; }

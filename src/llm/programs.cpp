@@ -1,6 +1,7 @@
 #include "llm/programs.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "compiler/compile.h"
@@ -100,8 +101,13 @@ Bindings Programs::sizes(const Request& request) const {
   return {{kSpanSymbol, request.span / kSpanUnit}, {kRowsSymbol, request.rows / row_unit()}};
 }
 
-Programs::Compiled Programs::compile_for(const Request& request, const Progress& progress) const {
-  Graph graph(std::make_shared<Guards>(sizes(request)));
+Request Programs::usual(const Request& request) const {
+  return {request.kind, std::min(kUsualSpan, layout_.capacity), kUsualRows};
+}
+
+Program Programs::compile_for(const Request& request, Compiled& compiled) const {
+  compiled = {request.kind, std::make_shared<Guards>(sizes(request))};
+  Graph graph(compiled.guards);
   const std::vector<int> updated =
       std::visit([&](const auto& kind) { return trace(graph, kind); }, request.kind);
   Program program =
@@ -113,9 +119,27 @@ Programs::Compiled Programs::compile_for(const Request& request, const Progress&
     ensure(buffer.donor == (buffer.number < others ? -1 : updated[buffer.number - others]),
            "a model's state is not updated in place");
   }
+  return program;
+}
+
+void Programs::add(Compiled compiled, Program program, const Progress& progress) {
   checkpoint_.check_unchanged();
   const LoadOptions options{progress, std::bind_front(&Checkpoint::release, checkpoint_)};
-  return {request.kind, graph.shared_guards(), load(device_.device, std::move(program), options)};
+  compiled.executable = load(device_.device, std::move(program), options);
+  ++compilations_;
+  const std::scoped_lock lock(mutex_);
+  if (compiled_.size() == kMostPrograms) compiled_.erase(compiled_.begin());
+  compiled_.push_back(std::move(compiled));
+}
+
+void Programs::prepare(const Progress& progress) {
+  const std::array requests{usual({Choice{}}), usual({Step{}}), usual({Chunk{}})};
+  std::array<Compiled, requests.size()> compiled;
+  std::array<Program, requests.size()> programs;
+  in_parallel(requests.size(),
+              [&](std::size_t i) { programs.at(i) = compile_for(requests.at(i), compiled.at(i)); });
+  for (std::size_t i = 0; i < requests.size(); ++i)
+    add(compiled.at(i), std::move(programs.at(i)), progress);
 }
 
 std::shared_ptr<const Executable> Programs::find(const Request& request) {
@@ -129,18 +153,15 @@ std::shared_ptr<const Executable> Programs::find(const Request& request) {
   return compiled_.back().executable;
 }
 
-std::shared_ptr<const Executable> Programs::get(const Request& request, const Progress& progress) {
+std::shared_ptr<const Executable> Programs::get(const Request& request) {
   if (auto known = find(request)) return known;
   const std::scoped_lock turn(compiling_);
   // The first program of a kind is for the usual sizes, though its guards may exclude these.
-  const Request usual{request.kind, std::min(kUsualSpan, layout_.capacity), kUsualRows};
-  for (const Request& example : {usual, request}) {
+  for (const Request& example : {usual(request), request}) {
     if (find(request) || find(example)) continue;
-    Compiled compiled = compile_for(example, progress);
-    ++compilations_;
-    const std::scoped_lock lock(mutex_);
-    if (compiled_.size() == kMostPrograms) compiled_.erase(compiled_.begin());
-    compiled_.push_back(std::move(compiled));
+    Compiled compiled;
+    Program program = compile_for(example, compiled);
+    add(std::move(compiled), std::move(program));
   }
   return find(request);
 }

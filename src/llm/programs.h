@@ -65,8 +65,11 @@ class Programs {
   std::int64_t compilations() const { return compilations_; }
 
   Bindings sizes(const Request& request) const;
+  /// Makes the programs of a greedy step and of a chunk. All are compiled before any weight is
+  /// packed, so that the compiler's memory does not add to the weights'.
+  void prepare(const Progress& progress);
   /// Compiles, unless an earlier program serves.
-  std::shared_ptr<const Executable> get(const Request& request, const Progress& progress = {});
+  std::shared_ptr<const Executable> get(const Request& request);
 
  private:
   struct Compiled {
@@ -81,7 +84,10 @@ class Programs {
   std::vector<int> trace(Graph& graph, const Choice& choice) const;
   std::vector<int> trace_decoder(Graph& graph, const Shape& tokens, bool logits) const;
 
-  Compiled compile_for(const Request& request, const Progress& progress) const;
+  Request usual(const Request& request) const;
+  /// Records the program's guards in `compiled`.
+  Program compile_for(const Request& request, Compiled& compiled) const;
+  void add(Compiled compiled, Program program, const Progress& progress = {});
   std::shared_ptr<const Executable> find(const Request& request);
 
   NamedDevice device_;

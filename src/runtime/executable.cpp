@@ -1,5 +1,7 @@
 #include "runtime/executable.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -167,6 +169,10 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   // The largest go first, while most of the weights' pages are not yet resident.
   std::ranges::stable_sort(missing, std::greater{},
                            [&](int i) { return source_bytes(weights[i]); });
+  // The heap would keep what compiling has freed, beside the weights.
+  std::size_t bytes = 0;
+  for (const int i : missing) bytes += source_bytes(weights[i]);
+  if (bytes > kMostKeptBytes) malloc_trim(0);
   Packer packer(executable.device, options);
   int done = 0;
   for (const int i : missing) {

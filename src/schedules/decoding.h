@@ -2,8 +2,8 @@
 
 #include "schedules/product.h"
 
-/// Products whose right factor is decoded in registers and used at once, so that with few rows the
-/// time goes into reading its bits. They have one axis of depth.
+/// A CPU's products whose right factor is decoded in registers, so that with few rows the time goes
+/// into reading its bits. They have one axis of depth.
 namespace treadle::kernel {
 
 /// With more rows, a product of floats is left to tiles, which decode a slab once for all of them.

@@ -1,5 +1,6 @@
 #include "schedules/prefetch.h"
 
+#include <algorithm>
 #include <ranges>
 
 namespace treadle::kernel {
@@ -48,6 +49,23 @@ void prefetching_along(Builder& builder, int distance, const std::function<void(
     if ((kind != Memory::Kind::input && kind != Memory::Kind::output) || first.lanes() > 1)
       continue;
     builder.emit({Op::prefetch, {}, {(first + first.like(distance)).id}, 2, access.memory}, false);
+  }
+}
+
+void prefetching_weights(Builder& builder, const std::function<void()>& body) {
+  constexpr int kDistance = 16 * kLineBytes;
+  std::vector<std::pair<int, Dim>> fetched;
+  for (const Id id : written_by(builder, body)) {
+    const Value loaded{&builder, id};
+    const auto source = builder.source_of(loaded);
+    if (!source || loaded.lanes() == 1 || builder[source->memory].kind != Memory::Kind::weight)
+      continue;
+    const Dim first = source->offset - builder.lane(loaded.lanes());
+    const int bytes = byte_width(loaded.dtype());
+    const std::pair line(source->memory.id, first - Dim(first.offset()) % (kLineBytes / bytes));
+    if (builder.lanes_of(first) > 1 || std::ranges::count(fetched, line) > 0) continue;
+    fetched.push_back(line);
+    builder.prefetch(source->memory, line.second + kDistance / bytes, 1);
   }
 }
 

@@ -23,4 +23,8 @@ void prefetching(Builder& builder, const Dim& position, int steps,
 /// consecutive elements of activations, fetches those that lie `distance` further on.
 void prefetching_along(Builder& builder, int distance, const std::function<void()>& body);
 
+/// Runs `body`, which has no load inside a branch or loop. Where it loads vectors of weights, which
+/// lie in the order of their use, fetches those that follow. The hardware does not look far enough.
+void prefetching_weights(Builder& builder, const std::function<void()>& body);
+
 }  // namespace treadle::kernel

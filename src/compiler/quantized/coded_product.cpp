@@ -169,28 +169,28 @@ std::optional<Array> by_blocks(const Array& left, const Coded& weights, const Ta
     return std::nullopt;
   }
   const Shape blocks{depth / block, block};
-  const Array bytes = ops::apply(
-      prim::Stored{}, {split_axis(cast(parts->codes.whole(graph), DType::i8), last, blocks)});
-  // These are [blocks, rows..., 1] and [blocks, 1..., columns].
-  const auto by_row = [&](const Array& x) { return move_axis(x, last, 0); };
+  const Array bytes = split_axis(cast(parts->codes.whole(graph), DType::i8), last, blocks);
+  // These are [blocks, rows..., 1] and [blocks, 1..., columns]. A CPU takes all the rows of one
+  // block before the next, and stores them so.
+  const auto by_row = [&](const Array& x) {
+    const Array moved = move_axis(x, last, 0);
+    return target.is_gpu() ? moved : ops::apply(prim::Stored{}, {moved});
+  };
+  const Array kept = target.is_gpu() ? ops::apply(prim::Stored{}, {bytes}) : bytes;
   const auto by_column = [&](const Array& x) {
     if (x.rank() == 0) return x;
     return expand_dims(slice(x, 0, 0, blocks[0], block), axis_range(1, last + 1));
   };
   const Array scales = slice(split_axis(parts->scale->whole(graph), last, blocks), -1, 0, 1);
-  Arrays operands{cast(by_row(bytes), DType::i32),
-                  cast(cast(split_axis(weights.codes, 0, blocks), DType::u8), DType::i32),
-                  by_row(cast(sum(cast(bytes, DType::i32), {-1}, kKeepDims), DType::f32)),
-                  by_row(cast(scales, DType::f32)),
-                  by_column(-weights.zero),
-                  by_column(weights.scale)};
-  if (weights.offset) operands.push_back(by_column(*weights.offset));
-  return composite_of("product", operands, {}, [](const Arrays& in) {
-    const Array products = cast(ops::apply(prim::Dot{1, 1}, {in[0], in[1]}), DType::f32);
-    Array terms = map(Fn::fma, {in[2], in[4], products}) * in[5];
-    if (in.size() > 6) terms = map(Fn::fma, {in[2], in[6], terms});
-    return sum(terms * in[3], {0});
-  });
+  const Array codes = cast(cast(split_axis(weights.codes, 0, blocks), DType::u8), DType::i32);
+  const Array sums = by_row(cast(sum(cast(kept, DType::i32), {-1}, kKeepDims), DType::f32));
+  Array terms =
+      cast(ops::apply(prim::Dot{1, 1}, {cast(by_row(kept), DType::i32), codes}), DType::f32);
+  if (uniform_value(graph, weights.zero.id()) != Scalar{DType::f32, 0})
+    terms = map(Fn::fma, {sums, by_column(-weights.zero), terms});
+  terms = terms * by_column(weights.scale);
+  if (weights.offset) terms = map(Fn::fma, {sums, by_column(*weights.offset), terms});
+  return sum(terms * by_row(cast(scales, DType::f32)), {0});
 }
 
 /// The first axis of `factor` is its depth, and the others its columns.
@@ -214,21 +214,18 @@ Array unpadded(const Array& x, const Array& factor) {
 
 }  // namespace
 
-std::optional<Array> coded_product(const prim::Dot& dot, const Array& left, const Array& right,
-                                   const Target& target) {
-  // A convolution uses each weight too often to gain, and would lose its own fast forms.
-  const auto weights = dot == prim::Dot{0, 1} ? recode(right, target) : std::nullopt;
+std::optional<Array> coded_product(const Array& left, const Array& right, const Target& target) {
+  const auto weights = recode(right, target);
   if (!weights) return std::nullopt;
   if (const auto product = by_blocks(left, *weights, target)) return unpadded(*product, right);
-  return finished_product(dot, left, unpadded(weights->floats(), right));
+  return ops::apply(prim::Dot{0, 1}, {left, unpadded(weights->floats(), right)});
 }
 
-std::optional<Array> coded_lookup(const prim::Gather& gather, const Array& matrix,
-                                  const Array& columns, const Target& target) {
+std::optional<Array> coded_lookup(const Array& matrix, const Array& columns, const Target& target) {
   const auto weights = recode(matrix, target);
   if (!weights) return std::nullopt;
-  return composite("lookup", {unpadded(weights->floats(), matrix), columns}, {},
-                   [&](const Array& a, const Array& b) { return ops::apply(gather, {a, b}); });
+  return ops::apply(prim::Gather{{0, prim::kIndexed}},
+                    {unpadded(weights->floats(), matrix), columns});
 }
 
 }  // namespace treadle

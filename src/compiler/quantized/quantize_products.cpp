@@ -1,12 +1,69 @@
 #include <algorithm>
+#include <map>
 
+#include "compiler/excerpt.h"
 #include "compiler/quantized/quantized.h"
+#include "compiler/quantized/seen.h"
 #include "compiler/rewrite.h"
+#include "graph/parts.h"
+#include "graph/subgraphs.h"
 #include "ops/views.h"
 
 namespace treadle {
 
 using ops::Array;
+
+namespace {
+
+/// Rewrites the products and lookups that read coded weights. Each becomes a composite that holds
+/// all the decoding, which spares later passes its many nodes. Layers share their bodies.
+class CodedReaders {
+ public:
+  explicit CodedReaders(const PassContext& context) : context_(context) {}
+
+  std::optional<ValueId> product(Graph& graph, const std::vector<ValueId>& factors) {
+    // Activations bring their last steps along, if those make them of bytes and scales.
+    std::vector<ValueId> leaves{factors[0]};
+    if (const auto parts = match_quantized(graph, factors[0]); parts && parts->scale) {
+      leaves = {parts->scale->source()};
+      if (parts->codes.node().type.dtype == DType::i8) leaves.push_back(parts->codes.source());
+    }
+    return rewritten(graph, "product", factors, leaves, coded_product);
+  }
+
+  std::optional<ValueId> lookup(Graph& graph, const std::vector<ValueId>& operands) {
+    return rewritten(graph, "lookup", operands, {operands[1]}, coded_lookup);
+  }
+
+ private:
+  std::optional<ValueId> rewritten(Graph& graph, const std::string& name,
+                                   std::span<const ValueId> operands,
+                                   const std::vector<ValueId>& leaves, const auto& rewrite) {
+    const Excerpt excerpt(graph, operands, [&](ValueId value) {
+      const Node& node = graph[value];
+      if (node.is<prim::Constant>()) return !uniform_value(graph, value);
+      return std::ranges::count(leaves, value) > 0 || is_anchor(node) ||
+             node.is<prim::Input, prim::Result, prim::Composite, prim::Stored>();
+    });
+    const auto [entry, is_new] = bodies_.try_emplace(name + excerpt.form);
+    if (is_new) {
+      const Graph given = excerpt.copy(graph, graph.shared_guards(), /*with_origins=*/false);
+      Graph body = with_inputs_of(given);
+      const std::vector<ValueId> in = inline_graph(body, given, body.inputs());
+      if (const auto result = rewrite(Array(body, in[0]), Array(body, in[1]), context_.target)) {
+        body.add_output(result->id());
+        entry->second = std::make_shared<const Graph>(simplify(body, context_));
+      }
+    }
+    if (!entry->second) return std::nullopt;
+    return graph.add(prim::Composite{name, {}, entry->second}, excerpt.leaves);
+  }
+
+  const PassContext& context_;
+  std::map<std::string, Subgraph> bodies_;  ///< Null where the weights are not coded.
+};
+
+}  // namespace
 
 bool reads_packed(const Node& node, const std::vector<bool>& packed) {
   return (is_view(node) || node.is<prim::Map, prim::Cast, prim::Bitcast>()) &&
@@ -39,21 +96,21 @@ Array in_panels(const Array& factor, int width, int terms) {
 
 Graph quantize_products(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph, context.invariant);
+  CodedReaders coded(context);
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
-    if (looks_up_columns(graph, graph[old]) && !fixed[old] && fixed[graph[old].operands[0]]) {
-      if (const auto found = coded_lookup(*graph[old].as<prim::Gather>(), {out, operands[0]},
-                                          {out, operands[1]}, context.target)) {
-        return found->id();
+    const Node& node = graph[old];
+    std::optional<ValueId> result;
+    if (const auto* dot = node.as<prim::Dot>(); dot != nullptr && !fixed[old]) {
+      if (const auto product =
+              integer_product(*dot, {out, operands[0]}, {out, operands[1]}, context.target)) {
+        return product->id();
       }
+      // A convolution uses each weight too often to gain, and would lose its own fast forms.
+      if (*dot == prim::Dot{0, 1} && fixed[node.operands[1]]) result = coded.product(out, operands);
+    } else if (looks_up_columns(graph, node) && !fixed[old] && fixed[node.operands[0]]) {
+      result = coded.lookup(out, operands);
     }
-    const auto* dot = graph[old].as<prim::Dot>();
-    if (dot == nullptr || fixed[old]) return out.add(graph[old].primitive, std::move(operands));
-    const Array left(out, operands[0]);
-    const Array right(out, operands[1]);
-    auto product = integer_product(*dot, left, right, context.target);
-    if (!product && fixed[graph[old].operands[1]])
-      product = coded_product(*dot, left, right, context.target);
-    return product ? product->id() : out.add(*dot, std::move(operands));
+    return result ? *result : out.add(node.primitive, std::move(operands));
   });
 }
 

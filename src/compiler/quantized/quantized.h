@@ -21,18 +21,17 @@ bool is_quantized(const Graph& graph, ValueId value);
 /// Whether `node` is a view or a step in the decoding of a value that is marked as `packed`.
 bool reads_packed(const Node& node, const std::vector<bool>& packed);
 
-/// The two rewrites. Each gives the product, or nothing if its factors have another form.
-std::optional<ops::Array> integer_product(const prim::Dot& dot, const ops::Array& left,
-                                          const ops::Array& right, const Target& target);
-std::optional<ops::Array> coded_product(const prim::Dot& dot, const ops::Array& left,
-                                        const ops::Array& right, const Target& target);
-
 /// Whether `node` picks columns of a large matrix. If that is constant, it is packed as a right
 /// factor would be, so that embeddings which also give the logits are kept once.
 bool looks_up_columns(const Graph& graph, const Node& node);
-/// Such a lookup, as a composite, if its matrix is made of small integers.
-std::optional<ops::Array> coded_lookup(const prim::Gather& gather, const ops::Array& matrix,
-                                       const ops::Array& columns, const Target& target);
+
+/// The rewrites. Each gives the result, or nothing if the operands have another form.
+std::optional<ops::Array> integer_product(const prim::Dot& dot, const ops::Array& left,
+                                          const ops::Array& right, const Target& target);
+std::optional<ops::Array> coded_product(const ops::Array& left, const ops::Array& right,
+                                        const Target& target);
+std::optional<ops::Array> coded_lookup(const ops::Array& matrix, const ops::Array& columns,
+                                       const Target& target);
 
 /// The product, as a composite.
 ops::Array finished_product(const prim::Dot& dot, const ops::Array& left, const ops::Array& right);
