@@ -10,6 +10,7 @@
 #include <llvm/Support/ErrorHandling.h>
 
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "handles.h"
@@ -40,6 +41,10 @@ constexpr std::array kOptions{"treadle",
                               // Otherwise an epilogue's constants are kept in registers across the
                               // product's inner loop, which then spills its sums.
                               "-disable-machine-licm",
+                              // Cores that reorder instructions themselves gain nothing from it.
+                              "-disable-post-ra",
+                              // Selects stand where a branch would be mispredicted.
+                              "-x86-cmov-converter=false",
                               // Every Level Zero driver must accept it.
                               "-spirv-ext=+SPV_INTEL_subgroups"};
 
@@ -124,9 +129,14 @@ std::string identity() {
 
 std::string compile_object(const std::string& source, const Processor& processor) {
   initialize();
-  const auto machine =
-      make_machine(take(LLVMGetDefaultTargetTriple()), processor, LLVMCodeGenLevelDefault);
-  return compile(source, machine.get(), kCpuPasses);
+  // Describing a processor to LLVM costs a fifth as much as compiling a small kernel.
+  thread_local std::map<std::string, decltype(make_machine({}, {}, {}))> machines;
+  const std::string key = processor.name + processor.features;
+  if (!machines.contains(key)) {
+    machines.emplace(
+        key, make_machine(take(LLVMGetDefaultTargetTriple()), processor, LLVMCodeGenLevelDefault));
+  }
+  return compile(source, machines.at(key).get(), kCpuPasses);
 }
 
 std::string compile_spirv(const std::string& source) {
