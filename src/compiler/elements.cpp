@@ -303,6 +303,11 @@ std::optional<Value> Elements::load_field(ValueId value, const Index& index, Val
     field += index[axis].value() * size;
     size *= shape[axis].value();
   }
+  // So is each half of a pair that a view has made of neighbours.
+  if (size == 1 && !emission_.context.target.is_gpu() && product(shape).divisor() % 2 == 0) {
+    size = 2;
+    field = offset(value, index).offset() & 1;
+  }
   const Dim start = offset(value, index) - field;
   const bool pays = emission_.context.target.is_gpu() ? size == 2 || builder_.lanes_of(start) > 1
                                                       : builder_.lanes_of(start) > 1;

@@ -3,6 +3,7 @@
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "compiler/seams.h"
 #include "compiler/sweep_space.h"
 #include "schedules/prefetch.h"
 #include "tiles/vector_loads.h"
@@ -62,11 +63,12 @@ struct Body : Sweeping {
       }
     }
     for (int neighbour = 0; const Point& point : team.points) {
-      Value stores = team.active;
-      if (space.sweep.square != 0) {
-        stores = stores & is_own_row(point, neighbour);
-        elements.set_neighbour(neighbour++);
+      if (space.sweep.square == 0) {
+        write_between_seams(*this, point);
+        continue;
       }
+      const Value stores = team.active & is_own_row(point, neighbour);
+      elements.set_neighbour(neighbour++);
       elements.write(group.outputs, space.index(point), point.mask, stores, {});
     }
   }
