@@ -18,9 +18,27 @@ constexpr std::int64_t kBlock = 32;
 
 std::int64_t size_of(const Array& x, int axis) { return x.size(axis).value(); }
 Array count_along(const Array& x, int axis) {
-  return iota(x.graph(), x.size(axis), normalize_axis(axis, x.rank()), x.rank());
+  return cast(iota(x.graph(), x.size(axis), normalize_axis(axis, x.rank()), x.rank()), DType::i32);
 }
 Array transposed(const Array& x) { return swap_axes(x, -1, -2); }
+
+/// As `iterate`, but always a Scan: the steps over blocks are too long to compile several times.
+Arrays loop(std::int64_t count, const Arrays& constants, const Arrays& carries, const Step& step) {
+  Graph& graph = carries[0].graph();
+  Arrays operands = constants;
+  operands.insert(operands.end(), carries.begin(), carries.end());
+  std::vector<TensorType> types = types_of(operands);
+  types.push_back({DType::i32, {}});
+  const Subgraph body = trace(graph, types, [&](Graph&, const Arrays& in) {
+    const auto first_carry = in.begin() + std::ssize(constants);
+    return step(in.back(), {in.begin(), first_carry}, {first_carry, in.end() - 1});
+  });
+  operands.push_back(cast(iota(graph, count), DType::i32));
+  return apply_all(
+      graph,
+      prim::Scan{body, count, static_cast<int>(constants.size()), static_cast<int>(carries.size())},
+      operands);
+}
 
 /// The elements at one `position` of `axis`, which stays.
 Array at(const Array& x, int axis, const Array& position) {
@@ -75,32 +93,55 @@ Array substitute(const Array& a, const Array& b, bool unit_diagonal) {
   return iterate(size_of(a, -1), {a}, {b}, step)[0];
 }
 
+Array positive(const Array& pivot) { return where(pivot > 0, pivot, NAN); }
+
 /// Turns rows of a symmetric matrix, from which all earlier rows have been eliminated, into rows of
 /// L'. Their diagonal starts in column `first`.
 Array cholesky_rows(const Array& rows, const Array& first) {
   const auto step = [](const Array& j, const Arrays& constants, const Arrays& carries) {
     const Array& x = carries[0];
-    const Dim height = x.size(-2);
     const Array current = at(x, -2, j);
     const Array square_part =
-        height == x.size(-1) ? current : take(current, constants[0] + iota(x.graph(), height), -1);
-    const Array pivot = at(square_part, -1, j);
-    const Array root = sqrt(where(pivot > 0, pivot, NAN));
-    const Array row = count_along(x, -2);
-    return Arrays{where(row > j, x - transposed(square_part) / root * (current / root),
-                        where(equal(row, j), x / root, x))};
+        x.size(-2) == x.size(-1)
+            ? current
+            : choose(current, constants[0] + transposed(count_along(x, -2)), -1);
+    const Array factors = transposed(square_part) / positive(at(square_part, -1, j));
+    return Arrays{where(count_along(x, -2) > j, x - factors * current, x)};
   };
   const Array done = iterate(size_of(rows, -2), {first}, {rows}, step)[0];
-  return where(count_along(done, -1) >= count_along(done, -2) + first, done, 0);
+  const Array diagonal = count_along(done, -2) + first;
+  const Array roots = sqrt(positive(choose(done, diagonal, -1)));
+  return where(count_along(done, -1) >= diagonal, done / roots, 0);
 }
 
-Array origin(const Array& like) { return Operand(0).in(like.graph(), DType::i64); }
+/// L' of a symmetric matrix of whole blocks, of which only the upper triangle is read. A loop keeps
+/// its shapes, and so works on what is already zero too. Several `phases` each leave less.
+Array cholesky_blocks(const Array& a, std::int64_t phases) {
+  const std::int64_t size = size_of(a, -1);
+  const std::int64_t height = size / kBlock / phases * kBlock;
+  const Array rows = in_blocks(slice(a, -2, 0, height), -2);
+  const auto step = [](const Array& k, const Arrays& constants, const Arrays& carries) {
+    const Array done = merged(carries[0]);
+    const Array rest = take(constants[0], k, -3) - matmul(transposed(block_of(done, -1, k)), done);
+    return Arrays{with_block(carries[0], k, cholesky_rows(rest, k * kBlock))};
+  };
+  const Array start = full(a.graph(), rows.type(), 0);
+  const Array top = merged(loop(size_of(rows, -3), {rows}, {start}, step)[0]);
+  if (phases == 1) return top;
+  const auto after = [&](const Array& x, int axis) {
+    return slice(x, axis, height, size - height);
+  };
+  const Array rest = after(after(a, -1), -2) - matmul(transposed(after(top, -1)), after(top, -1));
+  return concatenate({top, pad(cholesky_blocks(rest, phases - 1), -1, height, 0)}, -2);
+}
+
+Array origin(const Array& like) { return Operand(0).in(like.graph(), DType::i32); }
 
 /// Positions along the last axis, for each matrix of a batch.
 Array unmoved(const Array& matrices) {
   Shape shape = matrices.shape();
   shape.end()[-2] = 1;
-  return broadcast_to(cast(count_along(matrices, -1), DType::i32), shape);
+  return broadcast_to(count_along(matrices, -1), shape);
 }
 
 /// Eliminates columns of a matrix, given as rows so that vectors run along them. Their diagonal
@@ -112,7 +153,8 @@ Arrays lu_columns(const Array& columns, const Array& pivots, const Array& first,
     const Array diagonal = x.size(-2) == x.size(-1) ? j : constants[0] + j;
     const Array i = count_along(x, -1);
     const Array best =
-        arg_reduce(Fn::max, where(i >= diagonal, abs(at(x, -2, j)), -1), -1, kKeepDims);
+        cast(arg_reduce(Fn::max, where(i >= diagonal, abs(at(x, -2, j)), -1), -1, kKeepDims),
+             DType::i32);
     const auto exchanged = [&](const Array& y) {
       return where(equal(i, diagonal), choose(y, best, -1),
                    where(equal(i, best), at(y, -1, diagonal), y));
@@ -124,8 +166,7 @@ Arrays lu_columns(const Array& columns, const Array& pivots, const Array& first,
     const Array moved = exchanged(x);
     const Array below = where(column > j, moved - factors * top, factors);
     return Arrays{where((i > diagonal) & (column >= j), below, moved),
-                  where(equal(i, diagonal), cast(best, DType::i32), carries[1]),
-                  exchanged(carries[2])};
+                  where(equal(i, diagonal), best, carries[1]), exchanged(carries[2])};
   };
   return iterate(count, {first}, {columns, pivots, unmoved(columns)}, step);
 }
@@ -170,25 +211,10 @@ Arrays householder(const Array& j, const Arrays& /*constants*/, const Arrays& ca
 }  // namespace
 
 Arrays iterate(std::int64_t count, const Arrays& constants, Arrays carries, const Step& step) {
-  Graph& graph = carries[0].graph();
-  if (count <= kTiny) {
-    for (std::int64_t j = 0; j < count; ++j)
-      carries = step(Operand(j).in(graph, DType::i64), constants, carries);
-    return carries;
-  }
-  Arrays operands = constants;
-  operands.insert(operands.end(), carries.begin(), carries.end());
-  std::vector<TensorType> types = types_of(operands);
-  types.push_back({DType::i64, {}});
-  const Subgraph body = trace(graph, types, [&](Graph&, const Arrays& in) {
-    const auto first_carry = in.begin() + std::ssize(constants);
-    return step(in.back(), {in.begin(), first_carry}, {first_carry, in.end() - 1});
-  });
-  operands.push_back(iota(graph, count));
-  return apply_all(
-      graph,
-      prim::Scan{body, count, static_cast<int>(constants.size()), static_cast<int>(carries.size())},
-      operands);
+  if (count > kTiny) return loop(count, constants, carries, step);
+  for (std::int64_t j = 0; j < count; ++j)
+    carries = step(Operand(j).in(carries[0].graph(), DType::i32), constants, carries);
+  return carries;
 }
 
 Array choose(const Array& x, const Array& indices, int axis) {
@@ -207,7 +233,8 @@ Array solve_lower(const Array& a, const Array& b, bool unit_diagonal) {
   // The blocks on the diagonal are inverted all at once, which leaves only products to the loop.
   const Array rows = in_blocks(padded_square(a), -2);
   const Array block = count_along(rows, -3);
-  const Array diagonal = choose(rows, block * kBlock + iota(a.graph(), kBlock), -1);
+  const Array diagonal =
+      choose(rows, block * kBlock + cast(iota(a.graph(), kBlock), DType::i32), -1);
   const Array identity = identity_matrix(a.graph(), a.dtype(), kBlock, kBlock);
   const Array inverses =
       substitute(diagonal, broadcast_to(identity, diagonal.shape()), unit_diagonal);
@@ -219,19 +246,13 @@ Array solve_lower(const Array& a, const Array& b, bool unit_diagonal) {
     return Arrays{with_block(carries[0], k, matmul(take(constants[0], k, -3), rest))};
   };
   const Array start = full(a.graph(), sides.type(), 0);
-  return corner(merged(iterate(size_of(rows, -3), {inverses, before, sides}, {start}, step)[0]), b);
+  return corner(merged(loop(size_of(rows, -3), {inverses, before, sides}, {start}, step)[0]), b);
 }
 
 Array cholesky(const Array& a) {
   if (size_of(a, -1) <= kBlock) return transposed(cholesky_rows(transposed(a), origin(a)));
-  const Array rows = in_blocks(padded_square(transposed(a)), -2);
-  const auto step = [](const Array& k, const Arrays& constants, const Arrays& carries) {
-    const Array done = merged(carries[0]);
-    const Array rest = take(constants[0], k, -3) - matmul(transposed(block_of(done, -1, k)), done);
-    return Arrays{with_block(carries[0], k, cholesky_rows(rest, k * kBlock))};
-  };
-  const Array start = full(a.graph(), rows.type(), 0);
-  return transposed(corner(merged(iterate(size_of(rows, -3), {rows}, {start}, step)[0]), a));
+  const std::int64_t phases = std::clamp<std::int64_t>(size_of(a, -1) / 200, 1, 4);
+  return transposed(corner(cholesky_blocks(padded_square(transposed(a)), phases), a));
 }
 
 Lu lu(const Array& a) {
@@ -244,7 +265,7 @@ Lu lu(const Array& a) {
     // Rows and columns of zeros are never chosen, and change nothing.
     const Array whole = padded(padded(a, -1), -2);
     const Array start = unmoved(transposed(whole));
-    done = iterate(ceil_div(count, kBlock).value(), {}, {whole, start, start}, lu_block);
+    done = loop(ceil_div(count, kBlock).value(), {}, {whole, start, start}, lu_block);
   }
   return {corner(done[0], a), slice(squeeze(done[1], {-2}), -1, 0, count),
           slice(squeeze(done[2], {-2}), -1, 0, a.size(-2))};

@@ -15,7 +15,7 @@ std::pair<Array, Array> qr(const Array& a, bool complete);
 /// can stay in registers.
 Array choose(const Array& x, const Array& indices, int axis);
 
-/// Takes the number of the step, an i64 scalar, then the constants and the carries. Gives the next
+/// Takes the number of the step, an i32 scalar, then the constants and the carries. Gives the next
 /// carries.
 using Step = std::function<Arrays(const Array& number, const Arrays&, const Arrays&)>;
 /// The carries after `count` steps. A few are written out, and more become a Scan.

@@ -174,8 +174,8 @@ Array pivots_to_permutation(const Array& pivots, std::int64_t rows) {
   const auto step = [](const Array& j, const Arrays& constants, const Arrays& carries) {
     const Array& order = carries[0];
     const Array here = reshape(j, Shape(order.rank(), 1));
-    const Array there = cast(elimination::choose(constants[0], here, -1), DType::i64);
-    const Array i = iota(order.graph(), order.size(-1));
+    const Array there = cast(elimination::choose(constants[0], here, -1), DType::i32);
+    const Array i = cast(iota(order.graph(), order.size(-1)), DType::i32);
     return Arrays{where(equal(i, j), elimination::choose(order, there, -1),
                         where(equal(i, there), elimination::choose(order, here, -1), order))};
   };

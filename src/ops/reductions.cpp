@@ -41,9 +41,12 @@ Array arg_reduce(Fn fn, const Array& x, int axis, bool keep_dims, bool last) {
   if (size == 0) fail(ErrorKind::argument, "axis ", axis, " of ", x.type(), " has no ", fn);
   Array found = equal(x, reduce(fn, x, {axis}, kKeepDims));
   if (is_float(x.dtype())) found = found | is_nan(x);
-  const Array positions = iota(x.graph(), size, axis, x.rank());
-  return last ? max(where(found, positions, 0), {axis}, keep_dims)
-              : min(where(found, positions, size), {axis}, keep_dims);
+  // Narrow positions fill a vector as the elements do.
+  const DType narrow = size.range().max <= INT32_MAX ? DType::i32 : DType::i64;
+  const Array positions = cast(iota(x.graph(), size, axis, x.rank()), narrow);
+  return cast(last ? max(where(found, positions, 0), {axis}, keep_dims)
+                   : min(where(found, positions, size), {axis}, keep_dims),
+              DType::i64);
 }
 
 Array cumulative(Fn fn, const Array& x, int axis) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 #include <utility>
 
 #include "compiler/control.h"
@@ -26,6 +27,17 @@ std::vector<bool> find_core(const Graph& body, const std::vector<Loop::Carry>& c
   for (const ValueId effect : body.effects()) mark_ancestors(body, effect, core);
   for (const Loop::Carry& carry : carries) mark_ancestors(body, carry.next, core);
   return core;
+}
+
+/// Whether `node` reduces as one in the `core` does, whose kernel then does it on the way.
+bool reduces_beside(const Graph& body, const Node& node, const std::vector<bool>& core) {
+  return node.is<prim::Reduce>() &&
+         std::ranges::any_of(std::views::iota(0, body.size()), [&](ValueId value) {
+           const auto* reduce = body[value].as<prim::Reduce>();
+           return core[value] && reduce != nullptr &&
+                  reduce->axes == node.as<prim::Reduce>()->axes &&
+                  body[body[value].operands[0]].type.shape == body[node.operands[0]].type.shape;
+         });
 }
 
 /// The values that the loop must stack, if what `behind` marks of `values` is computed behind it.
@@ -272,7 +284,9 @@ void sink_work(Loop& loop, Moving moving) {
     const Node& node = loop.body[value];
     const auto fits = [&](ValueId v) { return may_stack(loop, loop.body[v].type); };
     if (core[value] || node.is<prim::Input>()) continue;
-    behind[value] = is_worth_moving(loop.body, value, moving) || any_operand(node, behind);
+    behind[value] =
+        (is_worth_moving(loop.body, value, moving) && !reduces_beside(loop.body, node, core)) ||
+        any_operand(node, behind);
     stuck[value] =
         has_results(node.primitive) || (behind[value] && !fits(value)) || any_operand(node, stuck);
   }
