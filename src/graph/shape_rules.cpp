@@ -207,11 +207,14 @@ struct ShapeRules {
   }
 
   TensorType operator()(const prim::Fourier& p) const {
-    TensorType result = first_with_axis(1, p.axis);
-    require(is_float(result.dtype) && p.axis < result.rank() - 1 && result.shape.back() == 2,
+    TensorType result = first_with_axis(in.size() == 3 ? 3 : 1, p.axis);
+    const Dim parts = result.shape.back();
+    require(is_float(result.dtype) && p.axis < result.rank() - 1 &&
+                (parts == 2 || (p.real && parts == 1)),
             "it needs floats, with pairs along the last axis");
     require(!p.real || !p.inverse, "a real transform goes forwards");
-    if (p.real) result.shape[p.axis] += 1;
+    if (p.real) result.shape[p.axis] = result.shape[p.axis] * parts / 2 + 1;
+    result.shape.back() = 2;
     return result;
   }
 

@@ -1,7 +1,9 @@
 #include "ops/fourier.h"
 
+#include <cmath>
 #include <numbers>
 
+#include "ops/approximation.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 
@@ -12,7 +14,20 @@ Complex each_part(const Complex& z, const std::function<Array(const Array&)>& ch
   return {change(z.real), change(z.imag)};
 }
 
-Array with_no_imaginary_part(const Array& x) { return paired({x, full(x.graph(), x.type(), 0)}); }
+/// Real samples as the operand of a transform, with `together` of them along a last axis.
+Array grouped(const Array& samples, int axis, std::int64_t length, std::int64_t together) {
+  return move_axis(split_axis(samples, axis, {length / together, together}), axis + 1, -1);
+}
+
+/// Hartley's transform, the real part less the imaginary part of Fourier's, is its own inverse.
+/// This gives all its terms from the first half of Fourier's, for an odd length.
+Array hartley_of(const Array& pairs, int axis) {
+  const Complex z = parts_of(pairs);
+  const Dim half = pairs.size(axis) - 1;
+  return concatenate({slice(z.real, axis, 0, 1), slice(z.real - z.imag, axis, 1, half),
+                      slice(z.real + z.imag, axis, half, half, -1)},
+                     axis);
+}
 
 /// The even and the odd samples of a real signal of 2 `half`, taken as one complex signal, have a
 /// transform that follows from the real one by this step, and the other way round. Term k of
@@ -32,8 +47,17 @@ Complex unit_roots(const Array& turns, std::int64_t period, DType dtype) {
   const Array quarters = (8 * within + period) / (2 * period);
   const Array angle = cast(4 * within - quarters * period, compute_type(dtype)) *
                       (std::numbers::pi / 2 / static_cast<double>(period));
-  const Array cosine = map(Fn::cos, {angle});
-  const Array sine = map(Fn::sin, {angle});
+  // Series for so small an angle are a fraction of the code of a sine, which must take any.
+  constexpr double kMostSquare = std::numbers::pi * std::numbers::pi / 16;
+  static const Approximation kCosine(0, kMostSquare, [](long double square) {
+    return -2 * std::pow(std::sin(std::sqrt(square) / 2), 2) / square;
+  });
+  static const Approximation kSine(0, kMostSquare, [](long double square) {
+    return (std::sin(std::sqrt(square)) / std::sqrt(square) - 1) / square;
+  });
+  const Array square = angle * angle;
+  const Array cosine = 1 + square * kCosine(square);
+  const Array sine = angle + angle * square * kSine(square);
   const Array even = equal(quarters & 1, 0);
   return each_part({where(even, cosine, -sine), where(even, sine, cosine)}, [&](const Array& part) {
     return cast(where(equal(quarters & 2, 0), part, -part), dtype);
@@ -47,10 +71,8 @@ Array fourier(const Array& pairs, int axis, bool inverse) {
 Array real_fourier(const Array& samples, int axis) {
   axis = normalize_axis(axis, samples.rank());
   const std::int64_t length = samples.guards().pin(samples.size(axis));
-  if (length % 2 == 1)
-    return slice(fourier(with_no_imaginary_part(samples), axis), axis, 0, length / 2 + 1);
-  const Array pairs = move_axis(split_axis(samples, axis, {length / 2, 2}), axis + 1, -1);
-  return ops::apply(prim::Fourier{.axis = axis, .real = true}, {pairs});
+  return ops::apply(prim::Fourier{.axis = axis, .real = true},
+                    {grouped(samples, axis, length, 2 - length % 2)});
 }
 
 Array untangle_fourier(const Array& pairs, int axis) {
@@ -64,15 +86,14 @@ Array untangle_fourier(const Array& pairs, int axis) {
 
 Array inverse_real_fourier(const Array& pairs, int axis, std::int64_t length) {
   axis = normalize_axis(axis, pairs.rank() - 1);
+  if (length % 2 == 1) {
+    const Array terms = ops::apply(prim::Stored{}, {hartley_of(pairs, axis)});
+    return hartley_of(real_fourier(terms, axis), axis);
+  }
   const std::int64_t half = length / 2;
   Complex z = parts_of(pairs);
-  const auto from_the_end = [&](const Array& part) { return slice(part, axis, half, half, -1); };
-  if (length % 2 == 1) {
-    const Complex whole{concatenate({z.real, from_the_end(z.real)}, axis),
-                        concatenate({z.imag, -from_the_end(z.imag)}, axis)};
-    return parts_of(fourier(paired(whole), axis, true)).real;
-  }
-  Complex mirrored = each_part(z, from_the_end);
+  Complex mirrored =
+      each_part(z, [&](const Array& part) { return slice(part, axis, half, half, -1); });
   z = each_part(z, [&](const Array& part) { return slice(part, axis, 0, half); });
   // The first and the last term of a real signal's transform are real.
   const Array inner = iota(pairs.graph(), half, axis, z.real.rank()) > 0;
@@ -82,15 +103,16 @@ Array inverse_real_fourier(const Array& pairs, int axis, std::int64_t length) {
   return merge_axes(move_axis(samples, -1, axis + 1), axis, axis + 2);
 }
 
-Array transpose_fourier(const prim::Fourier& primitive, const Array& cotangent) {
+Array transpose_fourier(const prim::Fourier& primitive, const Array& cotangent,
+                        const Shape& operand) {
   const int axis = primitive.axis;
   if (!primitive.real) return fourier(cotangent, axis, !primitive.inverse);
   // The inverse counts each inner term twice, for its mirror image.
-  const std::int64_t half = cotangent.guards().pin(cotangent.size(axis)) - 1;
-  const Array k = iota(cotangent.graph(), half + 1, axis, cotangent.rank());
-  const Array terms = where((k > 0) & (k < half), cotangent * 0.5, cotangent);
-  const Array samples = inverse_real_fourier(terms, axis, 2 * half);
-  return move_axis(split_axis(samples, axis, {half, 2}), axis + 1, -1);
+  const std::int64_t together = operand.back().value();
+  const std::int64_t length = cotangent.guards().pin(operand[axis]) * together;
+  const Array k = iota(cotangent.graph(), length / 2 + 1, axis, cotangent.rank());
+  const Array terms = where((k > 0) & (2 * k < length), cotangent * 0.5, cotangent);
+  return grouped(inverse_real_fourier(terms, axis, length), axis, length, together);
 }
 
 }  // namespace treadle::ops

@@ -14,7 +14,8 @@ Array real_fourier(const Array& samples, int axis);
 Array inverse_real_fourier(const Array& pairs, int axis, std::int64_t length);
 
 /// The linear transpose of `primitive`, applied to a cotangent of its result.
-Array transpose_fourier(const prim::Fourier& primitive, const Array& cotangent);
+Array transpose_fourier(const prim::Fourier& primitive, const Array& cotangent,
+                        const Shape& operand);
 
 /// The result of a `real` transform, from the complex one of the same pairs.
 Array untangle_fourier(const Array& pairs, int axis);

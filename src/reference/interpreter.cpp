@@ -243,7 +243,8 @@ struct Evaluator {
   }
 
   Tensor operator()(const prim::Fourier& p) const {
-    const std::int64_t n = x().sizes[p.axis] * (p.real ? 2 : 1);
+    const std::int64_t samples = p.real ? x().sizes.back() : 1;  // At each position.
+    const std::int64_t n = x().sizes[p.axis] * samples;
     const double turn = (p.inverse ? 2 : -2) * std::numbers::pi / static_cast<double>(n);
     return generate([&](const Ints& index) {
       std::complex<double> sum;
@@ -252,8 +253,8 @@ struct Evaluator {
       re.back() = 0;
       im.back() = 1;
       for (std::int64_t j = 0; j < n; ++j) {
-        re[p.axis] = im[p.axis] = p.real ? j / 2 : j;
-        if (p.real) re.back() = j % 2;
+        re[p.axis] = im[p.axis] = j / samples;
+        re.back() = j % samples;
         sum += std::complex(x()[re].to_double(), p.real ? 0 : x()[im].to_double()) *
                std::polar(1.0, turn * static_cast<double>(j * index[p.axis] % n));
       }

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <ranges>
 
 #include "tiles/vector_loads.h"
 
 namespace treadle::kernel {
 namespace {
-
-/// One vector for each word.
-using Element = std::vector<Value>;
 
 constexpr int kMostRegisterBits = 3;
 /// A GPU skips one vector of its workgroup memory after so many, which spreads every round's
@@ -21,24 +19,9 @@ std::int64_t two_to(int bits) { return std::int64_t{1} << bits; }
 int floor_log2(std::int64_t count) { return std::bit_width<std::uint64_t>(count) - 1; }
 int ceil_log2(std::int64_t count) { return count <= 1 ? 0 : floor_log2(count - 1) + 1; }
 
-void order(Element& low, Element& high) {
-  if (low.size() == 1) {
-    const Value least = min(low[0], high[0]);
-    high[0] = max(low[0], high[0]);
-    low[0] = least;
-    return;
-  }
-  const Value swaps = (high[0] < low[0]) | ((high[0] <= low[0]) & (high[1] < low[1]));
-  for (std::size_t word = 0; word < low.size(); ++word) {
-    const Value least = select(swaps, high[word], low[word]);
-    high[word] = select(swaps, low[word], high[word]);
-    low[word] = least;
-  }
-}
-
 /// Rotates the bits of the positions in two vectors, so that the highest lane bit tells the two
 /// apart.
-void rotate(Element& a, Element& b) {
+void rotate(Words& a, Words& b) {
   for (std::size_t word = 0; word < a.size(); ++word) {
     const std::vector<Value> zipped = interleave(std::array{a[word], b[word]});
     a[word] = zipped[0];
@@ -47,6 +30,25 @@ void rotate(Element& a, Element& b) {
 }
 
 }  // namespace
+
+Value precedes(const Words& a, const Words& b) {
+  return a.size() == 1 ? a[0] < b[0] : (a[0] < b[0]) | ((a[0] <= b[0]) & (a[1] < b[1]));
+}
+
+void order(Words& low, Words& high) {
+  if (low.size() == 1) {
+    const Value least = min(low[0], high[0]);
+    high[0] = max(low[0], high[0]);
+    low[0] = least;
+    return;
+  }
+  const Value swaps = precedes(high, low);
+  for (std::size_t word = 0; word < low.size(); ++word) {
+    const Value least = select(swaps, high[word], low[word]);
+    high[word] = select(swaps, low[word], high[word]);
+    low[word] = least;
+  }
+}
 
 SortingNetwork::SortingNetwork(const Target& target, Guards& guards, Dim rows, Dim length,
                                DType key, bool positions)
@@ -70,11 +72,13 @@ SortingNetwork::SortingNetwork(const Target& target, Guards& guards, Dim rows, D
   const int needed = ceil_log2(guards.example(padded_count()));
   block_bits_ = std::max(std::min({std::max(row_bits_, wanted), needed, most, room}), thread_bits);
 
-  // Written out, the levels of a block would take seconds to compile, except for a CPU's bare keys.
-  const bool loops = target.is_gpu() || positions;
-  const int looped = loops ? std::min(row_bits_, block_bits_) - thread_bits : 0;
+  // Written out, the levels of a block would take seconds to compile. A GPU spares the first few a
+  // trip through its memory.
+  const int first_looped = target.is_gpu() || row_bits_ <= thread_bits - 2 ? thread_bits + 1 : 1;
+  const int looped = std::min(row_bits_, block_bits_) - first_looped + 1;
+  kernels_.push_back({{lane_bits_, register_bits_}});
   for (int level = 1; level <= row_bits_; ++level) {
-    if (level == thread_bits + 1 && looped > 0) {
+    if (level == first_looped && looped > 0) {
       Round loop{lane_bits_, register_bits_, {}, looped};
       for (int bit = thread_bits - 1; bit >= 0; --bit) loop.stages.push_back({level, bit});
       kernels_.back().push_back(loop);
@@ -96,7 +100,6 @@ SortingNetwork::SortingNetwork(const Target& target, Guards& guards, Dim rows, D
 
 void SortingNetwork::add(Stage stage) {
   const int bit = stage.bit;
-  if (kernels_.empty()) kernels_.push_back({{lane_bits_, register_bits_}});
   const Round& last = kernels_.back().back();
   if (bit >= lane_bits_ && (bit < last.low || bit >= last.low + last.bits)) {
     if (bit >= block_bits_) {
@@ -143,12 +146,19 @@ class SortingNetwork::Writer {
       const Dim origin = far ? 0 : group * block_;
       // Each level takes a few rounds on the bits above the round's own, and then the round.
       builder_.loop(std::max(round.levels, 1), [&](const Dim& step) {
-        const Dim level = round.low + round.bits + 1 + step;
-        builder_.loop(round.levels == 0 ? 0 : step / round.bits + 1, [&](const Dim& number) {
-          each_task(true, [&](const Dim& task) { play_above(round, level, number, origin, task); });
+        if (round.levels > 0) {
+          const Dim level = round.stages[0].level + step;
+          builder_.loop(
+              ceil_div(level - round.low - round.bits, round.bits), [&](const Dim& number) {
+                const Dim high = builder_.name(builder_.value(level),
+                                               {round.low + round.bits + 1, level.range().max});
+                each_task(true,
+                          [&](const Dim& task) { play_above(round, high, number, origin, task); });
+              });
+        }
+        each_task(&round != &rounds_.front(), [&](const Dim& task) {
+          play(round, step, origin, far ? group * tasks + task : task);
         });
-        each_task(&round != &rounds_.front(),
-                  [&](const Dim& task) { play(round, origin, far ? group * tasks + task : task); });
       });
     }
   }
@@ -158,7 +168,7 @@ class SortingNetwork::Writer {
     return gpu_ ? place + place / (std::int64_t{lanes_} * kBankVectors) * lanes_ : place;
   }
 
-  static void order_registers(std::vector<Element>& held, int bit) {
+  static void order_registers(std::span<Words> held, int bit) {
     const std::size_t distance = two_to(bit);
     for (std::size_t i = 0; i < held.size(); ++i) {
       if ((i & distance) == 0) order(held[i], held[i + distance]);
@@ -174,7 +184,7 @@ class SortingNetwork::Writer {
     const Value below = builder_.value(task) & (stride - shift.like(1));
     const Value start = (builder_.value(task) - below) * shift.like(1 << round.bits) + below;
     std::vector<Dim> places;
-    std::vector<Element> held;
+    std::vector<Words> held;
     for (int i = 0; i < 1 << round.bits; ++i) {
       places.push_back(builder_.name(start + stride * shift.like(i), {0, block_ / lanes_ - 1}) *
                        lanes_);
@@ -185,43 +195,60 @@ class SortingNetwork::Writer {
     for (std::size_t i = 0; i < held.size(); ++i) store(round, origin, places[i], held[i]);
   }
 
-  void play(const Round& round, const Dim& origin, const Dim& task) {
+  /// Makes a `change` to elements in registers, if `wanted`.
+  void when(Value wanted, std::span<Words> held, const std::function<void()>& change) const {
+    if (wanted.constant()) return builder_.branch(wanted, change);
+    std::vector<Variable> kept;
+    for (const Value word : held | std::views::join) kept.push_back(builder_.variable(word));
+    builder_.branch(wanted, [&] {
+      change();
+      for (int i = 0; const Value word : held | std::views::join) kept[i++].set(word);
+    });
+    for (int i = 0; Value& word : held | std::views::join) word = kept[i++].get();
+  }
+
+  /// Plays its stages for the levels that are `later` than theirs.
+  void play(const Round& round, const Dim& later, const Dim& origin, const Dim& task) {
     const std::int64_t step = two_to(round.low);
     const Dim start =
         task / (step / lanes_) * (step << round.bits) + task % (step / lanes_) * lanes_;
     std::vector<Dim> places;
-    std::vector<Element> held;
+    std::vector<Words> held;
     for (int i = 0; i < 1 << round.bits; ++i) {
       places.push_back(start + i * step);
       held.push_back(load(round, origin, places.back()));
     }
     for (const Stage& stage : round.stages) {
-      if (stage.bit == stage.level - 1) {
-        for (std::size_t i = 0; i < held.size(); ++i)
-          turn(held[i], origin + places[i], stage.level, builder_.always());
+      const Dim level = stage.level + later;
+      // A loop begins its first levels here, and the others in `play_above`.
+      if (round.levels > 0 ? &stage == round.stages.data() : stage.bit == stage.level - 1) {
+        when(builder_.less(level, round.levels > 0 ? stage.bit + 2 : level + 1), held, [&] {
+          for (std::size_t i = 0; i < held.size(); ++i)
+            turn(held[i], origin + places[i], level, builder_.always());
+        });
       }
       if (stage.bit >= network_.lane_bits_) {
-        order_registers(held, stage.bit - round.low);
+        when(builder_.less(stage.bit, level), held,
+             [&] { order_registers(held, stage.bit - round.low); });
       } else if (stage.bit == 0) {
-        for (std::size_t i = 0; i < held.size(); i += 2)
-          order_lanes(held[i], held[i + 1], stage.level);
+        for (std::size_t i = 0; i < held.size(); i += 2) order_lanes({&held[i], 2}, level);
       }
     }
     for (std::size_t i = 0; i < held.size(); ++i) store(round, origin, places[i], held[i]);
   }
 
   /// Does all the stages of `level` that compare lanes.
-  void order_lanes(Element& a, Element& b, int level) const {
+  void order_lanes(std::span<Words> pair, const Dim& level) const {
     for (int bit = network_.lane_bits_ - 1; bit >= 0; --bit) {
-      rotate(a, b);
-      if (bit < level) order(a, b);
+      rotate(pair[0], pair[1]);
+      when(builder_.less(bit, level), pair, [&] { order(pair[0], pair[1]); });
     }
-    rotate(a, b);
+    rotate(pair[0], pair[1]);
   }
 
   /// Every other run must end up descending. Such runs are complemented for the time of a level, so
   /// that all comparisons are alike. This undoes that for the last level, and does it for the next.
-  void turn(Element& element, const Dim& place, const Dim& level, Value wanted) const {
+  void turn(Words& element, const Dim& place, const Dim& level, Value wanted) const {
     const Dim lane = level.range().min <= network_.lane_bits_ ? builder_.lane(lanes_) : 0;
     const auto word_of = [&](const Dim& index) { return cast(builder_.value(index), DType::u32); };
     const auto shifted = [&](Value bits, const Dim& count) {
@@ -239,10 +266,10 @@ class SortingNetwork::Writer {
            builder_.less(position % row_, network_.length_);
   }
 
-  Element load(const Round& round, const Dim& origin, const Dim& place) const {
+  Words load(const Round& round, const Dim& origin, const Dim& place) const {
     const Dim lane = builder_.lane(lanes_);
     const Dim position = origin + place + lane;
-    Element element;
+    Words element;
     if (&round != &rounds_.front()) {
       for (const MemoryRef memory : memories_)
         element.push_back(builder_.load(memory, local(place) + lane, builder_.always()));
@@ -260,8 +287,7 @@ class SortingNetwork::Writer {
     return element;
   }
 
-  void store(const Round& round, const Dim& origin, const Dim& place,
-             const Element& element) const {
+  void store(const Round& round, const Dim& origin, const Dim& place, const Words& element) const {
     const Dim lane = builder_.lane(lanes_);
     const Dim position = origin + place + lane;
     if (&round == &rounds_.back() && last_)

@@ -7,6 +7,13 @@
 
 namespace treadle::kernel {
 
+/// An unsigned key, and maybe a position that breaks ties.
+using Words = std::vector<Value>;
+
+Value precedes(const Words& a, const Words& b);
+/// Exchanges the two in the lanes where `high` precedes `low`.
+void order(Words& low, Words& high);
+
 /// Sorts rows of u32 or u64 keys upwards with a bitonic network, whose work does not depend on the
 /// data, and so fills vectors and subgroups. Rows are padded to a power of two.
 ///
@@ -17,7 +24,7 @@ class SortingNetwork {
  public:
   struct Hooks {
     std::function<Value(const Dim& row, const Dim& column, Value mask)> key;
-    /// Takes the `words` of an element in its final place.
+    /// Takes the words of an element in its final place.
     std::function<void(const Dim& row, const Dim& column, Value mask, std::span<const Value>)> put;
     /// A buffer of `padded_count` elements for each of the `words`, which all the kernels share.
     std::function<MemoryRef(int word)> spill;
@@ -43,7 +50,8 @@ class SortingNetwork {
     int low;
     int bits;
     std::vector<Stage> stages;
-    /// If not 0, it stands for a loop over so many levels, and its stages end each of them.
+    /// If not 0, it stands for a loop over so many levels, from that of its stages. Each ends with
+    /// those of them that it has.
     int levels = 0;
   };
   class Writer;

@@ -8,8 +8,6 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-Complex operator+(const Complex& a, const Complex& b) { return {a.re + b.re, a.im + b.im}; }
-Complex operator-(const Complex& a, const Complex& b) { return {a.re - b.re, a.im - b.im}; }
 Complex scaled(const Complex& a, double by) { return {a.re * a.re.like(by), a.im * a.re.like(by)}; }
 Complex add_scaled(const Complex& sum, const Complex& a, double by) {
   return {fma(a.re, a.re.like(by), sum.re), fma(a.im, a.re.like(by), sum.im)};
@@ -36,7 +34,7 @@ Value series(Value square, int first) {
 }
 
 /// e^(-2 pi i k / period) for a whole k from 0 to `most`, which is at most `period`.
-Complex unit_root(Value k, std::int64_t most, std::int64_t period) {
+Complex root_of(Value k, std::int64_t most, std::int64_t period) {
   Builder& builder = *k.builder;
   const auto whole = static_cast<double>(period);
   const bool small = most * 8 <= period;
@@ -73,8 +71,15 @@ std::vector<Complex> odd_butterfly(const std::vector<Complex>& x) {
 
 }  // namespace
 
+Complex operator+(const Complex& a, const Complex& b) { return {a.re + b.re, a.im + b.im}; }
+Complex operator-(const Complex& a, const Complex& b) { return {a.re - b.re, a.im - b.im}; }
+
 Complex operator*(const Complex& a, const Complex& b) {
   return {fma(a.re, b.re, -(a.im * b.im)), fma(a.re, b.im, a.im * b.re)};
+}
+
+Complex unit_root(Builder& builder, DType dtype, const Dim& k, std::int64_t period) {
+  return root_of(cast(cast(builder.value(k), DType::i32), dtype), period, period);
 }
 
 std::vector<Complex> twiddles(Builder& builder, DType dtype, const Dim& k, int count,
@@ -85,7 +90,7 @@ std::vector<Complex> twiddles(Builder& builder, DType dtype, const Dim& k, int c
   std::vector<Complex> powers;
   for (int t = 1; t < count; ++t) {
     const int part = t < kFresh ? 1 : t % kFresh == 0 ? kFresh : t % kFresh;
-    powers.push_back(t == part ? unit_root(number * number.like(t), period / count * t, period)
+    powers.push_back(t == part ? root_of(number * number.like(t), period / count * t, period)
                                : powers[t - part - 1] * powers[part - 1]);
   }
   return powers;

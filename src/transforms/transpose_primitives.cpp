@@ -235,7 +235,7 @@ struct TransposeRules {
   }
 
   /// On real pairs, the transpose is the adjoint.
-  void operator()(const prim::Fourier& p) const { give(0, ops::transpose_fourier(p, ct)); }
+  void operator()(const prim::Fourier& p) const { give(0, ops::transpose_fourier(p, ct, shape())); }
 
   void operator()(const prim::Mix& p) const {
     prim::Mix flipped{std::vector<std::vector<double>>(p.matrix[0].size()), p.axes};

@@ -36,11 +36,15 @@ void add_sorts(Table& row) {
   row("top one", [](In in) { return top(in[0], 1, 0, false); }, {awkward({100, 3}, f32)});
   row("top of long rows with ties", [](In in) { return top(in[0], 7, 1, true); },
       {whole({kN, 3001}, 0, 900, f16)});
+  for (const DType type : {i8, f64}) {
+    row(cat("top of awkward ", type), [=](In in) { return top(in[0], 8, 1, type == i8); },
+        {awkward({2, 43}, type)});
+  }
   row("top of a row of NaNs", [](In in) { return top(in[0], 5, 0, false); }, {cycle({999}, {NAN})});
 }
 
 void add_fouriers(Table& row) {
-  for (const int length : {1, 2, 12, 17, 64, 97, 143, 256, 360}) {
+  for (const int length : {1, 2, 12, 17, 64, 131, 143, 256, 360, 777}) {
     row(cat("Fourier of ", length), [=](In in) { return fourier(in[0], 1, length % 3 == 0); },
         {normal({length < 300 ? 5 : 1, length, 2})});
   }
@@ -51,7 +55,15 @@ void add_fouriers(Table& row) {
   }
   row("Fourier of columns", [](In in) { return fourier(in[0], 1) * 0.5; },
       {normal({kN, 40, kM, 2})});
-  for (const int length : {1, 2, 6, 9, 58, 200}) {
+  row("Fourier of many short rows",
+      [](In in) {
+        return Outputs{fourier(in[0], 1), real_fourier(in[1], 1), real_fourier(in[2], 1)};
+      },
+      {normal({19, 38, 2}), normal({19, 57}), normal({19, 10})});
+  row("Fourier of columns of a prime length",
+      [](In in) { return Outputs{fourier(in[0], 0, true), real_fourier(in[1], 0)}; },
+      {normal({137, 9, 2}), normal({35, 9})});
+  for (const int length : {1, 2, 6, 9, 58, 139, 200, 323, 315}) {
     row(cat("real Fourier of ", length),
         [=](In in) {
           return Outputs{real_fourier(in[0], 1), inverse_real_fourier(in[1], 1, length)};
@@ -106,6 +118,12 @@ void add_sweeps(Table& row) {
         },
         {whole(shape, -99, 99, f32)});
   }
+  row("long rows with seams",
+      [](In in) {
+        const Array rolled = concatenate({slice(in[0], 1, 97, 214), slice(in[0], 1, 0, 97)}, 1);
+        return rolled * slice(pad(in[0], 1, 3, 2, 7), 1, 1, 311);
+      },
+      {normal({kN, 311})});
   row("columns of a large matrix", [](In in) { return sum(in[0] * in[1], {0}); },
       {whole({2101, 1}, -9, 9, f32), whole({520}, -9, 9, f32)});
   row("complex arithmetic", [](In in) { return paired(parts_of(in[0]) * parts_of(in[1])); },
