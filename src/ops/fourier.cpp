@@ -14,6 +14,17 @@ Complex each_part(const Complex& z, const std::function<Array(const Array&)>& ch
   return {change(z.real), change(z.imag)};
 }
 
+/// Taylor's series of cos or sin from the term of `power` on, divided by that power of the angle.
+/// It takes the square of an angle of up to an eighth of a turn.
+Approximation rest_of_series(int power) {
+  return {0, std::numbers::pi * std::numbers::pi / 16, [=](long double square) {
+            long double sum = 0;
+            for (int n = power + 20; n >= power; n -= 2)
+              sum = -1 / std::tgamma(n + 1.0L) - square * sum;
+            return sum;
+          }};
+}
+
 /// Real samples as the operand of a transform, with `together` of them along a last axis.
 Array grouped(const Array& samples, int axis, std::int64_t length, std::int64_t together) {
   return move_axis(split_axis(samples, axis, {length / together, together}), axis + 1, -1);
@@ -48,13 +59,8 @@ Complex unit_roots(const Array& turns, std::int64_t period, DType dtype) {
   const Array angle = cast(4 * within - quarters * period, compute_type(dtype)) *
                       (std::numbers::pi / 2 / static_cast<double>(period));
   // Series for so small an angle are a fraction of the code of a sine, which must take any.
-  constexpr double kMostSquare = std::numbers::pi * std::numbers::pi / 16;
-  static const Approximation kCosine(0, kMostSquare, [](long double square) {
-    return -2 * std::pow(std::sin(std::sqrt(square) / 2), 2) / square;
-  });
-  static const Approximation kSine(0, kMostSquare, [](long double square) {
-    return (std::sin(std::sqrt(square)) / std::sqrt(square) - 1) / square;
-  });
+  static const Approximation kCosine = rest_of_series(2);
+  static const Approximation kSine = rest_of_series(3);
   const Array square = angle * angle;
   const Array cosine = 1 + square * kCosine(square);
   const Array sine = angle + angle * square * kSine(square);
