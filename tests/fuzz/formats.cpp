@@ -8,6 +8,7 @@
 #include "cpu/linker.h"
 #include "formats/archive.h"
 #include "formats/catalog.h"
+#include "formats/checkpoint.h"
 #include "formats/tensors.h"
 #include "harness.h"
 #include "kernel/encoding.h"
@@ -22,6 +23,8 @@ void npy(const Input& file) { touch(formats::read_npy(file).value.bytes()); }
 
 void safetensors(const Input& file) {
   for (const auto& tensor : formats::read_safetensors(file)) touch(tensor.value.bytes());
+  formats::read_checkpoint_notes(*file);
+  formats::read_checkpoint(file);
 }
 
 void archive(const Input& file) {

@@ -101,7 +101,7 @@ def model_folder(**extra):
 
 def format_seeds():
     entries = {
-        "__metadata__": {"format": "pt"},
+        "__metadata__": {"treadle.checkpoint": "1", "treadle.array.a": "7 complex weak"},
         "a": {"dtype": "F16", "shape": [2, 3], "data_offsets": [0, 12]},
         "é": {"dtype": "BOOL", "shape": [], "data_offsets": [12, 13]},
     }
