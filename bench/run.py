@@ -17,11 +17,22 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cpu", "cuda", "webgpu"), default="cpu")
     add(
         "--suite",
-        choices=("models", "hub", "quantized", "arrays", "gradients", "recurrences", "training"),
+        choices=(
+            "models",
+            "hub",
+            "quantized",
+            "arrays",
+            "gradients",
+            "recurrences",
+            "training",
+            "llm",
+        ),
         default="models",
         help="what to time",
     )
-    add("--sizes", type=int, nargs="+", help="the sizes at which to run the array programs")
+    add(
+        "--sizes", type=int, nargs="+", help="the sizes of the array programs, or a prompt's length"
+    )
     add("--exporter", choices=("dynamo", "script"), default="dynamo", help="PyTorch's exporter")
     add(
         "--models",
