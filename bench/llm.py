@@ -28,9 +28,9 @@ from timing import chosen, table
 
 DEVICE = next(device for device in treadle.devices() if device.name == "cpu")
 NEW_TOKENS = 64
-TEXT = Path(__file__).parents[1] / "docs" / "architecture.md"
+TEXT = Path(__file__).parents[1] / "LICENSE"
 WINDOW = 256
-WINDOWS = 4
+WINDOWS = 8
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,7 @@ class CpuDevice : public Device {
     download({static_cast<std::byte*>(to), bytes}, from, 0);
   }
 
-  std::string compiler() const override { return host_compiler(target_); }
+  std::string compiler() const override { return host_compiler(); }
   std::string compile(const std::string& source) override {
     return compile_for_host(source, target_);
   }

@@ -1,5 +1,7 @@
 #include "isa.h"
 
+#include <cpuid.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -99,14 +101,19 @@ Target host_isa() {
   return describe(best_isa(named));
 }
 
-std::string host_compiler(const Target& target) {
-  const auto [name, features] = host_processor(target);
-  // LLVM lists the features in the order of a hash table.
-  std::vector<std::string_view> sorted;
-  for (const auto part : std::views::split(features, ','))
-    sorted.emplace_back(part.begin(), part.end());
-  std::ranges::sort(sorted);
-  return cat(llvm_library::compiler().identity(), ' ', name, join(sorted, ""));
+std::string host_compiler() {
+  // The words from which LLVM tells the model and its features. Others differ from core to core.
+  static const std::string identity = [] {
+    const auto ask = [](unsigned leaf, unsigned part = 0) {
+      std::array<unsigned, 4> words{};
+      __get_cpuid_count(leaf, part, words.data(), &words[1], &words[2], &words[3]);
+      return words;
+    };
+    const std::array basic = ask(1);
+    return cat(TREADLE_LLVM_IDENTITY, best_isa().name, ask(0),
+               std::array{basic[0], basic[2], basic[3]}, ask(7), ask(7, 1), ask(0x80000001)[2]);
+  }();
+  return identity;
 }
 
 std::string compile_for_host(const std::string& source, const Target& target) {

@@ -12,7 +12,7 @@ namespace treadle::cpu {
 Target host_isa();
 
 /// The compiler, its options and the processor that `compile_for_host` tunes for.
-std::string host_compiler(const Target& target);
+std::string host_compiler();
 /// Unless `target` is a lesser level, the code may use all that this very processor has.
 std::string compile_for_host(const std::string& source, const Target& target);
 

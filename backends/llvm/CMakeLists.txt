@@ -17,3 +17,8 @@ target_compile_definitions(treadle_llvm PRIVATE SPIRV_ANALYSIS_BYTES=0x${CMAKE_M
 target_include_directories(treadle_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(treadle_llvm PRIVATE treadle_base ${llvm_libraries})
 treadle_self_contained(treadle_llvm backends/llvm/exports.map)
+
+# What cache keys say of this compiler. With it, kernels from the cache need no LLVM in memory.
+file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/compiler.cpp digest)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS compiler.cpp)
+set(llvm_identity TREADLE_LLVM_IDENTITY="LLVM-${LLVM_PACKAGE_VERSION}-${digest}" PARENT_SCOPE)

@@ -6,7 +6,6 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <llvm/Config/llvm-config.h>
 #include <llvm/Support/ErrorHandling.h>
 
 #include <array>
@@ -123,10 +122,6 @@ void initialize() {
 
 Processor this_processor() { return {take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())}; }
 
-std::string identity() {
-  return cat("LLVM " LLVM_VERSION_STRING " ", kCpuPasses, kSpirvPasses, kOptions);
-}
-
 std::string compile_object(const std::string& source, const Processor& processor) {
   initialize();
   // Describing a processor to LLVM costs a fifth as much as compiling a small kernel.
@@ -156,6 +151,6 @@ std::string compile_spirv(const std::string& source) {
 
 extern "C" TREADLE_API const treadle::llvm_library::Compiler* treadle_llvm() {
   using namespace treadle::llvm_library;
-  static constexpr Compiler kCompiler{this_processor, identity, compile_object, compile_spirv};
+  static constexpr Compiler kCompiler{this_processor, compile_object, compile_spirv};
   return &kCompiler;
 }

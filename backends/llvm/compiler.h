@@ -16,8 +16,6 @@ struct Processor {
 /// What the back ends ask of LLVM. Any thread may call it, and LLVM's fatal errors are exceptions.
 struct Compiler {
   Processor (*this_processor)();
-  /// LLVM's version and the passes, for cache keys.
-  std::string (*identity)();
   /// Turns what `print_llvm` wrote into an object file. Calls share nothing, so they run in
   /// parallel.
   std::string (*compile_object)(const std::string& source, const Processor& processor);

@@ -50,8 +50,7 @@ class OneApiDevice final : public Device {
   }
 
   std::string compiler() const override {
-    return cat(llvm_library::compiler().identity(), ' ', gpu().driver_identity(), ' ',
-               gpu().build_flags());
+    return cat(TREADLE_LLVM_IDENTITY, ' ', gpu().driver_identity(), ' ', gpu().build_flags());
   }
   std::string compile(const std::string& source) override {
     // The driver would refuse too, but with a log that names no remedy.
