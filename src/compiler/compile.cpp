@@ -10,6 +10,7 @@
 #include "compiler/donations.h"
 #include "compiler/narrow_factors.h"
 #include "compiler/overlap.h"
+#include "compiler/quantized/decode_ahead.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/weights.h"
 
@@ -21,7 +22,7 @@ constexpr std::array kPasses{
     carry_predicates,  quantize_products, shape_products,    sink_scales,        bound_keys,
     merge_projections, keep_axes,         split_cumulatives, fix_scattered_sums, key_sorts,
     split_fouriers,    split_reductions,  align_channels,    use_libraries,      narrow_factors,
-    pack_factors,      optimize_bodies,   simplify,          hasten_exchanges};
+    pack_factors,      optimize_bodies,   simplify,          decode_ahead,       hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

@@ -296,6 +296,7 @@ class SweepEmitter : SweepWriter {
     if (space.sweep.square == 0 && !target.is_gpu() && native < kernel::kLineBytes / 4)
       space = in_squares(space, native);
     if (space.sweep.square == 0) space.sweep.overlap = overlap_for(space);
+    space.sweep.unpacks = anchor.is<prim::Stored>() && emission.packed[anchor.operands[0]];
     return {emit(space, &Body::map)};
   }
 

@@ -29,6 +29,8 @@ std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>
     packed[value] = is_packing(node) || reads_packed(node, packed);
     if (packed[value]) {
       free[value] = !is_packing(node);
+    } else if (node.is<prim::Stored>() && packed[node.operands[0]]) {
+      free[value] = true;  // See `decode_ahead`. To keep the copy would undo the packing.
     } else if (node.is<prim::Cast>() && graph[viewed(graph, node.operands[0])].is<prim::Iota>()) {
       free[value] = true;
     } else if (node.operands.empty()) {

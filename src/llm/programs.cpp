@@ -102,7 +102,9 @@ Bindings Programs::sizes(const Request& request) const {
 }
 
 Request Programs::usual(const Request& request) const {
-  return {request.kind, std::min(kUsualSpan, layout_.capacity), kUsualRows};
+  // A GPU reads a short prompt quickly with any plan.
+  const std::int64_t rows = device_.device->target().is_gpu() ? kChunkRows : kUsualRows;
+  return {request.kind, std::min(kUsualSpan, layout_.capacity), rows};
 }
 
 Program Programs::compile_for(const Request& request, Compiled& compiled) const {

@@ -29,6 +29,8 @@ struct Sweep {
   /// How many registers of elements a CPU should work on together, to overlap long chains of work.
   /// On a GPU, how many outer points a team may take to make up for vectors that must be narrow.
   int overlap = 1;
+  /// Whether its loads are narrow whatever its vectors are, as those of packed weights.
+  bool unpacks = false;
   /// Whether a GPU's threads must do without vectors.
   bool scalar = false;
   /// The size of the smallest element that is stored.

@@ -46,7 +46,8 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
     plan.lanes = static_cast<int>(std::gcd<std::int64_t>(axes.back().divisor(), widest));
     if (!sweep.lanes_inner) plan.items.back() = axes.back() / plan.lanes;
     // An odd size leaves narrow loads, of which more must be under way to keep memory busy.
-    if (!small) plan.repeats = std::clamp(widest / plan.lanes, 1, sweep.overlap);
+    if (!small)
+      plan.repeats = std::clamp(sweep.unpacks ? widest : widest / plan.lanes, 1, sweep.overlap);
   }
   plan.together =
       sweep.square != 0 ? plan.lanes : neighbours(sweep, example(plan.items) >= 4 * enough ? 4 : 1);

@@ -83,10 +83,11 @@ bool is_sensible(const ThreadPlan& plan, const ProductSizes& sizes, const Target
   if (plan.depth < 16 * (plan.matrix == none ? 1 : plan.depth_groups)) return false;
   if (plan.depth < line && sizes.depth > std::int64_t{3} * plan.depth) return false;
   if (plan.depth > line && sizes.depth < plan.depth) return false;
-  // Parts came with quad products. Decoding needs many subgroups on each core.
-  const std::int64_t most_blocks = std::int64_t{sizes.decodes ? 4 : 2} * target.cores;
+  // Decoding is bound by the cores' arithmetic, and larger clusters would leave some of them out.
+  if (sizes.decodes && plan.parts > 2) return false;
+  // Parts came with quad products.
   return plan.parts == 1 || (target.matrix == quad && compute_type(sizes.factors) == DType::f32 &&
-                             blocks(plan, sizes) <= most_blocks &&
+                             blocks(plan, sizes) <= std::int64_t{2} * target.cores &&
                              sizes.depth >= std::int64_t{2} * plan.parts * plan.depth);
 }
 

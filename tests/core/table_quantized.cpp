@@ -100,6 +100,7 @@ void add_coded_products(Table& row) {
       add_coded_product(row, 4, 32, rows, 320, 37, dtype);
   }
   add_coded_product(row, 4, 128, 1, 4200, 64, bf16);
+  add_coded_product(row, 4, 32, 200, 96, 40, f16);
   for (const Dim& rows : {Dim(1), Dim(20)}) {
     add_coded_product(row, 2, 16, rows, 75, 9, f32);
     add_coded_product(row, 5, 32, rows, 96, 1, f32);
