@@ -73,8 +73,11 @@ class Printer {
     const Phases phases = split_phases(kernel_, body);
     block(phases.early);
     if (!kernel_.standalone && !target_.architecture.starts_with("sm_8")) {
-      // Releasing the next kernel any sooner lets a whole queue of them crowd the cores.
-      line(ptx("griddepcontrol.wait; griddepcontrol.launch_dependents;"));
+      // Releasing the next kernel before the wait lets a whole queue of them crowd the cores. That
+      // pays only where they have weights to fetch meanwhile, as runs of thin products do.
+      line(ptx(std::ranges::any_of(kernel_.memories, &Memory::streamed)
+                   ? "griddepcontrol.launch_dependents; griddepcontrol.wait;"
+                   : "griddepcontrol.wait; griddepcontrol.launch_dependents;"));
     }
     block(phases.late);
   }
