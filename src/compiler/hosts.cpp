@@ -14,6 +14,7 @@ namespace {
 /// How many groups a guest may pass on the way to its host.
 constexpr int kFarthestGuest = 32;
 constexpr std::size_t kMostHosts = 4;
+constexpr std::size_t kMostHostedProducts = 4;
 /// The largest space of a sweep that is repeated.
 constexpr std::int64_t kMostRepeated = 1 << 14;
 /// Its size times the weights of its hosts, at which the repeats cost as much as a launch.
@@ -109,7 +110,8 @@ class HostFinder {
     std::vector<int> products = own;
     for (const int guest : guests)
       std::ranges::copy(hosts_.by_group.at(guest).products, std::back_inserter(products));
-    if (auto dealing = guests.empty() ? std::nullopt : deal_out(emission_, number, products)) {
+    const bool tries = !guests.empty() && products.size() <= kMostHostedProducts;
+    if (auto dealing = tries ? deal_out(emission_, number, products) : std::nullopt) {
       for (const int guest : guests) {
         hosts_.by_group.erase(guest);
         hosts_.is_guest[guest] = true;

@@ -26,7 +26,7 @@ ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
   const auto threads =
       static_cast<int>(std::bit_floor<unsigned>(std::min(products.threads, target.max_threads)));
   const std::int64_t items = context.guards.example(products.bands * products.items);
-  int members = 1;
+  int members = 8;  // More teams would have more sums than a workgroup's memory may hold.
   const auto leaves_cores_idle = [&] { return 2 * items * members / threads < target.cores; };
   while (members < std::min<std::int64_t>(threads, products.steps) &&
          (members * kRounds < products.steps || leaves_cores_idle())) {
