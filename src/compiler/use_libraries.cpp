@@ -33,6 +33,8 @@ bool pays(const Sizes& sizes, DType dtype, Guards& guards) {
     return !guards.less(size, least);
   };
   const auto is_large = [&](std::int64_t side, std::int64_t depth, std::int64_t terms) {
+    // What the ranges settle takes no guard, such as one on the length of attention's keys.
+    if (std::min(sizes.columns.range().max, sizes.rows.range().max) < side) return false;
     return reaches(sizes.depth, depth) && reaches(sizes.columns, side) &&
            reaches(sizes.rows, side) &&
            reaches(sizes.batch * sizes.rows * sizes.columns * sizes.depth, terms);

@@ -61,7 +61,8 @@ class Programs {
   const NamedDevice& device() const { return device_; }
   std::int64_t context() const { return context_; }
   const CacheLayout& layout() const { return layout_; }
-  std::int64_t row_unit() const { return device_.device->target().is_gpu() ? 16 : 4; }
+  /// With fewer rows, the compiler would choose the kernels of decoding, in a second program.
+  std::int64_t row_unit() const { return device_.device->target().is_gpu() ? 32 : 4; }
   std::int64_t compilations() const { return compilations_; }
 
   Bindings sizes(const Request& request) const;

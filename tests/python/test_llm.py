@@ -44,7 +44,11 @@ def model(folder):
 @pytest.fixture
 def device(every_device, request):
     """A software driver takes long over a model's 30 kernels, so by default it gets just one."""
-    if is_software(every_device) and not EVERYTHING and "[webgpu-qwen3]" not in request.node.name:
+    if (
+        is_software(every_device)
+        and not EVERYTHING
+        and "numpy[webgpu-qwen3]" not in request.node.name
+    ):
         pytest.skip("not in the sample for a software driver; ./dev test --all runs it")
     return every_device
 
@@ -89,13 +93,15 @@ def test_narrow_types_stay_close(options, folder, device):
     assert_greedy(QWEN3, prompt, tokens, slack=0.2)
 
 
-def test_nothing_compiles_as_the_context_grows(placed):
-    list(placed.generate(text(3), 2))
-    compilations = placed.statistics.compilations
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_nothing_compiles_as_the_context_grows(family, device, tmp_path):
+    checkpoint = Checkpoint(family)
+    model = load(checkpoint.save(tmp_path), device)
+    compilations = model.statistics.compilations
     for length in [1, 2, 250, 1020]:
         prompt = text(length, seed=length)
-        assert_greedy(QWEN3, prompt, list(placed.generate(prompt, 10)), slack=1e-3)
-    assert placed.statistics.compilations == compilations
+        assert_greedy(checkpoint, prompt, list(model.generate(prompt, 10)), slack=1e-3)
+    assert model.statistics.compilations == compilations
 
 
 def resident_bytes():
