@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace treadle::kernel {
 namespace {
@@ -11,33 +12,47 @@ constexpr std::int64_t kMostThinRounds = 16;
 
 /// A team shares the depth of some items, so that its threads read consecutive weights.
 struct ThinPlan {
+  int threads;
   int members;
-  int teams;
+  int teams;  ///< Threads that make up no whole team are idle.
   int items;  ///< For each team.
+
+  /// How many members can add up their sums by shuffles.
+  int width(const Target& target) const { return std::gcd(members, target.subgroup); }
 };
 
+/// The plan whose busiest core has the fewest instructions. A small matrix is in registers by the
+/// time that its rows are ready, so those are all that is left to wait for.
 ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
-  // Few steps for a thread leave it room for more items, which share what it reads of the rows.
-  constexpr std::int64_t kRounds = 2;
   // The weights that a thread holds. With more, fewer workgroups fit beside the kernel before.
   constexpr std::int64_t kHeldBytes = 144;
   constexpr int kMostItems = 8;
+  // With smaller teams there would be more sums than a workgroup's memory may hold.
+  constexpr int kSmallestTeam = 8;
   const Target& target = context.target;
   const auto threads =
       static_cast<int>(std::bit_floor<unsigned>(std::min(products.threads, target.max_threads)));
   const std::int64_t items = context.guards.example(products.bands * products.items);
-  int members = 8;  // More teams would have more sums than a workgroup's memory may hold.
-  const auto leaves_cores_idle = [&] { return 2 * items * members / threads < target.cores; };
-  while (members < std::min<std::int64_t>(threads, products.steps) &&
-         (members * kRounds < products.steps || leaves_cores_idle())) {
-    members *= 2;
+  const auto rounds = [&](const ThinPlan& plan) {
+    return ceil_div(products.steps, plan.members).value();
+  };
+  const auto cost = [&](const ThinPlan& plan) {
+    const int parts = plan.members / plan.width(target);
+    const std::int64_t instructions =
+        120 + rounds(plan) * (12 + plan.items * products.step_bytes) + 6 * plan.items + parts;
+    const std::int64_t workgroups = ceil_div(ceil_div(items, plan.teams), plan.items).value();
+    // The cores are shared with the kernels before and beside this one.
+    return (round_up(workgroups, target.cores).value() + workgroups) * instructions;
+  };
+  ThinPlan best{threads, threads, 1, 1};
+  for (int members = kSmallestTeam; members <= threads; members += kSmallestTeam) {
+    for (ThinPlan plan{threads, members, threads / members, 1}; plan.items <= kMostItems;
+         ++plan.items) {
+      if (rounds(plan) * products.step_bytes * plan.items > kHeldBytes) break;
+      if (cost(plan) < cost(best)) best = plan;
+    }
   }
-  const int teams = threads / members;
-  const std::int64_t bytes = ceil_div(products.steps, members).value() * products.step_bytes;
-  const std::int64_t spread = ceil_div(ceil_div(items, teams), target.cores).value();
-  const std::int64_t taken = std::clamp<std::int64_t>(std::min(kHeldBytes / bytes, spread), 1,
-                                                      std::min(members, kMostItems));
-  return {members, teams, static_cast<int>(taken)};
+  return best;
 }
 
 /// This member's share of each sum of each of `items`.
@@ -107,9 +122,9 @@ void schedule(const Context& context, const ThinProducts& products) {
   const ThinPlan plan = plan_thin(context, products);
   const int taken = plan.teams * plan.items;
   const Shape grid{ceil_div(products.items, taken), products.bands};
-  const Index at =
-      coordinates(builder, builder.workgroups(product(grid), plan.teams * plan.members), grid);
-  const Index seat = coordinates(builder, builder.thread(), {plan.teams, plan.members});
+  const Index at = coordinates(builder, builder.workgroups(product(grid), plan.threads), grid);
+  const Index seat =
+      coordinates(builder, builder.thread(), {ceil_div(plan.threads, plan.members), plan.members});
   const Dim& member = seat[1];
   const auto item = [&](const Dim& number) {
     const Value value = builder.value(builder.min(at[0] * taken + number, products.items - 1));
@@ -119,7 +134,7 @@ void schedule(const Context& context, const ThinProducts& products) {
   const std::vector<ThinSum> sums = products.ask(at[1], item(builder.thread() % taken));
   Index items;
   for (int i = 0; i < plan.items; ++i) items.push_back(item(seat[0] * plan.items + i));
-  const int width = std::min(plan.members, context.target.subgroup);
+  const int width = plan.width(context.target);
   const std::vector<Value> shares =
       add_across(builder, add_terms(builder, sums, items, member, plan.members), member, width);
 
@@ -129,15 +144,19 @@ void schedule(const Context& context, const ThinProducts& products) {
   for (std::int64_t i = 0; i < std::ssize(shares); ++i) {
     const Dim number = i * width + member % width;
     builder.store(memory, (seat[0] * count + number) * parts + member / width,
-                  builder.less(number, count), shares[i]);
+                  builder.less(number, count) & builder.less(seat[0], plan.teams), shares[i]);
   }
   builder.barrier();
   const Dim own = builder.thread();
   builder.branch(builder.less(own, taken) & builder.less(at[0] * taken + own, products.items), [&] {
     std::vector<Value> totals;
     for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
-      const Dim offset = (own * std::ssize(sums) + i) * parts + builder.lane(parts);
-      totals.push_back(reduce_lanes(Fn::add, builder.load(memory, offset, builder.always())));
+      const int lanes = std::gcd(parts, 4);
+      const Dim first = (own * std::ssize(sums) + i) * parts + builder.lane(lanes);
+      Value total = builder.load(memory, first, builder.always());
+      for (int part = lanes; part < parts; part += lanes)
+        total = total + builder.load(memory, first + part, builder.always());
+      totals.push_back(reduce_lanes(Fn::add, total));
     }
     products.write(totals);
   });
