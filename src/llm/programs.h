@@ -18,7 +18,7 @@ inline constexpr std::int64_t kSpanUnit = 256;
 /// The most rows of a chunk. More would gain little speed, and cost memory for activations.
 inline constexpr std::int64_t kChunkRows = 512;
 /// The most steps that a device takes before the host looks at their tokens.
-inline constexpr std::int64_t kMostAhead = 4;
+inline constexpr std::int64_t kMostAhead = 8;
 
 /// The decoder on one row of each sequence.
 /// Inputs: the tokens, their positions and the layers' caches. Outputs: the logits and the caches.
