@@ -56,7 +56,8 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     models = "gpu" if arguments.device == "cuda" else arguments.device
-    suite = importlib.import_module(models if arguments.suite == "models" else arguments.suite)
+    modules = {"models": models, "llm": "llm" if arguments.device == "cpu" else "llm_gpu"}
+    suite = importlib.import_module(modules.get(arguments.suite, arguments.suite))
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TREADLE_CACHE_DIR"] = empty_cache
         report = suite.measure(arguments)
