@@ -44,6 +44,9 @@ std::vector<ValueId> find_exponential(const Graph& graph, ValueId weights);
 /// The bounds that `value` puts on logits, or else on weights.
 std::optional<KeyBounds> find_bounds(const Graph& graph, ValueId value, bool of_logits);
 
+/// Whether the gradients of attention should compute their `weights` once and store them.
+bool shares_weights(const Graph& graph, ValueId weights, const Target& target);
+
 /// Recognises `product` as the end of attention, given the groups so far.
 std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
                                               const std::vector<std::vector<ValueId>>& users,

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ranges>
@@ -89,6 +90,9 @@ class Comparisons {
   ValueId without(ValueId value, const Seen& at) {
     Node node = graph_[value];
     std::vector<ValueId>& operands = node.operands;
+    // A bias of which only zeros are left then goes altogether, as they are negative.
+    if (uniform_number(graph_, value) == 0)
+      return add_filled(graph_, Scalar::from_double(node.type.dtype, -0.0), node.type.shape);
     if (uniform_value(graph_, value)) return value;
     const int hidden = node.is(Fn::select) ? hidden_side(node) : 0;
     if (exhausted()) {
@@ -328,6 +332,7 @@ Array bound_weights(const Array& weights) {
 
 Graph bound_keys(const Graph& graph, const PassContext& context) {
   if (!context.options.fuse) return graph;
+  const std::vector<std::vector<ValueId>> users = users_of(graph);
   // The first operands of these nodes are logits, or else weights.
   std::vector<bool> takes_logits(graph.size());
   std::vector<bool> takes_weights(graph.size());
@@ -337,7 +342,11 @@ Graph bound_keys(const Graph& graph, const PassContext& context) {
     if (const auto softmax = find_softmax(graph, node)) {
       takes_logits[softmax->largest] = takes_logits[softmax->nodes.back()] = true;
     } else {
-      takes_weights[value] = node.as<prim::Dot>()->batch > 0;
+      // Weights that others read too are stored, and a bounded copy would only add to that.
+      takes_weights[value] =
+          node.as<prim::Dot>()->batch > 0 &&
+          std::ranges::all_of(find_exponential(graph, node.operands[0]),
+                              [&](ValueId step) { return users[step].size() == 1; });
     }
   }
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {

@@ -263,6 +263,13 @@ std::optional<KeyBounds> find_bounds(const Graph& graph, ValueId value, bool of_
   return read_bounds(graph, node.operands[0], bounds) ? std::optional(bounds) : std::nullopt;
 }
 
+// That takes five products in place of eight, and a CPU's cache holds a head's worth of them.
+bool shares_weights(const Graph& graph, ValueId weights, const Target& target) {
+  constexpr std::int64_t kMostWeights = std::int64_t{384} * 384;
+  const Dim count = product(std::span(graph[weights].type.shape).last(2));
+  return !target.is_gpu() && graph.guards().less(count, kMostWeights + 1);
+}
+
 std::optional<AttentionMatch> match_attention(const Graph& graph, const Fusion& fusion,
                                               const std::vector<std::vector<ValueId>>& users,
                                               ValueId product, const Target& target) {

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/attention.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "graph/fold_element.h"
 #include "graph/subgraphs.h"
+#include "ops/attention.h"
 #include "transforms/support.h"
 
 namespace treadle {
@@ -40,10 +42,12 @@ std::optional<Shape> reshaped_source(const Shape& small, const Shape& from, cons
 /// Adds nodes to a graph in their simplest form. No rule changes a result by more than rounding.
 class Simplifier {
  public:
-  explicit Simplifier(Graph& graph) : graph_(graph) {}
+  Simplifier(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
 
   ValueId add(Primitive primitive, std::vector<ValueId> operands) {
     if (const auto* composite = std::get_if<prim::Composite>(&primitive)) {
+      if (composite->name == ops::kOwnOrShared)
+        return operands[shares_weights(graph_, operands[0], target_) ? 1 : 0];
       return add_all(*composite->body, operands)[0];
     }
     // A call is never added, so it goes by a negative number, which only its results see.
@@ -360,19 +364,21 @@ class Simplifier {
   }
 
   Graph& graph_;
+  const Target& target_;
   std::vector<std::vector<ValueId>> calls_;
 };
 
 }  // namespace
 
-Graph simplify(const Graph& graph, const PassContext& /*context*/) {
+Graph simplify(const Graph& graph, const PassContext& context) {
   Graph out(graph.shared_guards());
   for (const ValueId input : graph.inputs()) {
     out.set_origin(graph[input].origin);
     out.add_input(graph[input].type);
   }
   out.set_origin({});
-  for (const ValueId output : Simplifier(out).add_all(graph, out.inputs())) out.add_output(output);
+  for (const ValueId output : Simplifier(out, context.target).add_all(graph, out.inputs()))
+    out.add_output(output);
   return out;
 }
 

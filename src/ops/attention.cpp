@@ -1,5 +1,5 @@
-#include "ops/linalg.h"
-#include "ops/nn.h"
+#include "ops/attention.h"
+
 #include "ops/ops.h"
 #include "ops/rules.h"
 
@@ -9,10 +9,10 @@ namespace {
 // In this file the operands are the query, the key, the value and perhaps a bias.
 constexpr std::size_t kBias = 3;
 
-Array turned(const Array& x) { return swap_axes(x, -1, -2); }
+Array transposed(const Array& x) { return swap_axes(x, -1, -2); }
 Array barrier(const Array& x) { return apply(prim::Barrier{}, {x}); }
 Array scores_of(const Array& rows, const Array& columns) {
-  return widen(matmul(rows, turned(columns)));
+  return widen(matmul(rows, transposed(columns)));
 }
 Array mixed(const Array& weights, const Array& values) {
   return matmul(cast(weights, values.dtype()), values);
@@ -58,11 +58,12 @@ Arrays tangents_of(const Arrays& in, const Array& inverse, const Tangents& t, do
 Tangents cotangents_of(const Arrays& in, const Arrays& results, const Tangents& cotangents,
                        const std::vector<bool>& wanted, double scale) {
   const Array incoming = or_zeros(cotangents[0], results[0]);
-  Array mean = sum(widen(incoming) * widen(results[0]), {-1}, kKeepDims);
+  // Without the barriers, the kernel that makes the later of the two would store their product.
+  Array mean = sum(widen(barrier(incoming)) * widen(barrier(results[0])), {-1}, kKeepDims);
   if (cotangents[1]) mean = mean + results[2] * cotangents[1].value();
 
   // By keys, a row belongs to a key and a column to a query.
-  const auto facing = [](const Array& x, bool by_keys) { return by_keys ? turned(x) : x; };
+  const auto facing = [](const Array& x, bool by_keys) { return by_keys ? transposed(x) : x; };
   const auto weights = [&](const Array& rows, const Array& columns, bool by_keys) {
     Arrays operands{rows, columns, in[2]};
     if (in.size() > kBias) operands.push_back(facing(in[kBias], by_keys));
@@ -74,15 +75,24 @@ Tangents cotangents_of(const Arrays& in, const Arrays& results, const Tangents& 
     const Array pulls = by_keys ? scores_of(in[2], incoming) : scores_of(incoming, in[2]);
     return own * (pulls - facing(mean, by_keys));
   };
+  const auto or_shared = [](const Array& own, const Array& by_queries) {
+    return composite(std::string(kOwnOrShared), {own, transposed(by_queries)}, {},
+                     [](const Array& first, const Array& /*second*/) { return first; });
+  };
 
   Tangents all(in.size());
-  if (wanted[0]) all[0] = mixed(slopes(false) * scale, in[1]);
-  if (wanted[1]) all[1] = mixed(slopes(true) * scale, in[0]);
-  if (wanted[2]) all[2] = mixed(weights(in[1], barrier(in[0]), true), incoming);
+  const Array by_queries = slopes(false);
+  if (wanted[0]) all[0] = mixed(by_queries * scale, in[1]);
+  if (wanted[1]) all[1] = mixed(or_shared(slopes(true) * scale, by_queries * scale), in[0]);
+  if (wanted[2]) {
+    all[2] = mixed(
+        or_shared(weights(in[1], barrier(in[0]), true), weights(barrier(in[0]), in[1], false)),
+        incoming);
+  }
   if (in.size() > kBias && wanted[kBias]) {
     Axes repeated = axis_range(0, mean.rank());
     std::erase_if(repeated, [&](int axis) { return in[kBias].size(axis) != 1; });
-    all[kBias] = cast(sum(slopes(false), repeated, kKeepDims), in[kBias].dtype());
+    all[kBias] = cast(sum(by_queries, repeated, kKeepDims), in[kBias].dtype());
   }
   return all;
 }

@@ -49,16 +49,21 @@ class TiledAttention {
 
   int run() {
     const int splits = take_block();
-    start();
-    std::vector<Factor> queries;
-    for (const Attention::Scores& scores : attention_.scores) queries.push_back(gathered(scores));
     const bool whole = !bounded_ && splits == 1;
     const auto [begin, count] = whole ? std::pair(Dim(0), shape_.columns) : own_keys(splits);
-    builder_.loop(ceil_div(count, block_.columns), [&](const Dim& step) {
-      const Dim passed = step * block_.columns;
-      add_round(queries, begin + passed, block_extent(builder_, count, passed, block_.columns),
-                /*only=*/step == 0);
-    });
+    start(splits > 1 ? std::optional(begin + count) : std::nullopt);
+    std::vector<Factor> queries;
+    for (const Attention::Scores& scores : attention_.scores) queries.push_back(gathered(scores));
+    tiler_->chain(
+        ceil_div(count, block_.columns),
+        [&](const Dim& step) {
+          const Dim passed = step * block_.columns;
+          return products(queries, begin + passed,
+                          block_extent(builder_, count, passed, block_.columns));
+        },
+        [&](const Dim& step, const Tiler::Round& round) {
+          add_round(round, begin + step * block_.columns, /*only=*/step == 0);
+        });
     finish(splits);
     return splits;
   }
@@ -87,7 +92,8 @@ class TiledAttention {
     return softmax_.range(batch_, first_row_ + builder_.min(row, rows_ - 1));
   }
 
-  void start() {
+  /// No row sees keys from `limit` on, which are another split's.
+  void start(const std::optional<Dim>& limit) {
     const DType dtype = compute_type(shape_.factors);
     weights_ = tiler_->tile(block_.columns, dtype);
     mixed_ = tiler_->tile(attention_.value_width, dtype);
@@ -100,7 +106,8 @@ class TiledAttention {
       if (!bounded_) return;
       const KeyRange range = range_of(row.head().row);
       begin_->set(row.head(), range.begin);
-      end_->set(row.head(), range.end);
+      end_->set(row.head(),
+                limit ? min(range.end, cast(builder_.value(*limit), DType::i32)) : range.end);
     });
   }
 
@@ -160,29 +167,37 @@ class TiledAttention {
     return {begin + split_ * share, positive(builder_.min(count - split_ * share, share))};
   }
 
-  void add_round(const std::vector<Factor>& queries, const Dim& first_key, const Dim& keys,
-                 bool only) {
-    const Factor values{.read = [&](const Dim& column, const Index& key, Value mask) {
+  Tiler::Round products(const std::vector<Factor>& queries, const Dim& first_key,
+                        const Dim& keys) const {
+    Tiler::Round round;
+    for (const Attention::Scores& scores : attention_.scores) {
+      round.push_back({queries[round.size()],
+                       factor_from(scores.keys, batch_, first_key),
+                       rows_,
+                       keys,
+                       {scores.depth},
+                       shape_.factors});
+    }
+    const Factor values{[this, first_key](const Dim& column, const Index& key, Value mask) {
       return attention_.values(batch_, column, {first_key + key[0]}, mask);
     }};
-    const TileProduct mixing{{.tile = weights_.get()}, values, rows_,
-                             attention_.value_width,   {keys}, shape_.factors};
-    tiler_->announce(mixing);
-    for (std::size_t i = 0; i < queries.size(); ++i) {
-      const Attention::Scores& scores = attention_.scores[i];
-      tiler_->multiply({queries[i],
-                        factor_from(scores.keys, batch_, first_key),
-                        rows_,
-                        keys,
-                        {scores.depth},
-                        shape_.factors},
-                       [&](const Fragment& part, Value score) {
-                         const bool last = i + 1 == queries.size();
-                         weights_->set(part, last ? weighed(part, first_key, score) : score);
-                       });
+    round.push_back(
+        {{.tile = weights_.get()}, values, rows_, attention_.value_width, {keys}, shape_.factors});
+    return round;
+  }
+
+  void add_round(const Tiler::Round& round, const Dim& first_key, bool only) {
+    const std::size_t last = attention_.scores.size() - 1;
+    for (std::size_t i = 0; i <= last; ++i) {
+      tiler_->multiply(round[i], [&](const Fragment& part, Value score) {
+        weights_->set(part, i == last ? weighed(part, first_key, score) : score);
+      });
     }
-    if (attention_.softmax) normalise(keys, only);
-    tiler_->accumulate(mixing, *mixed_);
+    if (attention_.softmax) {
+      // A GPU has weighed the whole width of the tile, and needs no second mask.
+      normalise(context_.target.is_gpu() ? block_.columns : round[0].columns, only);
+    }
+    tiler_->accumulate(round.back(), *mixed_);
   }
 
   /// Of two scores, the first waits in the place of the weight.
@@ -190,7 +205,7 @@ class TiledAttention {
     const Cell cell{batch_, first_row_ + part.row, first_key + part.column, part.mask};
     std::vector scores{score};
     if (attention_.scores.size() > 1) scores.insert(scores.begin(), weights_->get(part));
-    Value seen = part.mask;
+    Value seen = attention_.last ? builder_.always() : part.mask;
     if (bounded_) seen = seen & softmax_.sees({begin_->get(part), end_->get(part)}, cell.column);
     return select(seen, attention_.weigh(cell, scores),
                   attention_.softmax ? softmax_.lowest() : softmax_.zero());

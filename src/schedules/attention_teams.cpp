@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "schedules/attention_rows.h"
 #include "tiles/thread_ops.h"
@@ -13,13 +12,13 @@
 namespace treadle::kernel {
 namespace {
 
-int knob(const char* name, int usual) {
-  const char* s = std::getenv(name);
-  return s ? std::atoi(s) : usual;
-}
-
 /// The keys that a team has on their way at once.
 constexpr int kKeysInFlight = 4;
+/// The queries that a thread's registers hold.
+constexpr int kMostRows = 4;
+/// The workgroups on a core. Left to aim for more, a GPU's compiler saves registers by waiting for
+/// each load in turn.
+constexpr int kResidents = 2;
 /// The columns that a thread takes when teams meet.
 constexpr int kJoinedLanes = 4;
 
@@ -56,27 +55,24 @@ void spread(TeamPlan& plan, const Context& context, const Attention& attention, 
   const auto blocks = [&](std::int64_t each) {
     return context.guards.example(shape.batch) * ceil_div(rows, each).value();
   };
-  const auto shares = [&](std::int64_t wanted, std::int64_t most) {
+  const auto shares = [&](std::int64_t most) {
+    const std::int64_t wanted = std::int64_t{kResidents} * target.cores;
     most = std::min(most, ceil_div(shape.columns.range().max, plan.teams()).value());
     return static_cast<int>(std::clamp<std::int64_t>(wanted / blocks(plan.rows), 1, most));
   };
-  const int most_rows = static_cast<int>(ceil_div(rows, ceil_div(rows, 4)).value());
+  const int most_rows = static_cast<int>(ceil_div(rows, ceil_div(rows, kMostRows)).value());
   plan.rows = most_rows;
   if (target.matrix == Target::Matrix::quad && compute_type(shape.factors) == DType::f32) {
     while (plan.rows > 1 && blocks(plan.rows) * kMostParts * 10 < std::int64_t{9} * target.cores)
       --plan.rows;
-    plan.rows =
-        knob("TEAM_ROWS", static_cast<int>(ceil_div(rows, ceil_div(rows, plan.rows)).value()));
-    plan.parts = knob("TEAM_PARTS", static_cast<int>(std::bit_floor<unsigned>(
-                                        shares(std::int64_t{2} * target.cores, kMostParts))));
-    if (plan.parts < kMostParts || keys * key_bytes <= kMostPartBytes * plan.parts ||
-        knob("TEAM_ONE", 0))
-      return;
+    plan.rows = static_cast<int>(ceil_div(rows, ceil_div(rows, plan.rows)).value());
+    plan.parts = static_cast<int>(std::bit_floor<unsigned>(shares(kMostParts)));
+    if (plan.parts < kMostParts || keys * key_bytes <= kMostPartBytes * plan.parts) return;
   }
   plan.rows = most_rows;
   plan.parts = 1;
   if (shape.columns.range().max > std::int64_t{2} * kKeysInFlight * plan.teams())
-    plan.splits = shares(std::int64_t{2} * target.cores, AttentionRows::kMostSplits);
+    plan.splits = shares(AttentionRows::kMostSplits);
 }
 
 std::optional<TeamPlan> plan_teams(const Context& context, const Attention& attention) {
@@ -90,6 +86,13 @@ std::optional<TeamPlan> plan_teams(const Context& context, const Attention& atte
       target.matrix != Target::Matrix::none && compute_type(shape.factors) != shape.factors;
   if (shape.rows == shape.columns || !context.guards.less(shape.rows, has_matrices ? 9 : 17))
     return std::nullopt;
+  // With more rows than share a load, arithmetic soon takes longer than memory.
+  constexpr std::int64_t kMostScores = 128 << 10;
+  const std::int64_t rows = context.guards.example(shape.rows);
+  if (has_matrices && rows > kMostRows &&
+      rows * context.guards.example(shape.batch * shape.columns) > kMostScores) {
+    return std::nullopt;
+  }
 
   const Dim pair = builder.lane(2);
   const int bytes = std::min(
@@ -100,7 +103,6 @@ std::optional<TeamPlan> plan_teams(const Context& context, const Attention& atte
   const int padded = static_cast<int>(std::bit_ceil<std::uint64_t>(widest));
   const int lanes = std::clamp(target.vector_bytes / bytes, padded / target.subgroup, padded);
   TeamPlan plan{lanes, padded / lanes};
-  plan.threads = knob("TEAM_THREADS", plan.threads);
   while (plan.threads > target.subgroup &&
          (plan.threads > target.max_threads || plan.teams() / 2 >= shape.columns.range().max)) {
     plan.threads /= 2;
@@ -127,7 +129,7 @@ class Teams {
         dtype_(compute_type(attention.shape.factors)),
         stride_(plan.parts * plan.splits * plan.teams()) {
     const Shape grid{attention.shape.batch, ceil_div(attention.shape.rows, plan.rows), plan.splits};
-    builder_.arrange(plan.parts, 0);
+    builder_.arrange(plan.parts, kResidents);
     const Index at = coordinates(builder_, builder_.workgroups(product(grid), plan.threads), grid);
     batch_ = at[0];
     first_row_ = at[1] * plan.rows;
@@ -141,17 +143,22 @@ class Teams {
   }
 
   void run() {
-    // All this may be done while the previous kernel runs.
+    // Where the first keys lie does not depend on how many there are, so they can be fetched while
+    // the previous kernel runs.
     const Dim skipped = (part_ + split_) * plan_.teams();
-    if (!attention_.first && knob("TEAM_PREFETCH", 1)) prefetch(skipped + team_);
+    if (!attention_.first) prefetch(skipped, attention_.shape.columns);
     if (plan_.parts > 1) open_mailbox();
 
     const KeyRange all = start_rows();
     end_ = softmax_.index(all.end);
     const Dim begin = softmax_.index(all.begin) + skipped;
-    constexpr int kMost = kKeysInFlight;
-    builder_.loop(ceil_div(end_ - begin, kMost * stride_),
-                  [&](const Dim& round) { add_last_keys(begin + round * kMost * stride_, kMost); });
+    const int step = kKeysInFlight * stride_;
+    // With one round at least, the queries are loaded together with the bounds, and not after them.
+    builder_.loop(-builder_.min(-ceil_div(end_ - begin, step), -1), [&](const Dim& round) {
+      const Dim first = begin + round * step;
+      builder_.branch(builder_.less(first + step, end_), [&] { prefetch(first + step, end_); });
+      add_last_keys(first, kKeysInFlight);
+    });
     finish();
   }
 
@@ -180,10 +187,10 @@ class Teams {
     return or_zero(mask, attention_.values(batch_, column_, {key}, mask));
   }
 
-  /// Where the first keys lie does not depend on how many there are.
-  void prefetch(const Dim& first) const {
+  /// Calls the keys and values of a round into the cache.
+  void prefetch(const Dim& first, const Dim& end) const {
     for (int i = 0; i < kKeysInFlight; ++i) {
-      const Dim key = builder_.min(first + i * stride_, attention_.shape.columns - 1);
+      const Dim key = builder_.min(first + i * stride_ + team_, end - 1);
       for (Value value : {read_key(key, builder_.always()), read_value(key, builder_.always())}) {
         while (builder_[value].op == Op::cast) value.id = builder_[value].operands[0];
         if (const auto source = builder_.source_of(value)) {
@@ -198,7 +205,7 @@ class Teams {
     mailbox_ = address(builder_, builder_.workgroup_memory(DType::u64, 1), 0);
     builder_.emit({Op::open_mailbox, {}, {mailbox_.id, builder_.less(builder_.thread(), 1).id}},
                   false);
-    order(builder_, Op::parts_barrier, 1);
+    order(builder_, Op::parts_barrier, 0);
   }
 
   /// Gives the keys that any of them sees.

@@ -227,11 +227,19 @@ ThreadPlan plan_chain(const ProductSizes& first, const ChainShape& chain, const 
                   .row_groups = 4,
                   .residents = matrix != none && second_columns <= 64 ? 5 - chain.firsts : 0,
                   .copies = target.async_copies};
+  const auto has_room = [&](int elements) {
+    return elements * bytes + 4 * kReservedBytes <= std::min(target.workgroup_bytes, kChainBytes);
+  };
   const auto fits = [&](const ThreadPlan& p) {
     const int factors = chain.firsts * p.stages * (p.rows + p.columns) * p.depth;
     const int second = p.columns * (p.rows + padded(second_columns, 16 * p.column_groups));
-    return (factors + second) * bytes + 4 * kReservedBytes <=
-           std::min(target.workgroup_bytes, kChainBytes);
+    return has_room(factors + second);
+  };
+  const auto overlapped = [&](ThreadPlan p) {
+    const int firsts = chain.firsts * (p.rows + 2 * p.columns) * p.depth;
+    const int second = p.columns * (p.rows + 2 * padded(second_columns, 16 * p.column_groups));
+    p.overlaps = p.copies && has_room(firsts + second);
+    return p;
   };
   // With few workgroups latency counts: subgroups share fewer rows, in fewer rounds of columns.
   if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores) {
@@ -239,12 +247,12 @@ ThreadPlan plan_chain(const ProductSizes& first, const ChainShape& chain, const 
     spread.column_groups = 4;
     spread.copies = plan.copies;
     if (!fits(spread)) spread.columns = 64;
-    if (fits(spread)) return spread;
+    if (fits(spread)) return overlapped(spread);
   }
   while (plan.columns > 16 && !fits(plan)) plan.columns /= 2;
   if (!fits(plan)) plan.depth = 16;
   for (; plan.rows > 16 && !fits(plan); plan.rows /= 2) plan.row_groups /= 2;
-  return plan;
+  return overlapped(plan);
 }
 
 int thread_panel_width(const Target& /*target*/, std::int64_t /*columns*/, DType /*factors*/) {

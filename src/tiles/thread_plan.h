@@ -29,6 +29,8 @@ struct ThreadPlan {
   /// Whether factors may go straight to the workgroup's memory, or must pass through registers.
   bool copies = true;
   std::optional<DType> terms;  ///< See `ProductShape`.
+  /// Whether a chain has room to keep its left factors, and the right ones of two rounds.
+  bool overlaps = false;
 
   int threads() const { return 32 * row_groups * column_groups * depth_groups; }
   /// Whether several threads have a share of each sum.

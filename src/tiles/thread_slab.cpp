@@ -34,8 +34,8 @@ Slabs::Slabs(Builder& builder, const Shape& shape)
           shape.dtype, std::int64_t{shape.stages} * shape.outer * shape.depth, kSlabAlignment)) {}
 
 Dim Slabs::unswizzled(const Dim& stage, const Dim& line, const Dim& position) const {
-  return stage * (shape_.outer * shape_.depth) + (position / strip_ * lines() + line) * strip_ +
-         position % strip_;
+  const int stride = shape_.stages == 1 ? 0 : shape_.outer * shape_.depth;
+  return stage * stride + (position / strip_ * lines() + line) * strip_ + position % strip_;
 }
 
 Dim Slabs::offset(const Dim& stage, const Dim& outer, const Dim& depth) const {
@@ -76,6 +76,15 @@ Feed::Feed(Builder& builder, const Factor& factor, Dim extent, Shape depth, Slab
       threads_(threads),
       route_(choose_route(shape, may_copy)),
       slabs_(builder, {shape.dtype, shape.outer, shape.depth, shape.stages, route_.along_depth}) {}
+
+Feed::Feed(const Feed& like, const Factor& factor, Dim extent, Shape depth)
+    : builder_(like.builder_),
+      factor_(factor),
+      extent_(std::move(extent)),
+      depth_(std::move(depth)),
+      threads_(like.threads_),
+      route_(like.route_),
+      slabs_(like.slabs_) {}
 
 Value Feed::read(const Place& place, DType dtype, Value mask) const {
   mask = mask & builder_.less(place.outer, extent_) & builder_.less(place.depth, product(depth_));

@@ -25,7 +25,8 @@ class Slabs {
 
   const Shape& shape() const { return shape_; }
   MemoryRef memory() const { return memory_; }
-  /// Either index may have a lane, as long as it stays within a chunk.
+  /// Either index may have a lane, as long as it stays within a chunk. A single stage serves as
+  /// all.
   Dim offset(const Dim& stage, const Dim& outer, const Dim& depth) const;
   /// The matrix from a multiple of 8 on the outer axis, and of 16 in depth.
   QuadFactor describe(const Dim& stage, const Dim& outer, int depth) const;
@@ -47,6 +48,9 @@ class Feed {
   /// `extent` is how much of the outer axis is in use. The direction of `shape` is chosen here.
   Feed(Builder& builder, const Factor& factor, Dim extent, Shape depth, Slabs::Shape shape,
        int threads, bool may_copy);
+
+  /// Brings another part of the same factor into the same slabs.
+  Feed(const Feed& like, const Factor& factor, Dim extent, Shape depth);
 
   const Slabs& slabs() const { return slabs_; }
   bool is_weight() const { return route_.weight; }

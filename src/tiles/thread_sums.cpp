@@ -104,14 +104,11 @@ void RegisterTile::add_product(const Slabs& left, const Slabs& right, const Dim&
   }
 }
 
-void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const Slabs& right) {
+void RegisterTile::add_product(const RegisterTile& left, const Slabs& right, const Dim& stage) {
   Builder& builder = seat_.builder;
   const DType factors = right.shape().dtype;
   const auto column = [&](int slot) { return left.column(slot) + builder.lane(2); };
-  const auto pair = [&](int row, int slot) {
-    const Value value = left.slot(row, slot).get();
-    return cast(select(builder.less(column(slot), depth), value, value.like(0)), factors);
-  };
+  const auto pair = [&](int row, int slot) { return cast(left.slot(row, slot).get(), factors); };
   if (seat_.plan.matrix == Target::Matrix::none || seat_.plan.column_groups > 1) {
     const Slabs shared(builder, {factors, seat_.plan.rows, left.width(), 1, true});
     for (int row = 0; row < seat_.row_slots(); ++row) {
@@ -121,7 +118,7 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
       }
     }
     builder.barrier();
-    return add_product(shared, right, 0);
+    return add_product(shared, right, stage);
   }
   // A sum has the layout of a left factor, so it never leaves its registers.
   std::vector<std::vector<Value>> steps;
@@ -135,12 +132,12 @@ void RegisterTile::add_product(const RegisterTile& left, const Dim& depth, const
   }
   if (seat_.plan.matrix == Target::Matrix::subgroup) {
     for (int i = 0; i < std::ssize(steps); ++i)
-      add_by_subgroups(steps[i], right, 0, i * matrix_depth(right));
+      add_by_subgroups(steps[i], right, stage, i * matrix_depth(right));
     return;
   }
   add_by_quads(
       [&](int band, int first) { return QuadFactor{steps[first / matrix_depth(right)][band]}; },
-      right, 0);
+      right, stage);
   order(builder, Op::await_products, 0, slots_);
 }
 

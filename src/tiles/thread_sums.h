@@ -55,8 +55,8 @@ class RegisterTile final : public Tile {
 
   /// Adds the product of two slabs. A quad product is only started.
   void add_product(const Slabs& left, const Slabs& right, const Dim& stage);
-  /// Adds the product of a tile, of which `depth` columns are in use, and a single slab.
-  void add_product(const RegisterTile& left, const Dim& depth, const Slabs& right);
+  /// Adds the product of a tile, whose unused columns must be zeros, and a slab.
+  void add_product(const RegisterTile& left, const Slabs& right, const Dim& stage);
 
  private:
   using QuadRows = std::function<QuadFactor(int band, int depth)>;

@@ -84,6 +84,7 @@ class ThreadTiler final : public Tiler {
   }
 
   void multiply(const TileProduct& product, const Sink& sink) override {
+    if (!lefts_.empty()) return multiply_at_hand(product, sink);
     const Dim steps = ceil_div(treadle::product(product.depth), plan_.depth * plan_.parts);
     const auto stages =
         static_cast<int>(std::clamp<std::int64_t>(steps.range().max, 1, plan_.stages));
@@ -104,22 +105,39 @@ class ThreadTiler final : public Tiler {
     }
   }
 
-  // The copies join the first batch of the coming `multiply`, which also awaits them.
-  void announce(const TileProduct& product) override {
-    const auto& left = static_cast<const RegisterTile&>(*product.left.tile);
-    const int width = RegisterTile::padded(plan_, static_cast<int>(product.columns.value()));
-    builder_.barrier();  // An earlier round may still be reading the slabs.
-    const Feed& right =
-        announced_.emplace(feed(product, product.right, product.columns, width, left.width(), 1));
-    right.finish(right.start(0, 0, builder_.always()));
+  void accumulate(const TileProduct& product, Tile& sum) override {
+    static_cast<RegisterTile&>(sum).add_product(
+        static_cast<const RegisterTile&>(*product.left.tile), rights_.back().slabs(), stage_);
   }
 
-  void accumulate(const TileProduct& product, Tile& sum) override {
-    ensure(announced_.has_value(), "a GPU accumulates only what was announced");
-    static_cast<RegisterTile&>(sum).add_product(
-        static_cast<const RegisterTile&>(*product.left.tile), product.depth.at(0),
-        announced_->slabs());
-    announced_.reset();
+  void chain(const Dim& rounds, const std::function<Round(const Dim&)>& products,
+             const std::function<void(const Dim&, const Round&)>& body) override {
+    const Round first = products(0);
+    const auto is_one_slab = [&](const TileProduct& product) {
+      return product.left.tile != nullptr || product.depth[0].range().max <= plan_.depth;
+    };
+    if (!plan_.overlaps || !std::ranges::all_of(first, is_one_slab)) {
+      return builder_.loop(rounds, [&](const Dim& step) {
+        const Round round = products(step);
+        builder_.barrier();  // An earlier round may still be reading the slabs.
+        // These copies join the first batch of the coming `multiply`, which also awaits them.
+        fill(rights_.emplace_back(second_feed(round.back(), 1)), 0, builder_.always());
+        body(step, round);
+      });
+    }
+    keep_lefts(first, rounds);
+    builder_.loop(rounds, [&](const Dim& step) {
+      order(builder_, Op::await_copies, 0);
+      if (plan_.matrix == Matrix::quad) order(builder_, Op::publish);
+      builder_.barrier();
+      stage_ = builder_.name(builder_.value(step % 2), {0, 1});
+      for (int i = 0; const TileProduct& next : products(step + 1)) {
+        fill({rights_[i++], next.right, next.columns, next.depth}, 1 - stage_,
+             builder_.less(step + 1, rounds));
+      }
+      order(builder_, Op::commit_copies);
+      body(step, products(step));
+    });
   }
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
@@ -153,6 +171,40 @@ class ThreadTiler final : public Tiler {
             {product.factors, outer, depth, stages},
             plan_.threads(),
             plan_.copies};
+  }
+
+  Feed second_feed(const TileProduct& product, int stages) {
+    const int width = RegisterTile::padded(plan_, static_cast<int>(product.columns.value()));
+    return feed(product, product.right, product.columns, width,
+                static_cast<const RegisterTile&>(*product.left.tile).width(), stages);
+  }
+
+  static void fill(const Feed& feed, const Dim& stage, Value wanted) {
+    feed.finish(feed.start(stage, 0, wanted));
+  }
+
+  /// Starts to bring all factors of a chain's first round. The left ones stay for the others.
+  void keep_lefts(const Round& round, const Dim& rounds) {
+    const int stages = rounds.range().max > 1 ? 2 : 1;
+    for (const TileProduct& product : std::span(round).first(round.size() - 1)) {
+      lefts_.push_back(feed(product, product.left, product.rows, plan_.rows, plan_.depth, 1));
+      rights_.push_back(
+          feed(product, product.right, product.columns, plan_.columns, plan_.depth, stages));
+    }
+    rights_.push_back(second_feed(round.back(), stages));
+    for (const auto* feeds : {&lefts_, &rights_}) {
+      for (const Feed& feed : *feeds) fill(feed, 0, builder_.less(0, rounds));
+    }
+    order(builder_, Op::commit_copies);
+  }
+
+  /// The next product of a round whose factors have arrived.
+  void multiply_at_hand(const TileProduct& product, const Sink& sink) {
+    RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
+    sum.add_product(lefts_.at(multiplied_).slabs(), rights_[multiplied_].slabs(), stage_);
+    ++multiplied_;
+    if (plan_.matrix == Matrix::quad) order(builder_, Op::await_products, 0, sum.slots());
+    drain_directly(sum, product, 1, sink);
   }
 
   /// Fills the first `ahead` stages, as one batch of copies each.
@@ -299,7 +351,12 @@ class ThreadTiler final : public Tiler {
   ThreadPlan plan_;
   bool chained_ = false;
   std::optional<Seat> seat_;
-  std::optional<Feed> announced_;
+
+  // Of a chain: the factors that are fed outside `multiply`, and the place in a round.
+  std::vector<Feed> lefts_;
+  std::vector<Feed> rights_;
+  Dim stage_;
+  std::size_t multiplied_ = 0;
 };
 
 }  // namespace

@@ -109,6 +109,7 @@ class Row {
 class Tiler {
  public:
   using Sink = std::function<void(const Fragment&, Value)>;
+  using Round = std::vector<TileProduct>;
 
   virtual ~Tiler() = default;
 
@@ -123,11 +124,13 @@ class Tiler {
   /// Hands each element of the product, which is as wide as the block, to `sink` once. After
   /// `block_chain`, its fragments also address tiles.
   virtual void multiply(const TileProduct& product, const Sink& sink) = 0;
-  /// Says, just before a `multiply`, that `product` is the next to be accumulated, so that its
-  /// right factor can be on its way. It must last until then.
-  virtual void announce(const TileProduct& /*product*/) {}
   /// Adds the product to `sum`, a tile of the second factor's width.
   virtual void accumulate(const TileProduct& product, Tile& sum) = 0;
+  /// Runs the rounds of a chain. `body` must `multiply` the products of its round in order, but
+  /// `accumulate` the last. The tiler may ask for them early, so that right factors can be on their
+  /// way. Left factors that are no tiles are the same in all rounds.
+  virtual void chain(const Dim& rounds, const std::function<Round(const Dim& step)>& products,
+                     const std::function<void(const Dim& step, const Round&)>& body) = 0;
   virtual void each_row(const Dim& rows, const std::function<void(Row&)>& visit) = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "tiles/vector_loop.h"
 
@@ -56,11 +57,21 @@ struct ThinRows {
     const Value value = product.right.read(column, {depth}, mask);
     return select(mask, value, value.like(0));
   }
-  void prefetch(const Factor& factor, const Dim& column, const Dim& depth) const {
+  std::optional<Builder::Source> source(const Factor& factor, const Dim& column,
+                                        const Dim& depth) const {
     Value value = factor.read(column, {depth}, builder.always());
     if (builder[value].op == Op::cast) value.id = builder[value].operands[0];
-    if (const auto source = builder.source_of(value))
-      builder.prefetch(source->memory, source->offset, 2);
+    return builder.source_of(value);
+  }
+  /// Fetches the lines of `count` elements of `ahead`, from one on.
+  void fetch_ahead(const Dim& column, const Dim& depth, const Dim& count) const {
+    const auto start = ahead.read ? source(ahead, column, depth) : std::nullopt;
+    if (!start) return;
+    const int line = 64 / byte_width(builder[start->memory].dtype);
+    const auto fetch = [&](const Dim& i) {
+      builder.prefetch(start->memory, start->offset + i * line, 2);
+    };
+    builder.loop(ceil_div(count, line), fetch, /*unroll=*/0);
   }
 
   /// Adds up the right factor's rows, each times an element of the left.
@@ -68,17 +79,40 @@ struct ThinRows {
     const auto most = static_cast<std::uint64_t>(product.columns.range().max);
     const int width = static_cast<int>(std::bit_ceil(
         std::clamp<std::uint64_t>(most, lanes, std::min(kThinWidth, vectors * lanes))));
+    const int count = width / lanes;
+    std::vector<int> all(width);
+    std::iota(all.begin(), all.end(), 0);
     vector_loop(builder, product.columns, width, [&](const Dim& column, Value mask) {
-      const std::vector<Variable> totals = zeros(rows, width);
+      const Dim first = column - builder.lane(width);
+      const std::vector<Variable> totals = zeros(rows * count, lanes);
       builder.loop(product.depth[0], [&](const Dim& depth) {
-        for (int i = 0; ahead.read && i < width; i += 16)
-          prefetch(ahead, column - builder.lane(width) + i, depth);
-        const Value values = right(column, depth, mask);
-        for (int row = 0; row < rows; ++row)
-          totals[row].set(fma(left(row, depth, builder.always()), values, totals[row].get()));
+        fetch_ahead(first, depth, width);
+        add_terms(totals, depth, builder.always(), [&](int i) {
+          const Dim own = first + i * lanes + builder.lane(lanes);
+          return right(own, depth, mask.is_true() ? mask : builder.less(own, product.columns));
+        });
       });
-      for (int row = 0; row < rows; ++row) sink({first_row + row, column, mask}, totals[row].get());
+      for (int row = 0; row < rows; ++row) {
+        std::vector<Value> sums(count);
+        for (int i = 0; i < count; ++i) sums[i] = totals[row * count + i].get();
+        sink({first_row + row, column, mask}, permute(sums, all));
+      }
     });
+  }
+
+  /// Adds each row's left factor times each of some vectors to its `totals`.
+  void add_terms(const std::vector<Variable>& totals, const Dim& depth, Value mask,
+                 const std::function<Value(int)>& vector) const {
+    const int count = static_cast<int>(totals.size()) / rows;
+    std::vector<Value> lefts(rows);
+    for (int row = 0; row < rows; ++row) lefts[row] = left(row, depth, mask);
+    for (int i = 0; i < count; ++i) {
+      const Value terms = vector(i);
+      for (int row = 0; row < rows; ++row) {
+        const Variable& total = totals[row * count + i];
+        total.set(fma(lefts[row], terms, total.get()));
+      }
+    }
   }
 
   /// For each row, the dot products with `count` columns, each still spread over the lanes that
@@ -95,18 +129,13 @@ struct ThinRows {
     std::vector<Dim> columns(count);
     for (int i = 0; i < count; ++i) columns[i] = builder.min(first + i, product.columns - 1);
     const Dim later = builder.min(first + 2 * lanes, product.columns - count);
+    for (const Dim& column : columns) fetch_ahead(column, 0, product.depth[0]);
     vector_loop(builder, product.depth[0], lanes, [&](const Dim& depth, Value mask) {
-      std::vector<Value> lefts(rows);
-      for (int row = 0; row < rows; ++row) lefts[row] = left(row, depth, mask);
-      for (int i = 0; i < count; ++i) {
-        prefetch(ahead.read ? ahead : product.right, ahead.read ? columns[i] : later + i,
-                 depth - builder.lane(lanes));
-        const Value terms = right(columns[i], depth, mask);
-        for (int row = 0; row < rows; ++row) {
-          const Variable& total = totals[row * count + i];
-          total.set(fma(lefts[row], terms, total.get()));
-        }
-      }
+      add_terms(totals, depth, mask, [&](int i) {
+        const auto next = source(product.right, later + i, depth - builder.lane(lanes));
+        if (next && !ahead.read) builder.prefetch(next->memory, next->offset, 2);
+        return right(columns[i], depth, mask);
+      });
     });
     for (const Variable& total : totals) sums.push_back(total.get());
     for (int distance = 1; distance < count; distance *= 2) {

@@ -414,30 +414,33 @@ class VectorTiler final : public Tiler {
   }
 
   void multiply(const TileProduct& product, const Sink& sink) override {
-    thinly_or_else(product, sink, [&] {
+    thinly_or_else(product, while_multiplying_, sink, [&] {
       ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
     });
-    if (!ahead_) return;
-    // The second product of a chain fetches the columns of the next round.
-    ahead_ = [read = product.right.read, passed = product.columns](const Dim& outer,
-                                                                   const Index& depth, Value mask) {
-      return read(passed + depth[0], {outer}, mask);
-    };
-  }
-
-  void announce(const TileProduct& product) override {
-    ahead_ = [read = product.right.read](const Dim& outer, const Index& depth, Value mask) {
-      return read(depth[0], {outer}, mask);
-    };
   }
 
   void accumulate(const TileProduct& product, Tile& sum) override {
     const Sink add = [&](const Fragment& part, Value term) { sum.set(part, sum.get(part) + term); };
-    thinly_or_else(product, add, [&] {
+    thinly_or_else(product, while_accumulating_, add, [&] {
       ProductLoops(builder_, guards_, product, plan(product.columns))
           .run(&dynamic_cast<CachedTile&>(sum), {});
     });
-    ahead_ = nullptr;
+  }
+
+  void chain(const Dim& rounds, const std::function<Round(const Dim&)>& products,
+             const std::function<void(const Dim&, const Round&)>& body) override {
+    // A thin product reads rows of one right factor, and fetches the same rows of the next.
+    const auto turned = [](const TileProduct& product) {
+      return Factor{[read = product.right.read](const Dim& outer, const Index& depth, Value mask) {
+        return read(depth[0], {outer}, mask);
+      }};
+    };
+    builder_.loop(rounds, [&](const Dim& step) {
+      const Round round = products(step);
+      while_multiplying_ = turned(round.back());
+      while_accumulating_ = turned(products(step + 1).front());
+      body(step, round);
+    });
   }
 
   void each_row(const Dim& rows, const std::function<void(Row&)>& visit) override {
@@ -449,13 +452,13 @@ class VectorTiler final : public Tiler {
   }
 
  private:
-  void thinly_or_else(const TileProduct& product, const Sink& sink,
+  void thinly_or_else(const TileProduct& product, const Factor& ahead, const Sink& sink,
                       const std::function<void()>& in_panels) {
     const int lanes = plan(product.columns).block.lanes;
     if (!may_be_thin_ || !can_multiply_thinly(builder_, product, lanes)) return in_panels();
     builder_.branch(
         builder_.less(shape_.rows, kMostThinRows + 1),
-        [&] { multiply_thinly(builder_, target_, product, {ahead_}, sink); }, in_panels);
+        [&] { multiply_thinly(builder_, target_, product, ahead, sink); }, in_panels);
   }
 
   /// A symbolic size is taken to be large, whatever its first value was.
@@ -482,7 +485,9 @@ class VectorTiler final : public Tiler {
   ProductShape shape_{};
   std::int64_t rows_ = 0;
   bool may_be_thin_ = false;
-  decltype(Factor::read) ahead_;  ///< In a chain, what the next thin product will read.
+  // What the thin products of a chain fetch.
+  Factor while_multiplying_;
+  Factor while_accumulating_;
   bool walks_panels_ = false;
 };
 

@@ -157,6 +157,8 @@ void add_gradients(Table& row) {
   add("causal", masked(causal), square);
   add("causal in bf16", masked(causal), square, {}, bf16);
   add("causal at f16", masked(causal), square).options.precision = f16;
+  add("of more weights than a CPU stores", masked(windowed), {1, 1, 160, 930, 2},
+      {positions(0, 770)});
   add("of any lengths", masked(causal), {1, 1, kN, kM, 4});
   add("in a window of shared keys", masked(windowed), {2, 1, 30, 90, 12}, {positions(0, 55)});
   add("of few queries", masked(cached), {2, 2, 1, 300, 8}, {positions(3, 280)});
