@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
             "arrays",
             "gradients",
             "recurrences",
+            "attention",
             "training",
             "llm",
         ),
