@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -156,8 +157,8 @@ def measure(arguments: argparse.Namespace) -> Report:
             if name.endswith("bf16.1"):
                 pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
                 peers[name] = stack.enter_context(pool)
-                job = path_of(name, arguments.models), prompts_of(1), NEW, arguments.compile
-                preparing.append(pool.submit(llm_peer.prepare, *job))
+                prepare = partial(llm_peer.prepare, path_of(name, arguments.models))
+                preparing.append(pool.submit(prepare, prompts_of(1), NEW, arguments.compile))
         for future in preparing:
             future.result()
         rows = [measure_row(name, arguments, peers.get(name)) for name in names]

@@ -8,8 +8,8 @@ namespace treadle {
 /// over blocks of integers.
 class ThinProduct {
  public:
-  /// The product of a group, if it is thin.
-  static std::optional<ThinProduct> of(const Emission& emission, int group);
+  /// The product of group `number`, if it is thin.
+  static std::optional<ThinProduct> of(const Emission& emission, int number);
 
   /// The value whose elements are the whole sums.
   ValueId total() const { return total_; }

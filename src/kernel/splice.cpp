@@ -36,7 +36,8 @@ Block adopt(Launch& whole, Launch part, std::int64_t start, const Instruction& w
     for (std::vector<Id>* ids : {&in.operands, &in.body, &in.otherwise}) shift(*ids);
     if (in.memory >= 0) in.memory = memories[in.memory];
     if (in.op == Op::argument) in.immediate = enlist(whole.scalars, part.scalars[in.immediate]);
-    kernel.instructions.push_back(in.op == Op::workgroup ? workgroup : std::move(in));
+    if (in.op == Op::workgroup) in = workgroup;
+    kernel.instructions.push_back(std::move(in));
   }
   kernel.workgroup_bytes = std::max(kernel.workgroup_bytes, start + part.kernel.workgroup_bytes);
   kernel.buffer_count = static_cast<int>(whole.buffers.size());
