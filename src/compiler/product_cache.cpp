@@ -43,7 +43,9 @@ EmittedKernel ProductCache::emit(const Emission& emission, int number, DType ind
   for (std::size_t i = 0; i < written.values.size(); ++i)
     renamed[written.values[i]] = excerpt.values[i];
   EmittedKernel kernel = written.kernel;
-  for (int& tag : kernel.launch.buffers) tag = tag < 0 ? tag : renamed.at(tag);
+  for (int& tag : kernel.launch.buffers) {
+    if (tag >= 0 && tag < emission.graph.size()) tag = renamed.at(tag);
+  }
   for (Elements::Check& check : kernel.checks) check.node = renamed.at(check.node);
   kernel.computed.clear();
   for (const ValueId value : written.kernel.computed) kernel.computed.insert(renamed.at(value));

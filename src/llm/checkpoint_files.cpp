@@ -149,7 +149,8 @@ std::set<std::string> find_shards(const OpenFile& open) {
 }
 
 Config read_configs(const OpenFile& open) {
-  const auto file = require(open, "config.json");
+  const auto file = open("config.json");
+  if (!file) refuse("it has no config.json. For GGUF, name the file and not its folder");
   Config config = reading(file->name(), [&] { return read_config(Settings::parse(file->text())); });
   if (const auto more = open("generation_config.json"))
     reading(more->name(), [&] { read_generation_config(Settings::parse(more->text()), config); });

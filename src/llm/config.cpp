@@ -17,7 +17,7 @@ constexpr std::int64_t kLargestSize = 1 << 24;
 constexpr std::int64_t kMostLayers = 1024;
 constexpr std::int64_t kMostHeads = 4096;
 constexpr std::int64_t kWidestHead = 4096;
-constexpr std::int64_t kMostPositions = 1 << 30;
+constexpr std::int64_t kGreatestContext = 1 << 30;
 
 /// The settings whose names start with a prefix.
 class Section {
@@ -135,21 +135,31 @@ void stretch_as_yarn(Config& config, const Stretching& by, double base, bool who
   config.rotary_gain = static_cast<float>(1 + 0.1 * std::log(std::max(by.factor, 1.0)));
 }
 
-/// Older files have rope_theta and rope_scaling, and newer ones rope_parameters.
+/// Older files have rope_theta and rope_scaling, and newer ones rope_parameters. Users add the
+/// former's scaling to the latter.
 void read_rotary(const Settings& settings, Config& config) {
   const Section top(settings, "");
-  const Section old(settings, "rope_scaling.");
-  const Section rope(
-      settings, old.has("type") || old.has("rope_type") ? "rope_scaling." : "rope_parameters.");
-  const double base = rope.positive("rope_theta", top.positive("rope_theta", 10'000));
+  const Section older(settings, "rope_scaling.");
+  const Section newer(settings, "rope_parameters.");
+  // An object's own name is not among the settings.
+  for (const char* name : {"rope_scaling", "rope_parameters"}) {
+    if (top.has(name)) top.lacks(name);
+  }
+  const Section& rope =
+      older.has("type") || older.has("rope_type") || older.has("factor") ? older : newer;
+  const double base =
+      rope.positive("rope_theta", newer.positive("rope_theta", top.positive("rope_theta", 10'000)));
   lay_out_heads(config, base);
-  for (const Section& section : {top, rope}) section.allow_only(1, {"partial_rotary_factor"});
+  for (const Section& section : {top, older, newer})
+    section.allow_only(1, {"partial_rotary_factor"});
   for (const char* name : {"full_attention.rope_type", "sliding_attention.rope_type"}) {
     if (rope.has(name)) rope.lacks(name);
   }
 
   const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.text(type_key).value_or("default");
+  if (!rope.has(type_key)) rope.allow_only(1, {"factor"});
+  rope.allow_only(1, {"alpha"});
   // Dynamic scaling begins only past the context.
   if (type == "default" || type == "dynamic") return;
   if (type == "linear") return stretch_evenly(config, rope.positive("factor"));
@@ -168,7 +178,7 @@ void read_rotary(const Settings& settings, Config& config) {
   stretch_as_yarn(config, by, base, rope.flag("truncate", /*otherwise=*/true));
   config.rotary_gain = static_cast<float>(rope.positive("attention_factor", config.rotary_gain));
   // Qwen's cards tell users to add the scaling, and to leave the context as it is.
-  const double stretched = std::min<double>(original * by.factor, kMostPositions);
+  const double stretched = std::min<double>(original * by.factor, kGreatestContext);
   config.context = std::max(config.context, static_cast<std::int64_t>(stretched));
 }
 
@@ -179,20 +189,35 @@ void read_windows(const Settings& settings, Config& config) {
   // A null turns the window off, and no setting at all means the default.
   const bool is_null = settings.entries.contains("sliding_window") && !top.has("sliding_window");
   const std::int64_t window =
-      slides && !is_null ? top.size("sliding_window", kMostPositions, 4096) : 0;
+      slides && !is_null ? top.size("sliding_window", kGreatestContext, 4096) : 0;
   const std::int64_t first = is_qwen ? settings.integer("max_window_layers").value_or(28) : 0;
   const std::vector<std::string> types = settings.texts("layer_types");
   if (!types.empty() && std::ssize(types) != config.layers)
     refuse("it has ", types.size(), " layer_types for ", config.layers, " layers");
   for (int layer = 0; layer < config.layers; ++layer) {
     const bool windowed = types.empty() ? layer >= first : types[layer] == "sliding_attention";
-    if (!types.empty() && !windowed && types[layer] != "full_attention") top.lacks("layer_types");
+    if (!types.empty() && (windowed ? !slides : types[layer] != "full_attention"))
+      top.lacks("layer_types");
     config.windows.push_back(windowed ? window : 0);
   }
 }
 
-void add_stop_tokens(Config& config, std::span<const std::int64_t> tokens) {
-  config.stop_tokens.insert(config.stop_tokens.end(), tokens.begin(), tokens.end());
+std::vector<std::int64_t> token_ids(const Settings& settings, const std::string& key) {
+  std::vector<std::int64_t> tokens = settings.integers(key);
+  // Some files say "none" so.
+  std::erase(tokens, -1);
+  for (const std::int64_t token : tokens) {
+    if (token < 0 || token >= kLargestSize) refuse(key, " has ", token, ", which is no token's id");
+  }
+  return tokens;
+}
+
+void read_start_token(const Settings& settings, const std::string& key, Config& config) {
+  if (const auto tokens = token_ids(settings, key); !tokens.empty()) config.start_token = tokens[0];
+}
+
+void add_stop_tokens(const Settings& settings, const std::string& key, Config& config) {
+  for (const std::int64_t token : token_ids(settings, key)) config.stop_tokens.push_back(token);
   std::ranges::sort(config.stop_tokens);
   const auto repeated = std::ranges::unique(config.stop_tokens);
   config.stop_tokens.erase(repeated.begin(), repeated.end());
@@ -237,7 +262,7 @@ Config read_config(const Settings& settings) {
 
   const std::string& family = config.architecture;
   config.vocabulary = top.size("vocab_size", kLargestSize);
-  config.context = top.size("max_position_embeddings", kMostPositions,
+  config.context = top.size("max_position_embeddings", kGreatestContext,
                             family == "llama" ? 2048 : (family == "mistral" ? 131'072 : 32'768));
   config.layers = top.size("num_hidden_layers", kMostLayers);
   config.width = top.size("hidden_size", kLargestSize);
@@ -258,9 +283,9 @@ Config read_config(const Settings& settings) {
 }
 
 void read_generation_config(const Settings& settings, Config& config) {
-  if (const auto token = settings.integer("bos_token_id")) config.start_token = token;
+  read_start_token(settings, "bos_token_id", config);
   if (settings.find("eos_token_id") != nullptr) config.stop_tokens.clear();
-  add_stop_tokens(config, settings.integers("eos_token_id"));
+  add_stop_tokens(settings, "eos_token_id", config);
 }
 
 Config read_gguf_config(const Settings& metadata) {
@@ -275,7 +300,7 @@ Config read_gguf_config(const Settings& metadata) {
   attention.allow_only(0, {"max_alibi_bias", "clamp_kqv", "scale", "sliding_window_pattern"});
   if (!attention.flag("causal", /*otherwise=*/true)) attention.lacks("causal");
 
-  config.context = model.size("context_length", kMostPositions);
+  config.context = model.size("context_length", kGreatestContext);
   config.layers = model.size("block_count", kMostLayers);
   config.width = model.size("embedding_length", kLargestSize);
   config.mlp_width = model.size("feed_forward_length", kLargestSize);
@@ -286,12 +311,12 @@ Config read_gguf_config(const Settings& metadata) {
   config.norm_epsilon = static_cast<float>(attention.positive("layer_norm_rms_epsilon"));
   const bool slides = metadata.integer(attention.key("sliding_window")).value_or(0) != 0;
   config.windows.assign(config.layers,
-                        slides ? attention.size("sliding_window", kMostPositions) : 0);
+                        slides ? attention.size("sliding_window", kGreatestContext) : 0);
   read_gguf_rotary({metadata, model.key("rope.")}, config);
 
-  config.start_token = metadata.integer("tokenizer.ggml.bos_token_id");
+  read_start_token(metadata, "tokenizer.ggml.bos_token_id", config);
   for (const char* kind : {"eos", "eot", "eom"})
-    add_stop_tokens(config, metadata.integers(cat("tokenizer.ggml.", kind, "_token_id")));
+    add_stop_tokens(metadata, cat("tokenizer.ggml.", kind, "_token_id"), config);
   return config;
 }
 

@@ -171,6 +171,19 @@ def test_a_folder_of_links_to_shards_in_the_new_spelling(tmp_path):
         load(folder)
 
 
+def test_scaling_that_is_added_to_a_new_file_keeps_its_base(tmp_path):
+    checkpoint = Checkpoint("llama3", rope_theta=50, **SMALL)
+    config = checkpoint.config | {"rope_parameters": {"rope_type": "default", "rope_theta": 50}}
+    del config["rope_theta"]
+    (checkpoint.save(tmp_path) / "config.json").write_text(json.dumps(config))
+    assert_computes(load(tmp_path), checkpoint)
+
+
+def test_a_folder_of_gguf_files_is_no_model(tmp_path):
+    with pytest.raises(treadle.ModelError, match="For GGUF, name the file"):
+        load(tmp_path)
+
+
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 
 
@@ -203,6 +216,11 @@ def test_rarer_settings_agree_with_transformers(family, changes, tmp_path):
         ({"hidden_act": "gelu"}, 'hidden_act = "gelu"'),
         ({"rope_scaling": {"type": "longrope"}}, 'rope_scaling.type = "longrope"'),
         ({"rope_scaling": {"rope_type": "llama3"}}, "no rope_scaling.factor"),
+        ({"rope_scaling": {"factor": 4}}, "rope_scaling.factor = 4"),
+        ({"rope_scaling": "yarn"}, 'rope_scaling = "yarn"'),
+        ({"rope_scaling": {"type": "dynamic", "alpha": 1000}}, "alpha = 1000"),
+        ({"layer_types": ["sliding_attention"]}, "layer_types"),
+        ({"eos_token_id": [1, 2**32 + 5]}, "eos_token_id has 4294967301"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor = 0.5"),
         ({"quantization_config": {"quant_method": "gptq"}}, 'quant_method = "gptq"'),
         ({"hidden_size": None}, "config.json.*no hidden_size"),
