@@ -78,6 +78,12 @@ void check_tokens(std::span<const Token> tokens, const std::string& name, const 
   }
 }
 
+/// The cache must then go: what is not finite in it would reach later sequences too.
+[[noreturn]] void refuse_logits(const std::string& whose) {
+  fail(ErrorKind::model, "the logits of ", whose, " are not finite. The weights are damaged, or ",
+       "they overflow f16, and need the precision bf16 or f32");
+}
+
 void check_options(const GenerationOptions& options) {
   const auto require = [](bool holds, const char* rule, auto value) {
     if (!holds) fail(ErrorKind::argument, rule, ", not ", value);
@@ -159,8 +165,7 @@ class Batch::State {
     for (std::size_t i = 0; i < chosen.size(); ++i) {
       if (left_[i] == 0) continue;
       if (chosen[i] == kNoToken) {
-        fail(ErrorKind::model, "the logits of new token ", steps_, " are not finite. The weights ",
-             "are damaged, or they overflow f16, and need the precision bf16 or f32");
+        refuse_logits(cat("new token ", steps_));
       }
       tokens[i] = chosen[i];
       const bool stops = std::ranges::count(options_.stop_tokens.value(), chosen[i]) > 0;
@@ -228,9 +233,10 @@ Tensor Model::logits(std::span<const Token> tokens, std::int64_t first) const {
   std::unique_ptr<Sequences> sequences = engine_->take({{tokens.begin(), tokens.end()}});
   sequences->read(0, tokens.first(first));
   sequences->score(tokens.subspan(first), logits.values<float>());
-  // What is not finite in a cache would reach later sequences, even where they do not see it.
-  const std::span<const float> last = logits.values<float>().last(info().vocabulary);
-  if (std::isfinite(last.front())) engine_->give_back(std::move(sequences));
+  if (!std::ranges::all_of(logits.values<float>(), [](float x) { return std::isfinite(x); })) {
+    refuse_logits("the text");
+  }
+  engine_->give_back(std::move(sequences));
   return logits;
 }
 

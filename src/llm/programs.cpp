@@ -125,7 +125,7 @@ Program Programs::compile_for(const Request& request, Compiled& compiled) const 
 }
 
 void Programs::add(Compiled compiled, Program program, const Progress& progress) {
-  checkpoint_.check_unchanged();
+  if (!std::holds_alternative<Choice>(compiled.kind)) checkpoint_.check_unchanged();
   const LoadOptions options{progress, std::bind_front(&Checkpoint::release, checkpoint_)};
   compiled.executable = load(device_.device, std::move(program), options);
   ++compilations_;

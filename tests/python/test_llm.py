@@ -291,6 +291,7 @@ def test_a_signal_stops_a_prompt_and_leaves_the_model_usable(tmp_path):
         ([1], {"max_tokens": -1}, "max_tokens must be 0 or more"),
         ([1], {"temperature": -1}, "temperature must be"),
         ([1], {"temperature": np.nan}, "temperature must be"),
+        ([1], {"temperature": None}, "must be a number, not None"),
         ([1], {"top_k": -2}, "top_k must be"),
         ([1], {"top_p": 1.5}, "top_p must be"),
     ],
@@ -309,6 +310,8 @@ def test_bad_options_of_a_model_are_named(folder):
         load(folder, context=1301)
     with pytest.raises(treadle.ArgumentError, match="int8"):
         load(folder, cache_type="int8")
+    with pytest.raises(treadle.ArgumentError, match="precision must be a string"):
+        load(folder, precision=np.float16)
     with pytest.raises(treadle.ModelError, match="missing"):
         load(str(folder / "missing.gguf"))
 
@@ -322,6 +325,9 @@ def test_nan_is_an_error_and_reaches_no_later_sequence(options, device, tmp_path
     model = load(checkpoint.save(tmp_path), device)
     with pytest.raises(treadle.ModelError, match="not finite"):
         next(model.generate([*text(30), 7, 1], **options))
+    if not options:
+        with pytest.raises(treadle.ModelError, match="not finite"):
+            model.logits([1, 2, 3, 7])
     assert_greedy(checkpoint, [1, 2], list(model.generate([1, 2], 3)))
 
 

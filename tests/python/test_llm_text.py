@@ -41,9 +41,9 @@ def ids_of(line):
 
 
 def test_the_command_completes_a_prompt(worded):
-    done = command(worded, "w5 w6 w7")
+    done = command(worded, "w5 w6 w7", "--context", "5")
     assert_greedy(QWEN3, [5, 6, 7], ids_of(done.stdout))
-    assert "output: 4 tokens" in done.stderr and "tokens/s" in done.stderr
+    assert "output: 3 tokens (the context is full)" in done.stderr and "tokens/s" in done.stderr
 
 
 def test_the_command_chats(worded):

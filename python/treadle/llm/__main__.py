@@ -72,10 +72,11 @@ def _answer(
 ) -> Iterator[str]:
     """Prints what follows `prompt` as it yields it, and then the speed."""
     reused = model.statistics.reused_tokens
+    room = model.context - len(prompt) + 1
     times = [time.perf_counter()]
     tokens = model.generate(
         prompt,
-        arguments.max_tokens,
+        min(arguments.max_tokens, room),
         temperature=arguments.temperature,
         top_k=arguments.top_k,
         top_p=arguments.top_p,
@@ -90,13 +91,14 @@ def _answer(
         tokens.close()
         print(flush=True)
     reused = model.statistics.reused_tokens - reused
-    print(_report(len(prompt) - reused, reused, times, arguments.max_tokens), file=sys.stderr)
+    limits = {arguments.max_tokens: " (--max-tokens)", room: " (the context is full)"}
+    print(_report(len(prompt) - reused, reused, times, limits), file=sys.stderr)
 
 
-def _report(read: int, reused: int, times: list[float], limit: int) -> str:
+def _report(read: int, reused: int, times: list[float], limits: dict[int, str]) -> str:
     made = len(times) - 1
     prompt = f"prompt: {read} tokens" + (f" after {reused} cached" if reused else "")
-    output = f"output: {made} tokens" + (" (--max-tokens)" if made == limit else "")
+    output = f"output: {made} tokens" + limits.get(made, "")
     if made > 0:
         prompt += f", {read / (times[1] - times[0]):.1f} tokens/s"
     if made > 1:

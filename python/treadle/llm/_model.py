@@ -4,7 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,18 @@ def _integer(name: str, value: Any, bits: int = 64) -> int:
     return number
 
 
+def _real(name: str, value: Any) -> float:
+    if not isinstance(value, SupportsFloat):
+        raise ArgumentError(f"{name} must be a number, not {value!r:.40}")
+    return float(value)
+
+
+def _word(name: str, value: Any) -> str:
+    if not isinstance(value, str | None):
+        raise ArgumentError(f"{name} must be a string, not {value!r:.40}")
+    return value or ""
+
+
 def _ids(name: str, tokens: Any) -> list[int]:
     if hasattr(tokens, "tolist"):  # An array of any library, on any device.
         tokens = tokens.tolist()
@@ -48,9 +60,9 @@ def _options(
 ) -> tuple[Any, ...]:
     return (
         None if max_tokens is None else _integer("max_tokens", max_tokens),
-        float(temperature),
+        _real("the temperature", temperature),
         _integer("top_k", top_k or 0),
-        1.0 if top_p is None else float(top_p),
+        1.0 if top_p is None else _real("top_p", top_p),
         None if seed is None else _integer("the seed", seed, 65) % 2**64,
         None if stop_tokens is None else _ids("stop_tokens", stop_tokens),
     )
@@ -128,6 +140,8 @@ class Model:
     ) -> Generator[list[int | None], None, None]:
         """Yields for each step a list: the next id of each sequence, or None once it has ended."""
         options = _options(max_tokens, temperature, top_k, top_p, seed, stop_tokens)
+        if not isinstance(prompts, Iterable):
+            raise ArgumentError(f"the prompts must be a sequence, not {prompts!r:.40}")
         listed = [_ids(f"prompt {i}", prompt) for i, prompt in enumerate(prompts)]
         return _steps(self._core.generate(listed, *options), list)
 
@@ -161,11 +175,11 @@ def load(
     return Model(
         _core.LanguageModel(
             os.fsencode(_hub.find(path_or_hub_name, _hub.WEIGHTS)),
-            device or "",
-            precision,
-            cache_type or precision,
+            _word("the device", device),
+            _word("the precision", precision),
+            _word("cache_type", cache_type) or precision,
             None if context is None else _integer("the context", context),
-            quantize or "",
+            _word("quantize", quantize),
             bool(round_activations),
         )
     )
