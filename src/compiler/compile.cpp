@@ -12,17 +12,20 @@
 #include "compiler/overlap.h"
 #include "compiler/quantized/decode_ahead.h"
 #include "compiler/quantized/quantized.h"
+#include "compiler/recompute.h"
 #include "compiler/weights.h"
 
 namespace treadle {
 namespace {
 
 constexpr std::array kPasses{
-    use_winograd,      simplify,          prune_control,     cut_long_loops,     plan_loops,
-    carry_predicates,  quantize_products, shape_products,    sink_scales,        bound_keys,
-    merge_projections, keep_axes,         split_cumulatives, fix_scattered_sums, key_sorts,
-    split_fouriers,    split_reductions,  align_channels,    use_libraries,      narrow_factors,
-    pack_factors,      optimize_bodies,   simplify,          decode_ahead,       hasten_exchanges};
+    use_winograd,   simplify,          prune_control,      cut_long_loops,
+    plan_loops,     carry_predicates,  quantize_products,  recompute_late_values,
+    shape_products, sink_scales,       bound_keys,         merge_projections,
+    keep_axes,      split_cumulatives, fix_scattered_sums, key_sorts,
+    split_fouriers, split_reductions,  align_channels,     use_libraries,
+    narrow_factors, pack_factors,      optimize_bodies,    simplify,
+    decode_ahead,   hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

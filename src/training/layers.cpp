@@ -1,4 +1,5 @@
 #include "numpy/support.h"
+#include "ops/moments.h"
 #include "ops/rules.h"
 #include "treadle/random.h"
 #include "treadle/training.h"
@@ -41,16 +42,15 @@ Normalized batch_norm(const Array& x, const Array& weight, const Array& bias, co
     };
     if (!how.training) return Arrays{finished(running), mean, variance};
 
-    // Spelled as `standardize` spells them, they are computed once.
+    // `standardize` takes the same moments, and equal nodes are computed once.
     const ops::Array data = real_as(x, widened(kind));
-    const ops::Array centre = ops::mean(data, others, ops::kKeepDims);
-    const auto towards = [&](const Array& old, const ops::Array& seen) {
-      const Array now = reshape(array_of(ops::stop_gradient(seen)), channels);
+    const ops::Moments seen = ops::moments(data, others);
+    const auto towards = [&](const Array& old, const ops::Array& statistic) {
+      const Array now = reshape(array_of(ops::stop_gradient(statistic)), channels);
       return astype(how.momentum * old + (1 - how.momentum) * now, old.dtype());
     };
     return Arrays{finished(array_of(ops::standardize(data, others, how.epsilon))),
-                  towards(mean, centre),
-                  towards(variance, ops::mean(ops::square(data - centre), others, ops::kKeepDims))};
+                  towards(mean, seen.mean), towards(variance, seen.variance)};
   });
   return {results[0], results[1], results[2]};
 }

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/passes.h"
+
+namespace treadle {
+
+/// Computes a large value again where it is needed much later, if it is an element-wise function of
+/// one that is kept that long anyway. So a gradient keeps an activation's operand, and not also its
+/// result and its slope.
+Graph recompute_late_values(const Graph& graph, const PassContext& context);
+
+}  // namespace treadle
