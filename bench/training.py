@@ -195,7 +195,7 @@ def start(make: Callable[[Model, str], Step], model: Model, device: str) -> tupl
 
     if on_gpu := device != "cpu":
         torch.cuda.reset_peak_memory_stats()
-        free, held = torch.cuda.mem_get_info()[0], torch.cuda.memory_allocated()
+        held = torch.cuda.memory_allocated()
     step = make(model, device)
     losses = [float(step()) for _ in range(CHECKED_STEPS)]
     if not on_gpu:
@@ -203,7 +203,7 @@ def start(make: Callable[[Model, str], Step], model: Model, device: str) -> tupl
     tensors = torch.cuda.max_memory_allocated() - held
     if isinstance(step, FunctionalStep):
         tensors = step.tensor_bytes()
-    return step, losses, {"the GPU": free - torch.cuda.mem_get_info()[0], "tensors": tensors}
+    return step, losses, {"tensors": tensors}
 
 
 def measure_row(name: str, arguments: argparse.Namespace) -> Row:

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/abreast.h"
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
 #include "compiler/quantized/seen.h"
 #include "compiler/quantized/word_reader.h"
 #include "compiler/rewrite.h"
 #include "schedules/decoding.h"
+#include "schedules/planned_product.h"
 #include "tiles/words.h"
 
 namespace treadle {
@@ -163,7 +165,11 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   }
   const kernel::Product product{shape, last.left(), last.right(), emission.packed[right] && !coded,
                                 write};
-  if (!coded || !schedule_if_thin(context, product)) schedule(context, product);
+  if (const auto plan = plan_abreast(graph, emission.fusion, number, emission.context)) {
+    schedule(context, product, *make_thread_tiler(builder, *plan));
+  } else if (!coded || !schedule_if_thin(context, product)) {
+    schedule(context, product);
+  }
   const DType arithmetic = last.shape().terms ? DType::i8 : last.shape().factors;
   return {builder.finish(), elements.checks(), elements.computed(), last.flops(), arithmetic};
 }

@@ -18,9 +18,9 @@ struct Heir {
 std::vector<Heir> find_heirs(const Graph& graph, const Fusion& fusion, std::span<const Role> roles);
 
 /// Puts the group of each heir after the other readers of its input, unless those need it. For a
-/// GPU it also brings small independent kernels together, so that they can share a launch.
+/// GPU it also brings small independent kernels and deep products together, to share launches.
 void order_for_heirs(Fusion& fusion, const Graph& graph, std::span<const Role> roles,
-                     const Target& target);
+                     const PassContext& context);
 
 /// Keeps the groups that `order` lists, in that order.
 void renumber_groups(Fusion& fusion, const std::vector<int>& order);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/rewrite.h"
 #include "kernel/splice.h"
 
 namespace treadle {
@@ -43,8 +44,13 @@ bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& e
   const std::int64_t workgroups =
       emission.graph.guards().example(a.workgroups + b.workgroups) * a.kernel.parts;
   const bool small = workgroups <= std::int64_t{std::max(a.kernel.residents, 2)} * target.cores;
-  return first.count < kMostJoined && (small || (first.thin && second.thin)) &&
-         form(a.kernel) == form(b.kernel) && is_plain(first.kernel) && is_plain(second.kernel) &&
+  const auto is_sweep = [&](const JointLaunch& launch) {
+    const Node& anchor = emission.graph[launch.group.anchor];
+    return !launch.thin && (!is_anchor(anchor) || anchor.is<prim::Reduce>());
+  };
+  const bool alike = (first.thin && second.thin) || (is_sweep(first) && is_sweep(second));
+  return first.count < kMostJoined && (small || alike) && form(a.kernel) == form(b.kernel) &&
+         is_plain(first.kernel) && is_plain(second.kernel) &&
          a.buffers.size() + b.buffers.size() <= most_joint_buffers(target);
 }
 

@@ -50,7 +50,7 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
   }
   fusion = form_groups(graph, context);
   choose_stored(fusion, graph, layouts, packed, context);
-  order_for_heirs(fusion, graph, roles, context.target);
+  order_for_heirs(fusion, graph, roles, context);
   aliases = assign_aliases(graph, fusion, layouts, roles);
 
   for (const Group& group : fusion.groups) {

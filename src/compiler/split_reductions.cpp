@@ -11,18 +11,24 @@ namespace {
 /// The most elements that one step combines into one result.
 constexpr std::int64_t kLongest = 1 << 16;
 constexpr std::int64_t kChunk = 1 << 12;
+constexpr std::int64_t kGpuBand = 32;
 
 /// The rows of a large matrix that its columns are first reduced over, or 0 for all. A GPU gives
-/// few columns to a workgroup, so a narrow matrix would leave it idle. A CPU streams only a few
-/// rows.
+/// few columns to a workgroup, so a narrow matrix would leave it idle, and be read in scraps of
+/// lines. A CPU streams only a few rows.
 std::int64_t band_for(const Guards& guards, const Axes& axes, const Shape& shape,
                       const Target& target) {
   const std::int64_t all = guards.example(product(shape));
-  if (axes.size() != 1 || all < 1 << 20) return 0;
-  const std::int64_t rows = guards.example(shape[axes[0]]);
-  const std::int64_t columns = guards.example(product(std::span(shape).subspan(axes[0] + 1)));
-  if (!target.is_gpu()) return rows >= 256 && columns >= 64 && rows * columns >= 1 << 20 ? 16 : 0;
-  return rows >= 2048 && columns > 1 && all / rows < std::int64_t{8} * target.cores ? 256 : 0;
+  if (axes.empty() || all < 1 << 20 || axes != axis_range(axes[0], axes.back() + 1)) return 0;
+  const std::int64_t rows = guards.example(product(std::span(shape).subspan(axes[0], axes.size())));
+  const std::int64_t columns = guards.example(product(std::span(shape).subspan(axes.back() + 1)));
+  const bool single = axes.size() == 1;
+  if (!target.is_gpu())
+    return single && rows >= 256 && columns >= 64 && rows * columns >= 1 << 20 ? 16 : 0;
+  if (rows < 2048 || columns == 1) return 0;
+  if (columns >= 64 && all / rows < std::int64_t{24} * target.cores)
+    return guards.example(shape[axes.back()]) >= kGpuBand ? kGpuBand : 0;
+  return single && all / rows < std::int64_t{8} * target.cores ? 256 : 0;
 }
 
 ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
@@ -33,7 +39,7 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
   const std::int64_t band = band_for(graph.guards(), reduce.axes, shape, target);
   if (band == 0 && !graph.guards().less(kLongest, count)) return graph.add(reduce, {value});
 
-  if (reduce.axes.size() > 1) {
+  if (band == 0 && reduce.axes.size() > 1) {
     // The leading axes wait for the second step.
     auto first = reduce.axes.end() - 1;
     for (Dim inner = shape[*first];
@@ -45,15 +51,16 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
     return reduce_in_steps(graph, {reduce.fn, {reduce.axes.begin(), first}}, partial, target);
   }
 
-  const int axis = reduce.axes[0];
+  const int axis = reduce.axes.back();
   const ValueId identity =
       add_filled(graph, Scalar::identity(reduce.fn, graph[value].type.dtype), {});
   const std::int64_t chunk = band != 0 ? band : kChunk;
   Shape chunked = shape;
-  chunked[axis] = ceil_div(count, chunk);
+  chunked[axis] = ceil_div(shape[axis], chunk);
   Shape partials = chunked;
   chunked.insert(chunked.begin() + axis + 1, chunk);
-  value = graph.add(prim::Pad{axis, 0, round_up(count, chunk) - count}, {value, identity});
+  value =
+      graph.add(prim::Pad{axis, 0, round_up(shape[axis], chunk) - shape[axis]}, {value, identity});
   value = graph.add(prim::Reshape{chunked}, {value});
   value = graph.add(prim::Reduce{reduce.fn, {axis + 1}}, {value});
   return reduce_in_steps(graph, reduce, graph.add(prim::Reshape{partials}, {value}), target);

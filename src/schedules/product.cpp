@@ -1,5 +1,6 @@
 #include "schedules/product.h"
 
+#include "schedules/planned_product.h"
 #include "schedules/prefetch.h"
 
 namespace treadle::kernel {
@@ -16,10 +17,13 @@ Dim block_extent(Builder& builder, const Dim& size, const Dim& first, int block)
 }
 
 void schedule(const Context& context, const Product& product) {
+  schedule(context, product, *make_tiler(context.builder, context.target, context.guards));
+}
+
+void schedule(const Context& context, const Product& product, Tiler& tiler) {
   Builder& builder = context.builder;
   const ProductShape& shape = product.shape;
-  const auto tiler = make_tiler(builder, context.target, context.guards);
-  const Blocking block = tiler->block_product(shape, product.packed);
+  const Blocking block = tiler.block_product(shape, product.packed);
 
   Shape grid{shape.batch, ceil_div(shape.rows, block.rows), ceil_div(shape.columns, block.columns)};
   // Swapping two axes of the grid is its own inverse.
@@ -36,7 +40,7 @@ void schedule(const Context& context, const Product& product) {
   const Dim row = at[1] * block.rows;
   const Dim column = at[2] * block.columns;
 
-  tiler->multiply(
+  tiler.multiply(
       {factor_from(product.left, at[0], row),
        factor_from(product.right, at[0], column, product.packed),
        block_extent(builder, shape.rows, row, block.rows),

@@ -173,9 +173,11 @@ std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& t
 // convolutions of all sizes. They rank plans; they are not the hardware's own figures.
 double microseconds(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
   if (!plan.copies) return register_fed_microseconds(plan, sizes, target);
-  // The parts of a workgroup must be neighbours, which leaves some cores out.
-  const int cores =
-      plan.parts > 2 ? target.cores * 10 / 11 / plan.parts * plan.parts : target.cores;
+  // The parts of a workgroup must be neighbours, in one of the clusters of about 16 cores, which
+  // leaves some out.
+  const int together =
+      std::min(target.cores * 10 / 11 / plan.parts, target.cores / 16 * (16 / plan.parts));
+  const int cores = plan.parts > 2 ? together * plan.parts : target.cores;
   const auto count = static_cast<double>(blocks(plan, sizes));
   const double per_core = std::ceil(count / std::max(cores, 1));
   const auto rounds = static_cast<double>(steps(plan, sizes));
