@@ -59,6 +59,8 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
   chunked[axis] = ceil_div(shape[axis], chunk);
   Shape partials = chunked;
   chunked.insert(chunked.begin() + axis + 1, chunk);
+  // Else the kernel that makes the terms would take in their reshape, and store them anew.
+  if (band != 0) value = graph.add(prim::Barrier{}, {value});
   value =
       graph.add(prim::Pad{axis, 0, round_up(shape[axis], chunk) - shape[axis]}, {value, identity});
   value = graph.add(prim::Reshape{chunked}, {value});
