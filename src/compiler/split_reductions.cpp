@@ -11,7 +11,7 @@ namespace {
 /// The most elements that one step combines into one result.
 constexpr std::int64_t kLongest = 1 << 16;
 constexpr std::int64_t kChunk = 1 << 12;
-constexpr std::int64_t kGpuBand = 32;
+constexpr std::int64_t kGpuBand = 64;
 
 /// The rows of a large matrix that its columns are first reduced over, or 0 for all. A GPU gives
 /// few columns to a workgroup, so a narrow matrix would leave it idle, and be read in scraps of
@@ -27,7 +27,7 @@ std::int64_t band_for(const Guards& guards, const Axes& axes, const Shape& shape
     return single && rows >= 256 && columns >= 64 && rows * columns >= 1 << 20 ? 16 : 0;
   if (rows < 2048 || columns == 1) return 0;
   if (columns >= 64 && all / rows < std::int64_t{24} * target.cores)
-    return guards.example(shape[axes.back()]) >= kGpuBand ? kGpuBand : 0;
+    return guards.example(shape[axes.back()]) >= kGpuBand / 2 ? kGpuBand : 0;
   return single && all / rows < std::int64_t{8} * target.cores ? 256 : 0;
 }
 

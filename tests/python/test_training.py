@@ -129,6 +129,43 @@ def test_a_step_is_in_place(optimizer):
         np.testing.assert_allclose(got, wanted, 1e-5, 1e-7)
 
 
+def test_a_transposed_gradient_of_an_odd_size_is_applied_once():
+    w, gradient = normal(50, 70), normal(70, 50)
+    step = treadle.jit(lambda w, m, g: (w - m - g.T, m + g.T), donate_argnums=(0, 1))
+    got = step(jnp.array(w), jnp.array(w), gradient)
+    np.testing.assert_array_equal(got, [-gradient.T, w + gradient.T])
+
+
+def test_large_blocks_keep_one_activation_each(every_device):
+    """On CUDA they are wide enough for their weights' gradients to run abreast."""
+    on_cuda = every_device.startswith("cuda")
+    if every_device != "cpu" and not on_cuda and not EVERYTHING:
+        pytest.skip("it is slow on a software driver; ./dev test --all runs it")
+    width, hidden = (384, 1536) if on_cuda else (16, 256)
+    blocks = [(normal(width, hidden) / 20, normal(hidden), normal(hidden, width) / 40)] * 6
+    x = normal(8, 256, width)
+
+    def step(lib, o, **options):
+        def loss(blocks, x):
+            for up, bias, down in blocks:
+                x += lib.nn.gelu(x @ up + bias) @ down
+            return (x * x).mean()
+
+        optimizer, weights = o.sgd(0.1, 0.9), lib.tree.map(lib.numpy.array, blocks)
+        return stepper(lib, o, loss, optimizer, **options), (weights, optimizer.init(weights), x)
+
+    ours, arguments = step(
+        treadle, optim, device=every_device, precision="bf16" if on_cuda else "f32"
+    )
+    if every_device == "cpu":  # Two for each block would be 12.
+        assert ours.plan(*arguments).arena_bytes < 10 * x.nbytes * hidden // width
+    theirs, others = step(jax, optax)
+    for got, wanted in zip(*map(jax.tree.leaves, (ours(*arguments), theirs(*others))), strict=True):
+        np.testing.assert_allclose(
+            got, wanted, atol=(2e-2 if on_cuda else 1e-5) * abs(wanted).max()
+        )
+
+
 @pytest.mark.parametrize("cast", [False, True])
 def test_master_weights_take_steps_that_bf16_could_not(cast, device):
     def loss(w, x):

@@ -27,23 +27,23 @@ __all__ = [
 
 
 class ScaleByAdamState(NamedTuple):
-    count: Any  # type: ignore[assignment]
+    count: Any
     mu: Any
     nu: Any
 
 
 class ScaleByLionState(NamedTuple):
-    count: Any  # type: ignore[assignment]
+    count: Any
     mu: Any
 
 
 class EmaState(NamedTuple):
-    count: Any  # type: ignore[assignment]
+    count: Any
     ema: Any
 
 
 class ScaleByScheduleState(NamedTuple):
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 class TraceState(NamedTuple):

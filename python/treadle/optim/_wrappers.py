@@ -59,7 +59,7 @@ class ApplyIfFiniteState(NamedTuple):
 
 
 class InjectHyperparamsState(NamedTuple):
-    count: Any  # type: ignore[assignment]
+    count: Any
     hyperparams: dict[str, Any]
     inner_state: OptState
 
