@@ -136,6 +136,12 @@ def test_a_transposed_gradient_of_an_odd_size_is_applied_once():
     np.testing.assert_array_equal(got, [-gradient.T, w + gradient.T])
 
 
+def test_the_gradient_of_a_bias_over_many_rows(device):
+    x = normal(5, 420, 512)
+    slope = treadle.jit(treadle.grad(lambda bias, x: (x * bias).sum()), device=device)
+    np.testing.assert_allclose(slope(normal(512), x), x.sum((0, 1), np.float64), atol=1e-3)
+
+
 def test_large_blocks_keep_one_activation_each(every_device):
     """On CUDA they are wide enough for their weights' gradients to run abreast."""
     on_cuda = every_device.startswith("cuda")
