@@ -62,7 +62,7 @@ Schedule exponential_decay(const Array& first, double steps, double rate, double
   return fused_schedule("exponential_decay", [=](const Array& count) {
     if (steps <= 0 || rate == 0) return first;
     const Array periods = progress_of(count, begin, steps);
-    const Array value = first * numpy::power(rate, staircase ? numpy::floor(periods) : periods);
+    Array value = first * numpy::power(rate, staircase ? numpy::floor(periods) : periods);
     if (!last) return value;
     return rate < 1 ? numpy::maximum(value, *last) : numpy::minimum(value, *last);
   });
