@@ -86,7 +86,7 @@ Wide on_integers(Fn fn, DType dtype, Wide a, Wide b) {
     case Fn::bit_not: return dtype == DType::boolean ? 1 - a : ~a;
     case Fn::add: return a + b;
     case Fn::sub: return a - b;
-    case Fn::mul: return {static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b)};
+    case Fn::mul: return static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
     case Fn::div: return b == 0 ? 0 : a / b;
     case Fn::rem: return b == 0 ? 0 : a % b;
     case Fn::min: return std::min(a, b);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kMostPrograms = 32;
 /// Positions are exact as f32 up to here.
-constexpr std::int64_t kMostPositions = 1 << 24;
+constexpr std::int64_t kMostExactPositions = 1 << 24;
 /// One program serves all lengths, and is tuned for these.
 constexpr std::int64_t kUsualSpan = 1024;
 constexpr std::int64_t kUsualRows = 256;
@@ -27,7 +27,7 @@ DType cache_type_of(const ModelOptions& options) {
 }
 
 std::int64_t choose_context(const Config& config, const ModelOptions& options, Device& device) {
-  const std::int64_t longest = std::min(config.context, kMostPositions);
+  const std::int64_t longest = std::min(config.context, kMostExactPositions);
   if (options.context) {
     if (*options.context >= 1 && *options.context <= longest) return *options.context;
     fail(ErrorKind::argument, "the context must be from 1 to the model's ", longest, ", not ",

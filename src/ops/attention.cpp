@@ -9,10 +9,9 @@ namespace {
 // In this file the operands are the query, the key, the value and perhaps a bias.
 constexpr std::size_t kBias = 3;
 
-Array transposed(const Array& x) { return swap_axes(x, -1, -2); }
 Array barrier(const Array& x) { return apply(prim::Barrier{}, {x}); }
 Array scores_of(const Array& rows, const Array& columns) {
-  return widen(matmul(rows, transposed(columns)));
+  return widen(matmul(rows, turned(columns)));
 }
 Array mixed(const Array& weights, const Array& values) {
   return matmul(cast(weights, values.dtype()), values);
@@ -63,7 +62,7 @@ Tangents cotangents_of(const Arrays& in, const Arrays& results, const Tangents& 
   if (cotangents[1]) mean = mean + results[2] * cotangents[1].value();
 
   // By keys, a row belongs to a key and a column to a query.
-  const auto facing = [](const Array& x, bool by_keys) { return by_keys ? transposed(x) : x; };
+  const auto facing = [](const Array& x, bool by_keys) { return by_keys ? turned(x) : x; };
   const auto weights = [&](const Array& rows, const Array& columns, bool by_keys) {
     Arrays operands{rows, columns, in[2]};
     if (in.size() > kBias) operands.push_back(facing(in[kBias], by_keys));
@@ -76,7 +75,7 @@ Tangents cotangents_of(const Arrays& in, const Arrays& results, const Tangents& 
     return own * (pulls - facing(mean, by_keys));
   };
   const auto or_shared = [](const Array& own, const Array& by_queries) {
-    return composite(std::string(kOwnOrShared), {own, transposed(by_queries)}, {},
+    return composite(std::string(kOwnOrShared), {own, turned(by_queries)}, {},
                      [](const Array& first, const Array& /*second*/) { return first; });
   };
 

@@ -2,13 +2,13 @@
 
 #include "base/error.h"
 #include "ops/elimination.h"
+#include "ops/linalg.h"
 #include "ops/ops.h"
 #include "ops/rules.h"
 
 namespace treadle::ops {
 namespace {
 
-Array turned(const Array& x) { return swap_axes(x, -1, -2); }
 Array reversed(const Array& x) { return flip(flip(x, -1), -2); }
 Array identity_like(const Array& a) {
   return identity_matrix(a.graph(), a.dtype(), a.size(-2), a.size(-1));

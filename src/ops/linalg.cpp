@@ -190,6 +190,8 @@ Array dot(const Array& a, const Array& b, int batch, int depth) {
   return ops::apply(prim::Dot{batch, depth}, {a, b});
 }
 
+Array turned(const Array& x) { return swap_axes(x, -1, -2); }
+
 Array matmul(const Array& a, const Array& b) {
   if (a.rank() == 0 || b.rank() == 0 ||
       !a.guards().equal(a.size(-1), b.size(b.rank() == 1 ? 0 : -2))) {

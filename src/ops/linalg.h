@@ -9,6 +9,8 @@ namespace treadle::ops {
 /// [batch..., rows..., depth...] times [batch..., depth..., columns...], as `prim::Dot`.
 Array dot(const Array& a, const Array& b, int batch, int depth);
 Array matmul(const Array& a, const Array& b);
+/// The transpose of each matrix.
+Array turned(const Array& x);
 
 /// Axes of two factors that belong together, in pairs.
 struct AxisPairs {

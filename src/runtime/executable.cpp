@@ -176,8 +176,9 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   Packer packer(executable.device, options);
   int done = 0;
   for (const int i : missing) {
+    ++done;
     const bool again =
-        ++done < std::ssize(missing) && weights[missing[done]].sources == weights[i].sources;
+        done < std::ssize(missing) && weights[missing[done]].sources == weights[i].sources;
     packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i], again);
     packed_weights().insert(*executable.device, weights[i].key, executable.weights[i]);
     if (options.progress) {

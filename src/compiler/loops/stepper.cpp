@@ -54,7 +54,6 @@ Stepper::Stepper(const LaneLoop& whole, const Emission& emission, kernel::Builde
       guards(emission.graph.guards()),
       builder(into),
       elements(emission, into, group),
-      emission_(emission),
       anchor_(emission.fusion.groups[group].anchor),
       contractions_(whole.find_contractions()) {
   const std::vector<ValueId>& outputs = emission.fusion.groups[group].outputs;

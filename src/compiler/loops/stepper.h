@@ -80,7 +80,6 @@ class Stepper {
   kernel::Value gather(const Node& node, Values& values, kernel::Value mask);
   kernel::Value contract(const Node& sum, int product, const Values& values) const;
 
-  const Emission& emission_;
   ValueId anchor_;
   std::vector<int> contractions_;
 };
