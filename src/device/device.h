@@ -52,8 +52,8 @@ class Recording {
   /// Runs every command and waits for the last. It allocates nothing, whether or not the slots
   /// are those of the previous run.
   virtual void run(std::span<void* const> slots) = 0;
-  /// Queues `times` runs as launches, and need not wait for them. A `run` of some recording follows
-  /// before this one is destroyed, and until then the slots stay the same.
+  /// Queues `times` runs as launches, and need not wait for them. A `run` of some recording or
+  /// another wait follows before this one is destroyed, and until then the slots stay the same.
   virtual void submit(std::span<void* const> slots, std::int64_t times) {
     for (std::int64_t i = 0; i < times; ++i) run(slots);
   }
