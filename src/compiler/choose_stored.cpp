@@ -46,14 +46,15 @@ struct Demand {
 class Chooser {
  public:
   Chooser(Fusion& fusion, const Graph& graph, const Layouts& layouts,
-          const std::vector<bool>& packed, const PassContext& context)
+          const std::vector<bool>& weights, const std::vector<bool>& packed,
+          const PassContext& context)
       : fusion_(fusion),
         graph_(graph),
         layouts_(layouts),
         context_(context),
         users_(users_of(graph)),
         families_(find_families(graph, fusion, layouts)),
-        carried_(find_carried(graph)),
+        carried_(find_carried(graph, weights)),
         facts_(graph.size()),
         demands_(graph.size()) {
     for (const ValueId output : graph.outputs()) facts_[output].output = true;
@@ -408,8 +409,9 @@ std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,
 }
 
 void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
-                   const std::vector<bool>& packed, const PassContext& context) {
-  Chooser(fusion, graph, layouts, packed, context).run();
+                   const std::vector<bool>& weights, const std::vector<bool>& packed,
+                   const PassContext& context) {
+  Chooser(fusion, graph, layouts, weights, packed, context).run();
 }
 
 }  // namespace treadle

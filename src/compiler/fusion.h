@@ -45,9 +45,11 @@ struct Fusion {
 Fusion form_groups(const Graph& graph, const PassContext& context);
 
 /// The second walk. It adds a group for each stored value that has none, and puts the groups in an
-/// order in which they can run. `packed` tells, by value, the packed factors and their views.
+/// order in which they can run. By value, `weights` tells the inputs that are constant, and
+/// `packed` the packed factors and their views.
 void choose_stored(Fusion& fusion, const Graph& graph, const Layouts& layouts,
-                   const std::vector<bool>& packed, const PassContext& context);
+                   const std::vector<bool>& weights, const std::vector<bool>& packed,
+                   const PassContext& context);
 
 /// The stored values from which `values` are computed, looking through the members of `group`.
 std::vector<ValueId> find_sources(const Graph& graph, const Fusion& fusion,

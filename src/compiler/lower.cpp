@@ -49,7 +49,7 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
     }
   }
   fusion = form_groups(graph, context);
-  choose_stored(fusion, graph, layouts, packed, context);
+  choose_stored(fusion, graph, layouts, weights, packed, context);
   order_for_heirs(fusion, graph, roles, context);
   aliases = assign_aliases(graph, fusion, layouts, roles);
 

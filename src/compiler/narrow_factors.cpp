@@ -28,12 +28,12 @@ ValueId from_narrow_copy(Graph& graph, ValueId factor, DType narrow) {
 
 }  // namespace
 
-std::vector<bool> find_carried(const Graph& graph) {
+std::vector<bool> find_carried(const Graph& graph, const std::vector<bool>& constant) {
   std::vector<bool> follows(graph.size());
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     const auto passes = [&](ValueId operand) -> bool { return follows[operand]; };
-    follows[value] = node.is<prim::Input>() ||
+    follows[value] = (node.is<prim::Input>() && !constant[value]) ||
                      (node.is<prim::Map>() && std::ranges::any_of(node.operands, passes));
   }
   std::vector<bool> carried(graph.size());
@@ -47,7 +47,7 @@ std::vector<bool> find_carried(const Graph& graph) {
 
 Graph narrow_factors(const Graph& graph, const PassContext& context) {
   if (!context.target.is_gpu() || context.options.precision == DType::f32) return graph;
-  const std::vector<bool> carried = find_carried(graph);
+  const std::vector<bool> carried = find_carried(graph, std::vector<bool>(graph.size()));
   const auto count = [&](ValueId value) {
     return graph.guards().example(product(graph[value].type.shape));
   };

@@ -51,6 +51,20 @@ TEST(ThinProducts, ShareTheirLaunchesWithTheWorkAroundThem) {
   }
 }
 
+TEST(Precision, NarrowsAResidualStreamThatStartsAtAConstant) {
+  Trace trace({});
+  Array x = trace.add(weight(normal({64, 256}))) +
+            ops::matmul(trace.add(normal({64, 256})), trace.add(weight(normal({256, 256}))));
+  for (int layer = 0; layer < 3; ++layer)
+    x = x + ops::matmul(x, trace.add(weight(normal({256, 256}))));
+  trace.graph.add_output(x.id());
+  const Program program = compile(trace.graph, cuda::h100(), {.precision = DType::f16});
+  const auto is_narrow = [](const Program::Buffer& buffer) {
+    return buffer.pool == Program::Pool::scratch && buffer.dtype == DType::f16;
+  };
+  EXPECT_EQ(std::ranges::count_if(program.buffers, is_narrow), 3);
+}
+
 TEST(Libraries, TakeLargeProductsWhereTheyLieIfThereAreAny) {
   const auto calls = [](const Target& target, Dim rows, const CompileOptions& options) {
     Graph graph;
