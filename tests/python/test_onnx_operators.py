@@ -42,6 +42,8 @@ def node(operator, *inputs, outputs=1, opset=22, **attributes):
     results = [helper.make_empty_tensor_value_info(f"y{i}") for i in wanted]
     if name == "MultiHeadAttention":  # onnxruntime cannot infer the type of its scores.
         results[-1].type.tensor_type.elem_type = 1
+    if name == "Unpack":  # Treadle cannot infer its type, since only one count fits its input.
+        results[0].type.tensor_type.elem_type = 2
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph([made], operator, ports, results)
     return pytest.param(

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from treadle._errors import ModelError
+from treadle._errors import ModelError, UnsupportedError
 from treadle.llm._hub import extra
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
@@ -75,6 +75,16 @@ class Text:
         return [] if end is None else [end]
 
 
+def _tokenizers() -> Any:
+    library = extra("tokenizers")
+    if not library.__version__.startswith("0."):
+        raise UnsupportedError(
+            f"tokenizers {library.__version__} has another interface than the one that Treadle "
+            "uses. Install 'tokenizers<1', as the extra treadle[llm] does"
+        )
+    return library
+
+
 def _refuse(message: str) -> NoReturn:
     raise ValueError(message)
 
@@ -88,7 +98,7 @@ def from_folder(path: Path) -> Text:
         file.with_name("tokenizer_config.json"),
         file.with_name("chat_template.jinja"),
     )
-    tokenizers = extra("tokenizers")
+    tokenizers = _tokenizers()
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(file))
         config = json.loads(settings.read_bytes()) if settings.is_file() else {}
@@ -115,7 +125,7 @@ def from_gguf(path: Path, metadata: dict[str, Any]) -> Text:
     if not has_pieces and (own.get("model") != "gpt2" or str(own.get("pre")) not in _CUTS):
         text = from_folder(path.parent)
         return replace(text, template=text.template or template)
-    tokenizers = extra("tokenizers")
+    tokenizers = _tokenizers()
     try:
         tokenizer = (_sentence_pieces if has_pieces else _byte_pairs)(tokenizers, own)
         tokenizer.add_tokens(
