@@ -26,6 +26,8 @@ file(GLOB shared_code CONFIGURE_DEPENDS
 add_executable(tsan_stress EXCLUDE_FROM_ALL stress.cpp ${shared_code})
 target_compile_definitions(tsan_stress PRIVATE $<TARGET_PROPERTY:stress,COMPILE_DEFINITIONS>)
 target_link_libraries(tsan_stress PRIVATE treadle_api)
+# A batch of a layer holds those files too. The copies here come first, and win.
+target_link_options(tsan_stress PRIVATE LINKER:--allow-multiple-definition)
 
 file(GLOB cpu_code CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/backends/cpu/*.cpp)
 add_library(tsan_cpu MODULE EXCLUDE_FROM_ALL ${cpu_code})
@@ -33,6 +35,7 @@ get_target_property(cpu_libraries treadle_cpu LINK_LIBRARIES)
 list(REMOVE_ITEM cpu_libraries treadle_linkage)
 target_link_libraries(tsan_cpu PRIVATE ${cpu_libraries})
 target_include_directories(tsan_cpu PRIVATE $<TARGET_PROPERTY:treadle_cpu,INCLUDE_DIRECTORIES>)
+target_compile_definitions(tsan_cpu PRIVATE ${llvm_identity})
 add_dependencies(tsan_stress tsan_cpu treadle_llvm)
 add_custom_command(TARGET tsan_cpu POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
   $<TARGET_FILE:treadle_llvm> $<TARGET_FILE_DIR:tsan_cpu>/$<TARGET_FILE_NAME:treadle_llvm>)
