@@ -149,7 +149,7 @@ class HostFinder {
   void repeat_in_readers(int number) {
     const Node& anchor = graph_[groups_[number].anchor];
     const bool reduces = anchor.is<prim::Reduce>();
-    if ((is_anchor(anchor) && !reduces) || hosts_.by_group.contains(number)) return;
+    if (!is_plain_sweep(anchor) || hosts_.by_group.contains(number)) return;
     const Shape& space = reduces ? graph_[anchor.operands[0]].type.shape : anchor.type.shape;
     const std::int64_t size = product(space).constant().value_or(0);
     if (size == 0 || size > kMostRepeated) return;

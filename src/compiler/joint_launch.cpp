@@ -45,8 +45,7 @@ bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& e
       emission.graph.guards().example(a.workgroups + b.workgroups) * a.kernel.parts;
   const bool small = workgroups <= std::int64_t{std::max(a.kernel.residents, 2)} * target.cores;
   const auto is_sweep = [&](const JointLaunch& launch) {
-    const Node& anchor = emission.graph[launch.group.anchor];
-    return !launch.thin && (!is_anchor(anchor) || anchor.is<prim::Reduce>());
+    return !launch.thin && is_plain_sweep(emission.graph[launch.group.anchor]);
   };
   const bool alike = (first.thin && second.thin) || (is_sweep(first) && is_sweep(second));
   return first.count < kMostJoined && (small || alike) && form(a.kernel) == form(b.kernel) &&

@@ -92,9 +92,7 @@ class GroupOrder {
       bytes += producer(value) != Membership::kNone ? bytes_of(value) : 0;
     return bytes;
   }
-  bool is_sweep(int group) const {
-    return !is_anchor(anchor(group)) || anchor(group).is<prim::Reduce>();
-  }
+  bool is_sweep(int group) const { return is_plain_sweep(anchor(group)); }
   /// A sweep with few results, whose time on a GPU is mostly latency.
   bool is_small(int group) const {
     const auto small = [&](ValueId output) { return bytes_of(output) <= kSmallBytes; };

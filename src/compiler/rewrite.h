@@ -25,6 +25,10 @@ std::vector<bool> find_fixed(const Graph& graph, const std::vector<bool>& invari
 bool is_view(const Node& node);
 /// Whether `node` needs a schedule of its own, since its elements are not computed one by one.
 bool is_anchor(const Node& node);
+/// Whether a group with this anchor is only element-wise work or reductions.
+inline bool is_plain_sweep(const Node& anchor) {
+  return !is_anchor(anchor) || anchor.is<prim::Reduce>();
+}
 /// Whether its operands and results must lie in memory, row-major and in their own types.
 bool needs_memory(const Primitive& primitive);
 /// Whether `pack_factors` made `node`.
