@@ -52,7 +52,7 @@ def model_file(name: str, arguments: argparse.Namespace) -> Path:
         return path
     import models  # Only exporting needs PyTorch.
 
-    return models.export(name, arguments.exporter, folder)
+    return models.export(name, 1, arguments.exporter, folder)
 
 
 def open_treadle(model: Path | bytes) -> treadle.InferenceSession:

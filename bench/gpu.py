@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ import torch
 
 import models
 import treadle
+import zoo
 from timing import Timing, checked_error, interleave, table
 
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
@@ -39,13 +39,13 @@ CHECKED_SAMPLES = 2
 
 
 class PlainEncoder(torch.nn.Module):
-    """`models.Encoder` written out, with one projection and no mask, which is PyTorch's best."""
+    """A BERT encoder written out, with one projection and no mask, which is PyTorch's best."""
 
-    def __init__(self, encoder: models.Encoder) -> None:
+    def __init__(self, bert: torch.nn.Module) -> None:
         super().__init__()
-        self.heads = encoder.bert.config.num_attention_heads
-        self.embeddings = encoder.bert.embeddings
-        self.layers = encoder.bert.encoder.layer
+        self.heads = bert.config.num_attention_heads
+        self.embeddings = bert.embeddings
+        self.layers = bert.encoder.layer
         for layer in self.layers:
             parts = (
                 layer.attention.self.query,
@@ -78,8 +78,8 @@ def for_peer(tensor: torch.Tensor, dtype: torch.dtype = torch.float16) -> torch.
 
 def build_peer(name: str, dtype: torch.dtype = torch.float16) -> torch.nn.Module:
     model = models.build(name)
-    if isinstance(model, models.Encoder):
-        model = PlainEncoder(model)
+    if zoo.MODELS[name].name == "BertModel":
+        model = PlainEncoder(model.model)
     model.to(memory_format=torch.channels_last)
     return model.cuda().to(dtype)
 
@@ -222,7 +222,10 @@ class Report:
 
 def export_all(names: set[str], arguments: argparse.Namespace) -> dict[str, Path]:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        paths = pool.map(models.export, names, repeat(arguments.exporter), repeat(arguments.models))
+        export = partial(
+            models.export, batch=1, exporter=arguments.exporter, folder=arguments.models
+        )
+        paths = pool.map(export, names)
         return dict(zip(names, paths, strict=True))
 
 

@@ -1,59 +1,62 @@
-"""The benchmark's models: how each is built in PyTorch and exported to ONNX."""
+"""Builds the models of `zoo.py` in PyTorch, and exports them to ONNX."""
 
 import argparse
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import timm
 import torch
+import torchvision
 import transformers
+from torch.utils import _pytree
+
+import zoo
 
 EXPORTERS = ("dynamo", "script")
-MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 
 
-class Encoder(torch.nn.Module):
-    """A BERT encoder that takes tensors by position and returns the last hidden state."""
+class Positional(torch.nn.Module):
+    """A model that takes its tensors by position, and returns its first result."""
 
-    def __init__(self, **sizes: int) -> None:
+    def __init__(self, model: torch.nn.Module, keywords: list[str] | None = None) -> None:
         super().__init__()
-        config = transformers.BertConfig.from_dict(sizes)
-        self.bert = transformers.BertModel(config, add_pooling_layer=False)
+        self.model, self.keywords = model, keywords
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = self.bert(input_ids, attention_mask).last_hidden_state
-        return hidden
-
-
-@dataclass(frozen=True)
-class Model:
-    build: Callable[[], torch.nn.Module]
-    text: bool = False
-    pretrained: bool = False
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        if self.keywords:
+            result = self.model(**dict(zip(self.keywords, tensors, strict=True)))
+        else:
+            result = self.model(*tensors)
+        first: torch.Tensor = _pytree.tree_leaves(result)[0]
+        return first
 
 
-MODELS = {
-    "minilm": Model(lambda: Encoder(**MINILM), text=True),
-    "bert": Model(Encoder, text=True),
-    "resnet50": Model(lambda: timm.create_model("resnet50")),
-    "resnet50.a1_in1k": Model(
-        lambda: timm.create_model("resnet50.a1_in1k", pretrained=True), pretrained=True
-    ),
-    "mobilenetv2": Model(lambda: timm.create_model("mobilenetv2_100")),
-    "efficientnet_b0": Model(lambda: timm.create_model("efficientnet_b0")),
-    "convnext_tiny": Model(lambda: timm.create_model("convnext_tiny")),
-}
+class Detector(torch.nn.Module):
+    """One of torchvision's, up to the choice of boxes, which random weights would make a draw."""
+
+    def __init__(self, detector: torch.nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.head = detector.backbone, detector.head
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return torch.cat(list(self.head(list(self.backbone(image).values())).values()), dim=-1)
 
 
-def feeds(name: str, batch: int, length: int = 128) -> dict[str, torch.Tensor]:
-    """Fresh random input for a model."""
-    if not MODELS[name].text:
-        return {"image": torch.randn(batch, 3, 224, 224)}
-    return {
-        "input_ids": torch.randint(0, 30522, (batch, length)),
-        "attention_mask": torch.ones(batch, length, dtype=torch.int64),
-    }
+def construct(model: zoo.Model) -> torch.nn.Module:
+    if model.library == "timm":
+        return Positional(timm.create_model(model.name, **model.options))
+    if model.library == "transformers":
+        kind = getattr(transformers, model.name)
+        config = kind.config_class(**model.options)
+        config.use_cache = False
+        return Positional(kind(config), list(model.inputs))
+    if hasattr(torchvision.ops, model.name):
+        return Positional(getattr(torchvision.ops, model.name)(**model.options))
+    built = torchvision.models.get_model(model.name, **model.options)
+    return Detector(built) if model.family == "detection" else Positional(built)
+
+
+def feeds(name: str, batch: int) -> dict[str, torch.Tensor]:
+    return {key: torch.from_numpy(feed) for key, feed in zoo.MODELS[name].feeds(batch).items()}
 
 
 def build(name: str) -> torch.nn.Module:
@@ -63,9 +66,9 @@ def build(name: str) -> torch.nn.Module:
     operations. Batch norms take their statistics from real activations, as training leaves them.
     """
     torch.manual_seed(0)
-    model = MODELS[name].build()
-    if MODELS[name].pretrained:
-        return model.eval()
+    model = construct(zoo.MODELS[name]).eval()
+    if zoo.MODELS[name].options.get("pretrained"):
+        return model
     with torch.no_grad():
         for key, parameter in model.named_parameters():
             if parameter.ndim == 1 and key.endswith("bias"):
@@ -75,9 +78,10 @@ def build(name: str) -> torch.nn.Module:
                 parameter.uniform_(*((0.1, 0.3) if last_of_branch else (0.7, 1.3)))
         norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
         for norm in norms:
-            norm.momentum = 1.0
+            norm.train().momentum = 1.0
         if norms:
-            model.train()(*feeds(name, batch=4).values())
+            example = feeds(name, batch=4).values()
+            model(*(torch.randn(x.shape) if x.is_floating_point() else x for x in example))
     return model.eval()
 
 
@@ -112,20 +116,23 @@ def write(
     return partial.rename(path)
 
 
-def export(name: str, exporter: str, folder: Path) -> Path:
-    """Writes the model with a dynamic batch (and length), unless the file is there already."""
-    path = folder / f"{name}.{exporter}.onnx"
+def export(name: str, batch: int, exporter: str, folder: Path) -> Path:
+    """Writes the model, unless its file is there already."""
+    path = folder / zoo.file_name(name, batch, exporter)
     if path.exists():
         return path
-    example = feeds(name, batch=2, length=24)
-    axes = {0: "batch", 1: "length"} if MODELS[name].text else {0: "batch"}
-    return write(build(name), example, dict.fromkeys(example, axes), ["output"], exporter, path)
+    dynamic = name in zoo.CORE
+    example = feeds(name, 2 if dynamic else batch)
+    axes = {0: "batch", 1: "length"} if "input_ids" in example else {0: "batch"}
+    all_axes = dict.fromkeys(example, axes if dynamic else {})
+    return write(build(name), example, all_axes, ["output"], exporter, path)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Export the benchmark's models.")
     parser.add_argument("folder", type=Path)
-    destination = parser.parse_args().folder
-    for exporter in EXPORTERS:
-        for name in (name for name, model in MODELS.items() if not model.pretrained):
-            print(export(name, exporter, destination), flush=True)
+    parser.add_argument("names", nargs="+", choices=zoo.MODELS, metavar="name")
+    parser.add_argument("--exporter", choices=EXPORTERS, default=EXPORTERS[0])
+    given = parser.parse_args()
+    for name in given.names:
+        print(export(name, zoo.MODELS[name].batch, given.exporter, given.folder), flush=True)

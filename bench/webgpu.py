@@ -119,7 +119,7 @@ class Turn:
 def measure_model(name: str, arguments: argparse.Namespace, turn: Turn) -> Row:
     """Runs in a process of its own. All get ready together, and are then timed one by one."""
     try:
-        path = models.export(name, arguments.exporter, arguments.models)
+        path = models.export(name, 1, arguments.exporter, arguments.models)
         tensors = models.feeds(name, 1)
         on_host = {key: tensor.numpy() for key, tensor in tensors.items()}
         on_gpu = {key: treadle.Tensor(array, DEVICE) for key, array in on_host.items()}
