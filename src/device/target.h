@@ -34,6 +34,8 @@ struct Target {
   std::int64_t core_bytes = 0;
   Matrix matrix = Matrix::none;
   ByteDot byte_dot = ByteDot::none;
+  /// Whether a CPU adds vectors of floats in other units than those that multiply them.
+  bool separate_adders = false;
   /// Whether a GPU has `Op::copy`.
   bool async_copies = true;
   /// Whether the printer has the transcendental functions and the remainder of floats.

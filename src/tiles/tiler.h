@@ -43,6 +43,9 @@ struct Factor {
   Tile* tile = nullptr;
   /// A right factor that is stored as `panel_width` asks, padded to whole panels.
   bool packed = false;
+  /// For a right factor whose terms may be paired: row `number` of what tiles/pairing.h notes
+  /// about its columns.
+  std::function<Value(const Dim& column, const Dim& number)> notes = {};
 };
 
 /// The sizes of a batch of matrix products.
@@ -60,6 +63,7 @@ struct ProductShape {
   /// If set, the depth counts words (see tiles/words.h), and these are the left factor's integers.
   std::optional<DType> terms;
   bool decodes = false;  ///< Whether the right factor is decoded as it is read.
+  bool paired = false;   ///< Whether the right factor has `Factor::notes`.
 };
 
 /// What else a kernel does with a product that it keeps in a tile.
