@@ -193,7 +193,7 @@ class Printer {
       case Op::splat: return Expressions(in.type.lanes, operand(in, 0));
       case Op::permute: return permute(in);
       case Op::any: return {declare(dtype, join(values_[in.operands[0]], " | "))};
-      case Op::byte_dot:
+      case Op::word_dot:
         return each_lane(in, [&](int i) {
           return cat(in.immediate % 2 == 1 ? "dot_i8(" : "dot_u8(", operand(in, 0, i), ", ",
                      operand(in, 1, i), ", ", operand(in, 2, i), ")");

@@ -73,7 +73,7 @@ class CpuPrinter final : Printer {
                                           : out_.emit(type, "sub i64 %end, 1");
       case Op::thread: return constant({type.dtype});
       case Op::any: return any(in[0]);
-      case Op::byte_dot:
+      case Op::word_dot:
         if (const auto sum = x86_byte_dot(out_, in, instruction.immediate, target_)) return *sum;
         return Printer::print(id, instruction, in);
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);

@@ -5,7 +5,7 @@
 #include "codegen/llvm_writer.h"
 #include "device/target.h"
 
-/// `Op::byte_dot`, given its operands and its `immediate`.
+/// `Op::word_dot`, given its operands and its `immediate`.
 namespace treadle::llvm_ir {
 
 /// Term by term, for any processor.

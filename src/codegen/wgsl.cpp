@@ -188,7 +188,7 @@ class Printer : Writer {
         return lanes;
       }
       case Op::any: return {let(join(values_[in.operands[0]], " | "))};
-      case Op::byte_dot: return each_lane(in, [&](int i) { return byte_dot(in, i); });
+      case Op::word_dot: return each_lane(in, [&](int i) { return byte_dot(in, i); });
       case Op::load: return load(in);
       case Op::atomic: return {atomic(in)};
       case Op::read: return each_lane(in, [&](int i) { return operand(in, 0, i); });

@@ -14,7 +14,7 @@ struct Target {
   enum class Language : std::uint8_t { llvm, cuda, wgsl, spirv };
   /// The matrix instructions for f16 and bf16: none, per subgroup, or per four subgroups.
   enum class Matrix : std::uint8_t { none, subgroup, quad };
-  /// What one instruction can do of `Op::byte_dot`: nothing, pairs of 16-bit integers, unsigned by
+  /// What one instruction can do of `Op::word_dot`: nothing, pairs of 16-bit integers, unsigned by
   /// signed bytes, or bytes of any sign.
   enum class ByteDot : std::uint8_t { none, pairs, mixed, any };
 
@@ -36,6 +36,8 @@ struct Target {
   ByteDot byte_dot = ByteDot::none;
   /// Whether a CPU adds vectors of floats in other units than those that multiply them.
   bool separate_adders = false;
+  /// Whether a CPU multiplies pairs of bf16 in one instruction, and rounds to bf16 in another.
+  bool bf16_dot = false;
   /// Whether a GPU has `Op::copy`.
   bool async_copies = true;
   /// Whether the printer has the transcendental functions and the remainder of floats.

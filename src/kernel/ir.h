@@ -45,7 +45,8 @@ enum class Op : std::uint8_t {
   /// the factors, exactly. Bits 0 and 1 of `immediate` say whether the left and right are signed.
   /// On a CPU, a right factor in u16 lanes has two bytes, and the left then two i16.
   /// On x86, u32 sums are two i16 halves, which must not overflow.
-  byte_dot,
+  /// On a CPU, f32 sums take two bf16 from each lane of the factors, and subnormals count as 0.
+  word_dot,
 
   /// (offset, mask) Reads `memory`. A scalar offset is that of consecutive elements, and a vector
   /// gives each lane its own. The mask is a scalar or a vector; where it is off, nothing is read

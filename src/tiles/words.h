@@ -5,7 +5,7 @@
 #include "kernel/builder.h"
 
 /// Products of small integers go through the tilers as products of words. A word holds consecutive
-/// terms of one sum, and is multiplied by `Op::byte_dot`.
+/// terms of one sum, and is multiplied by `Op::word_dot`.
 namespace treadle::kernel {
 
 /// How many integers of the type `terms` fill a left word, which is an i32. A right word has as
@@ -23,7 +23,7 @@ inline Value multiply_add(Value left, Value right, Value sum, std::optional<DTyp
     return splat(bitcast(factor, bits), sum.lanes()).id;
   };
   const int signs = is_signed(*terms) ? 3 : 2;
-  return sum.builder->emit({Op::byte_dot, sum.type(), {word(left), word(right), sum.id}, signs},
+  return sum.builder->emit({Op::word_dot, sum.type(), {word(left), word(right), sum.id}, signs},
                            true);
 }
 
