@@ -38,6 +38,9 @@ struct BuildOptions {
   Progress progress = {};
   std::vector<CustomOperator> operators = {};
   std::vector<HostOperator> host_operators = {};
+  /// Whether to choose the kernels by timing them, for those of the devices that are present. It is
+  /// an error if none is.
+  bool tune = false;
 };
 
 /// Writes a file that holds the model, its external weights and ready kernels, and that serves

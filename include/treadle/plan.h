@@ -43,6 +43,14 @@ struct Plan {
     std::vector<std::int64_t> uploads;
   };
 
+  /// Work for which tuning found a faster candidate than the default.
+  struct Choice {
+    std::string work;
+    std::string chosen;
+    std::string replaced;
+    double gain = 1;  ///< The time of its steps by default, divided by their time now.
+  };
+
   std::vector<Value> values;
   std::vector<Step> steps;
   std::vector<std::string> sources;  ///< LLVM IR or CUDA C.
@@ -50,6 +58,7 @@ struct Plan {
   /// The most bytes alive at once, with each value aligned as in the arena.
   std::int64_t most_alive_bytes = 0;
   std::int64_t weight_bytes = 0;
+  std::vector<Choice> choices = {};
 };
 
 }  // namespace treadle

@@ -41,6 +41,9 @@ struct SessionOptions {
   std::int64_t memory_limit = 0;
   /// Makes these dynamic dimensions fixed ones.
   std::map<std::string, std::int64_t> sizes = {};
+  /// Whether to choose among each program's candidate kernels by timing them. The choices are kept
+  /// in the cache, for later sessions that tune.
+  bool tune = false;
 };
 
 /// The precision called "f32", "f16" or "bf16", or by NumPy's name for it.

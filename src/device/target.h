@@ -6,6 +6,7 @@
 
 namespace treadle {
 
+class Choices;
 struct LibraryCall;
 
 /// What the compiler knows about a device. It is plain data, so code can be generated for a device
@@ -45,6 +46,8 @@ struct Target {
   /// Whether a vendor library is installed that does `call`. Asking loads it. Null if the device
   /// has none.
   bool (*has_library)(const LibraryCall& call) = nullptr;
+  /// What measurement has found best here (see `choose`). With null, the cost models decide.
+  Choices* choices = nullptr;
 
   /// The limits of a launch. They are those of every CUDA device, and a CPU keeps to them so that
   /// what runs there runs anywhere.

@@ -20,6 +20,8 @@ struct JitOptions {
   /// Once a size has varied, the function is traced with a symbol for it, and that code serves
   /// other sizes too. Off, each set of sizes gets code of its own.
   bool symbolic = true;
+  /// As `SessionOptions::tune`.
+  bool tune = false;
 };
 
 /// The steps, the values in the arena, and the form that each loop got.
