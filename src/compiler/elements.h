@@ -61,6 +61,8 @@ class Elements {
 
   /// From now on, asks `supplier` for the sums that are not known.
   void supply(Supplier supplier) { supplier_ = std::move(supplier); }
+  /// From now on, asks `supplier` for the elements of `value`, wherever else they could come from.
+  void divert(ValueId value, Supplier supplier) { diverted_[value] = std::move(supplier); }
   /// Computes an element from sums that are only stand-ins, and so reports no bad index. What a
   /// Gather picks from is masked.
   void try_out(ValueId value, const Index& index, const Known& known);
@@ -128,6 +130,7 @@ class Elements {
   int group_;
   std::vector<int> groups_;  ///< That one and its guests.
   Supplier supplier_;
+  std::map<ValueId, Supplier> diverted_;
   bool trying_ = false;
   std::map<std::string, Dim> counters_;  ///< What this kernel has read, by symbol.
   std::vector<Check> checks_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -12,7 +13,17 @@ namespace treadle {
 /// transpose moves no data, and what comes after a convolution stays channels-last.
 class Layouts {
  public:
+  /// A place inside a larger value with the same axes.
+  struct Within {
+    ValueId whole;
+    Index start;
+  };
+
   explicit Layouts(const Graph& graph);
+
+  /// From now on `part` has no memory of its own, and its offsets are those in the whole.
+  void embed(ValueId part, Within place) { embedded_.emplace(part, std::move(place)); }
+  const std::map<ValueId, Within>& embedded() const { return embedded_; }
 
   const Axes& order(ValueId value) const { return orders_[value]; }
   Dim offset(ValueId value, const Index& index) const;
@@ -28,6 +39,7 @@ class Layouts {
   std::vector<Axes> orders_;
   /// How much it matters to follow a value: 0 for one that is mostly repeats.
   std::vector<int> weights_;
+  std::map<ValueId, Within> embedded_;
 };
 
 }  // namespace treadle
