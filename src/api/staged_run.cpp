@@ -147,9 +147,9 @@ void StagedRun::compute(Position position, const std::shared_ptr<const Stage>& s
     if (visit == nullptr) {
       context_.run(instance);
     } else {
-      const std::vector<double> seconds = context_.profile(instance);
-      visit->seconds.resize(seconds.size());
-      std::ranges::transform(visit->seconds, seconds, visit->seconds.begin(), std::plus());
+      const StepTimes times = context_.profile(instance);
+      visit->times.resize(times.size());
+      std::ranges::transform(visit->times, times, visit->times.begin(), std::plus());
     }
   }
   for (const Stage::Store& store : stage->stores) {

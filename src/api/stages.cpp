@@ -67,7 +67,9 @@ class Describer {
       Plan::Step& step = plan.steps.emplace_back(std::move(part.steps[i]));
       step.depth += depth + 1;
       if (step.kernel >= 0) step.kernel += static_cast<int>(plan.sources.size());
-      if (!visit.seconds.empty()) step.seconds = visit.seconds[i];
+      if (visit.times.empty()) continue;
+      step.seconds = visit.times[i].seconds;
+      step.launches = visit.times[i].launches;
     }
     for (Plan::Value& value : part.values) {
       value.first_step += first;

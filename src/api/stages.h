@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/stage.h"
+#include "runtime/script.h"
 #include "treadle/plan.h"
 
 namespace treadle {
@@ -16,7 +17,7 @@ using Position = std::pair<const onnx::Outline*, int>;
 struct Visit {
   std::shared_ptr<const Stage> stage;
   Bindings sizes;
-  std::vector<double> seconds = {};  ///< In a profile, by step, over all the times that it ran.
+  StepTimes times = {};  ///< In a profile, by step.
 };
 using Visits = std::map<Position, Visit>;
 

@@ -64,16 +64,18 @@ Tensor hand_over(Held output, const NamedDevice& place, bool stay) {
 
 }  // namespace
 
-void set_medians(Plan& plan, int repeats, const std::function<std::vector<double>()>& measure) {
-  std::vector<std::vector<double>> times(plan.steps.size());
+void set_medians(Plan& plan, int repeats, const std::function<StepTimes()>& measure) {
+  std::vector<StepTimes> times(plan.steps.size());
   for (int repeat = 0; repeat < repeats; ++repeat) {
-    const std::vector<double> seconds = measure();
-    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(seconds[step]);
+    const StepTimes run = measure();
+    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(run[step]);
   }
   for (std::size_t step = 0; step < times.size(); ++step) {
-    std::ranges::sort(times[step]);
-    plan.steps[step].seconds = times[step][repeats / 2];
+    std::ranges::sort(times[step], {}, &StepTime::seconds);
+    plan.steps[step].seconds = times[step][repeats / 2].seconds;
+    plan.steps[step].launches = times[step][repeats / 2].launches;
   }
+  plan.runs = repeats;
 }
 
 template <class Work>
@@ -198,10 +200,10 @@ Plan Worker::profile_stages(Stages& stages, int repeats) {
   };
   Plan plan = timed();
   set_medians(plan, repeats, [&] {
-    std::vector<double> seconds;
-    for (const Plan::Step& step : timed().steps) seconds.push_back(step.seconds);
-    seconds.resize(plan.steps.size());  // Random numbers may send a run another way.
-    return seconds;
+    StepTimes times;
+    for (const Plan::Step& step : timed().steps) times.push_back({step.seconds, step.launches});
+    times.resize(plan.steps.size());  // Random numbers may send a run another way.
+    return times;
   });
   return plan;
 }

@@ -86,13 +86,13 @@ Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions&
 }
 
 Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> results,
-                     bool committed, const Bindings& sizes, std::vector<double>* seconds) {
+                     bool committed, const Bindings& sizes, StepTimes* times) {
   // The buffers are held here, so that another thread may release the arrays meanwhile.
   std::vector<Buffer> buffers;
   buffers.reserve(inputs.size());
   for (const Array& input : inputs) buffers.push_back(buffer_of(input));
 
-  for (const int donated : donated_) take(inputs[donated], buffers[donated], seconds != nullptr);
+  for (const int donated : donated_) take(inputs[donated], buffers[donated], times != nullptr);
 
   Arrays outputs;
   outputs.reserve(results.size());
@@ -109,8 +109,8 @@ Arrays Compiled::run(std::span<const Array> inputs, std::span<const ArrayType> r
       instance->bind_output(i, buffer.data.get());
       outputs.push_back(make_array(results[i], std::move(buffer)));
     }
-    if (seconds != nullptr) {
-      *seconds = (*lease).profile(*instance);
+    if (times != nullptr) {
+      *times = (*lease).profile(*instance);
     } else {
       (*lease).run(*instance);
     }

@@ -30,9 +30,9 @@ class Compiled {
   const std::shared_ptr<const Executable>& executable() const { return executable_; }
 
   /// The inputs may lie anywhere. `results` are the outputs' types, for these `sizes`. With
-  /// `seconds`, it times each step, and works on copies of donated inputs.
+  /// `times`, it times each step, and works on copies of donated inputs.
   Arrays run(std::span<const Array> inputs, std::span<const ArrayType> results, bool committed,
-             const Bindings& sizes, std::vector<double>* seconds = nullptr);
+             const Bindings& sizes, StepTimes* times = nullptr);
 
  private:
   std::shared_ptr<void> allocate(std::int64_t bytes) const;

@@ -200,9 +200,9 @@ class Jit::State {
     Plan found = describe(*compiled.executable(), call->sizes);
     if (runs == 0) return found;
     set_medians(found, runs, [&] {
-      std::vector<double> seconds;
-      compiled.run(inputs, call->results, false, call->sizes, &seconds);
-      return seconds;
+      StepTimes times;
+      compiled.run(inputs, call->results, false, call->sizes, &times);
+      return times;
     });
     return found;
   }

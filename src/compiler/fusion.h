@@ -39,6 +39,11 @@ struct Fusion {
   std::vector<Membership> membership;  ///< By value.
   /// By value: the type in which it is kept in memory, if it is.
   std::vector<std::optional<DType>> storage;
+
+  /// The memory that a stored value takes.
+  Dim bytes(const Graph& graph, ValueId value) const {
+    return product(graph[value].type.shape) * byte_width(storage[value].value());
+  }
 };
 
 /// The first walk. It leaves `outputs`, `inputs` and `storage` empty.

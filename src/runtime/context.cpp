@@ -184,10 +184,10 @@ void Context::submit(Instance& instance) {
   instance.script_->play({instance.slots_, staging_.data(), [] {}}, /*wait=*/false);
 }
 
-std::vector<double> Context::profile(Instance& instance) {
-  std::vector<double> seconds(instance.executable().program.steps.size());
-  play(instance, seconds);
-  return seconds;
+StepTimes Context::profile(Instance& instance) {
+  StepTimes times(instance.executable().program.steps.size());
+  play(instance, times);
+  return times;
 }
 
 void* Context::grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
@@ -210,11 +210,11 @@ void Context::bind(Instance& instance) {
   instance.slots_[kStatusSlot] = status_.data.get();
 }
 
-void Context::play(Instance& instance, std::span<double> seconds) {
+void Context::play(Instance& instance, std::span<StepTime> times) {
   bind(instance);
   const std::size_t checks = instance.executable().program.checks.size();
   if (checks > 0) std::memset(status_.data.get(), 0, checks * sizeof(Fault));
-  instance.script_->play({instance.slots_, staging_.data(), [&] { check(instance); }, seconds});
+  instance.script_->play({instance.slots_, staging_.data(), [&] { check(instance); }, times});
   check(instance);
 }
 

@@ -92,8 +92,8 @@ class Context {
   /// known to be in range. Until the device has been waited for, the context may only `submit`
   /// more, of instances that it has reserved for.
   void submit(Instance& instance);
-  /// Runs, and gives the seconds that each step took, over all the times that it ran.
-  std::vector<double> profile(Instance& instance);
+  /// Runs, and gives the time that each step took.
+  StepTimes profile(Instance& instance);
 
  private:
   struct Memory {
@@ -106,7 +106,7 @@ class Context {
   void* grow(Memory& memory, std::int64_t bytes, std::string_view purpose,
              Placement placement = Placement::device);
   void bind(Instance& instance);
-  void play(Instance& instance, std::span<double> seconds);
+  void play(Instance& instance, std::span<StepTime> times);
   void check(const Instance& instance) const;
 
   std::shared_ptr<Device> device_;

@@ -20,6 +20,7 @@ struct CompiledKernel {
   int threads = 1;
   std::int64_t workgroup_bytes = 0;
   bool cooperative = false;
+  std::vector<bool> writes = {};  ///< By buffer argument.
 };
 using CompiledKernels = std::vector<std::shared_ptr<const CompiledKernel>>;
 

@@ -33,9 +33,9 @@ std::byte* locate(const Run& run, const Address& address) {
 
 /// For a step of the host's, which ends now.
 void count_time(const Run& run, int step, std::chrono::steady_clock::time_point start) {
-  if (run.seconds.empty()) return;
+  if (run.times.empty()) return;
   const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-  run.seconds[step] += spent.count();
+  run.times[step] = run.times[step] + StepTime{spent.count(), 1};
 }
 
 /// Does the rounds of a loop in batches, between which the device is idle and the run can be
@@ -79,11 +79,12 @@ class Segment final : public Part {
       if (queued > 0) recording_->submit(run.slots, queued);
       if (waits) recording_->run(run.slots);
     };
-    if (run.seconds.empty()) return pacer_.repeat(times_, wait, submit);
+    if (run.times.empty()) return pacer_.repeat(times_, wait, submit);
     pacer_.repeat(times_ - 1, /*wait=*/false, submit);
     const std::vector<double> seconds = recording_->profile(run.slots);
     for (std::size_t i = 0; i < steps_.size(); ++i) {
-      run.seconds[steps_[i]] += seconds[i] * static_cast<double>(times_);
+      StepTime& time = run.times[steps_[i]];
+      time = time + StepTime{seconds[i] * static_cast<double>(times_), times_};
     }
   }
   bool starts_on_host() const override { return false; }
@@ -245,7 +246,7 @@ class ExchangeEnd final : public Part {
 
   void play(const Run& run, bool wait) override {
     const auto start = std::chrono::steady_clock::now();
-    start_.finish(wait || !run.seconds.empty());
+    start_.finish(wait || !run.times.empty());
     count_time(run, step_, start);
   }
   bool starts_on_host() const override { return start_.starts_on_host(); }

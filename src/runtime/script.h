@@ -8,6 +8,17 @@
 
 namespace treadle {
 
+/// What a step took, over all the times that a run came to it.
+struct StepTime {
+  double seconds = 0;
+  std::int64_t launches = 0;
+
+  StepTime operator+(const StepTime& other) const {
+    return {seconds + other.seconds, launches + other.launches};
+  }
+};
+using StepTimes = std::vector<StepTime>;
+
 /// What one run gives to the parts of a script.
 struct Run {
   std::span<void* const> slots;
@@ -15,8 +26,8 @@ struct Run {
   std::byte* staging = nullptr;
   /// Throws if a kernel has found a fault. It is called before the host acts on any result.
   std::function<void()> check;
-  /// If it is not empty, each step's seconds are added to it.
-  std::span<double> seconds;
+  /// If it is not empty, each step's time is added to it.
+  std::span<StepTime> times;
 };
 
 /// A program for one binding of its sizes, as a tree: recordings of straight segments, joined by
