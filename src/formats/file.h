@@ -33,6 +33,9 @@ class File {
   std::string_view text() const { return as_text(bytes_); }
   /// Throws if the file is mapped and has been written to since, which changes its bytes.
   void check_unchanged() const;
+  /// What tells a mapped file's present content from any other on this machine, without reading it.
+  /// It is empty if nothing does.
+  const std::string& stamp() const { return stamp_; }
   /// Unmaps the pages of `part` until they are next read, if it lies in a mapping of this file.
   void release(std::span<const std::byte> part) const;
 
@@ -47,6 +50,7 @@ class File {
   std::shared_ptr<const Descriptor> descriptor_;  ///< Kept open while mapped.
   std::int64_t modified_ = 0;
   std::int64_t size_on_disk_ = 0;
+  std::string stamp_;
 };
 
 /// Writes the parts end to end. Whatever happens, `path` then holds all of them or what it held

@@ -72,6 +72,7 @@ class Model {
   Literal packed_weight(std::string_view name) const;
   /// Affects later imports. The type and shape must stay. Not safe beside other calls on this copy.
   void set_weight(std::string_view name, Literal value);
+  bool has_replaced_weights() const { return !replaced_.empty(); }
   /// Gives back the memory under a weight that lies in a mapped file. It stays readable.
   void release(const Literal& weight) const;
 
