@@ -46,13 +46,17 @@ TREADLE_API void synchronize(std::string_view name = {});
 /// What a device can do at best, measured on the spot with generated kernels.
 struct DeviceRates {
   double flops = 0;         ///< f32 operations a second, counting a multiply-add as 2.
-  double narrow_flops = 0;  ///< The same for f16 factors, estimated from `flops`.
+  double narrow_flops = 0;  ///< The same for f16 factors.
   double bytes = 0;         ///< Bytes read from main memory a second.
   double bf16_flops = 0;    ///< As `narrow_flops`, for bf16 factors.
   double int8_flops = 0;    ///< As `narrow_flops`, for factors that are bytes.
-  /// Bytes read a second from a core's own cache, or a GPU's shared one, and the most that fit.
-  double cache_bytes = 0;
-  std::int64_t cache_size = 0;
+
+  /// How fast a buffer is read again and again, if caches make that faster than `bytes`.
+  struct Cached {
+    std::int64_t size = 0;
+    double bytes = 0;
+  };
+  std::vector<Cached> cached = {};  ///< By ascending size.
 };
 TREADLE_API DeviceRates measure_device(std::string_view name = {});
 
