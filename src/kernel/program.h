@@ -105,7 +105,7 @@ struct Program {
 
   /// Data derived from constants alone.
   struct Weight {
-    /// Weights with equal keys have equal content, in all programs of one process and device.
+    /// Weights with equal keys and sources have equal content, in all programs of one device.
     std::string key;
     std::vector<Literal> sources;
     /// Takes the sources as inputs and has the weight as its only output. It has no symbols or
