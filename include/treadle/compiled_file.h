@@ -38,8 +38,8 @@ struct BuildOptions {
   Progress progress = {};
   std::vector<CustomOperator> operators = {};
   std::vector<HostOperator> host_operators = {};
-  /// Whether to choose the kernels by timing them, for those of the devices that are present. It is
-  /// an error if none is.
+  /// Whether to add kernels that are chosen by timing them on this machine, which must have each
+  /// kind of device.
   bool tune = false;
 };
 

@@ -43,7 +43,7 @@ auto fields(Is<kernel::Instruction> auto& whole) {
 
 auto fields(Is<Program::Step> auto& whole) {
   auto& [kernel, workgroups, buffers, scalars, label, origins, flops, bytes, arithmetic, library,
-         offsets, control, form, reason] = whole;
+         offsets, control, form, reason, sites] = whole;
   return std::tie(kernel, workgroups, buffers, scalars, label, origins, flops, bytes, arithmetic,
                   offsets, control, form, reason);
 }

@@ -94,6 +94,10 @@ struct Program {
     std::string form;
     std::string reason;
 
+    /// Only while tuning: the origins of its anchors and its results. By those, it is known in
+    /// another compilation of the same graph.
+    std::vector<std::string> sites;
+
     /// How many of the steps after it are inside it.
     int governed() const {
       if (const auto* repeat = std::get_if<Repeat>(&control)) return repeat->steps;

@@ -8,6 +8,7 @@
 #include "kernel/program.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/planner.h"
+#include "treadle/plan.h"
 
 namespace treadle {
 
@@ -17,6 +18,7 @@ struct LoadOptions {
   std::function<void(const Literal&)> consumed;
   /// Set if the program was compiled for their target, and not for the device's own.
   const ReadyKernels* ready = nullptr;
+  std::vector<Plan::Choice> choices = {};  ///< Those that the program was compiled with.
 };
 
 /// A part of a device's allocation.
@@ -33,6 +35,7 @@ struct Executable {
   Program program;
   CompiledKernels kernels;
   std::vector<std::shared_ptr<const PackedWeight>> weights;
+  std::vector<Plan::Choice> choices;
 
   /// For each of the program's buffers, its size and the steps that use it.
   std::vector<Lifetime> lifetimes(const Bindings& sizes) const;
