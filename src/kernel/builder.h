@@ -100,6 +100,8 @@ class Builder {
   Dim name(Value integer, Range range);
   /// Computes an index. The result is a vector if the index varies by lane.
   Value value(const Dim& index);
+  /// The i64 scalar argument in which the host passes `size`.
+  Value argument(const Dim& size);
   int lanes_of(const Dim& index) const;
   /// Whether `a < b`: constant if ranges decide it, and scalar if all lanes must agree.
   Value less(const Dim& a, const Dim& b);

@@ -59,12 +59,16 @@ int Builder::depth_of(const Dim& index) const {
   return depth;
 }
 
+Value Builder::argument(const Dim& size) {
+  const auto number = std::ranges::find(scalars_, size) - scalars_.begin();
+  if (number == std::ssize(scalars_)) scalars_.push_back(size);
+  return emit({Op::argument, {DType::i64}, {}, number}, true);
+}
+
 Value Builder::value(const Dim::AtomPtr& atom) {
-  if (const Dim whole = Dim::of(atom); depth_of(whole) == 0) {  // The host can compute it.
-    const auto number = std::ranges::find(scalars_, whole) - scalars_.begin();
-    if (number == std::ssize(scalars_)) scalars_.push_back(whole);
-    return cast(emit({Op::argument, {DType::i64}, {}, number}, true), index_type());
-  }
+  // The host computes what it can.
+  if (const Dim whole = Dim::of(atom); depth_of(whole) == 0)
+    return cast(argument(whole), index_type());
   if (atom->is_symbol()) return symbols_.at(atom->name).value;
 
   const Value top = value(atom->numerator);

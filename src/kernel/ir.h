@@ -115,9 +115,7 @@ enum class Op : std::uint8_t {
   send,
   /// (mailbox, leader, round) Waits for the next `immediate` bytes. One thread is the leader.
   receive,
-  /// (column, row, address, mailbox, mask) Starts to copy a box of the matrix in `memory` to a
-  /// swizzled strip, with zeros for what lies outside. The mailbox counts its bytes, and `picks`
-  /// are a `Box`.
+  /// Starts to copy a box of a matrix to the workgroup's memory. See kernel/box.h.
   copy_box,
 };
 
