@@ -27,6 +27,7 @@ struct Isa {
   const char* features;
   int vector_bytes;
   Target::ByteDot byte_dot;
+  bool bf16_dot = false;
 };
 
 #define TREADLE_HAS(level, feature) \
@@ -34,6 +35,12 @@ struct Isa {
 
 /// Best first.
 constexpr std::array kIsas{
+    Isa{"avx512-bf16",
+        [] {
+          return TREADLE_HAS("x86-64-v4", "avx512vnni")() &&
+                 __builtin_cpu_supports("avx512bf16") != 0;
+        },
+        "x86-64-v4", "+avx512vnni,+avx512bf16", 64, mixed, true},
     Isa{"avx512-vnni", TREADLE_HAS("x86-64-v4", "avx512vnni"), "x86-64-v4", "+avx512vnni", 64,
         mixed},
     Isa{"avx512", TREADLE_HAS("x86-64-v4", "avx512vl"), "x86-64-v4", "", 64, pairs},
@@ -58,7 +65,8 @@ Target describe(const Isa& isa) {
           .vector_bytes = isa.vector_bytes,
           .vector_registers = wide ? 32 : 16,
           .workgroup_bytes = wide ? 1 << 20 : 512 << 10,
-          .byte_dot = isa.byte_dot};
+          .byte_dot = isa.byte_dot,
+          .bf16_dot = isa.bf16_dot};
 }
 
 Processor plain_processor(const Target& target) {

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "codegen/llvm_abi.h"
-#include "codegen/llvm_byte_dot.h"
 #include "codegen/llvm_printer.h"
+#include "codegen/llvm_word_dot.h"
 #include "codegen/print.h"
 #include "device/device.h"
 #include "kernel/lines.h"
@@ -18,6 +18,9 @@ using kernel::Instruction;
 using kernel::kLineBytes;
 using kernel::Memory;
 using kernel::Op;
+
+/// The narrowest vector that x86 rounds to bf16 as it is.
+constexpr int kFewestRounded = 8;
 
 /// Prints a kernel as a loop over workgroups, and an entry point that unpacks its arguments. They
 /// are two functions because only parameters can be `noalias`.
@@ -74,7 +77,11 @@ class CpuPrinter final : Printer {
       case Op::thread: return constant({type.dtype});
       case Op::any: return any(in[0]);
       case Op::word_dot:
-        if (const auto sum = x86_byte_dot(out_, in, instruction.immediate, target_)) return *sum;
+        if (const auto sum = x86_word_dot(out_, in, instruction.immediate, target_)) return *sum;
+        return Printer::print(id, instruction, in);
+      case Op::cast:
+        if (target_.bf16_dot && type.dtype == DType::bf16 && type.lanes >= kFewestRounded)
+          return x86_round_to_bf16(out_, out_.cast(in[0], DType::f32));
         return Printer::print(id, instruction, in);
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);
       case Op::atomic: return atomic(instruction, in);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "codegen/llvm_byte_dot.h"
+#include "codegen/llvm_word_dot.h"
 
 namespace treadle::llvm_ir {
 
@@ -49,7 +49,7 @@ Operand Printer::print(kernel::Id id, const kernel::Instruction& instruction,
     case Op::bitcast: return out_.convert("bitcast", in[0], type.dtype);
     case Op::splat: return out_.splat(in[0], type.lanes);
     case Op::permute: return out_.permute({in.begin(), in.end()}, instruction.picks);
-    case Op::word_dot: return plain_byte_dot(out_, in, instruction.immediate);
+    case Op::word_dot: return plain_word_dot(out_, in, instruction.immediate);
     case Op::variable: return variable(type);
     case Op::read: return read(in[0]);
     case Op::write: write(in[0], in[1]); return {};

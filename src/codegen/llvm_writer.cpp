@@ -258,7 +258,7 @@ Operand Writer::narrow(const Operand& single, DType to) {
     return emit(half, "bitcast ", type, ' ', assign("fptrunc ", single, " to ", type), " to ",
                 spell(half));
   }
-  // Spelled out, since x86's own instruction flushes subnormals. A tie carries only into odd bits.
+  // A tie carries only into odd bits.
   const Operand bits = convert("bitcast", single, DType::u32);
   const Operand odd = binary("and", binary("lshr", bits, like(bits, 16)), like(bits, 1));
   const Operand rounded = binary("add", binary("add", bits, like(bits, 0x7FFF)), odd);

@@ -14,6 +14,7 @@
 #include "compiler/quantized/quantized.h"
 #include "compiler/recompute.h"
 #include "compiler/weights.h"
+#include "compiler/word_factors.h"
 
 namespace treadle {
 namespace {
@@ -24,8 +25,8 @@ constexpr std::array kPasses{
     shape_products, sink_scales,       bound_keys,         merge_projections,
     keep_axes,      split_cumulatives, fix_scattered_sums, key_sorts,
     split_fouriers, split_reductions,  align_channels,     use_libraries,
-    narrow_factors, pack_factors,      optimize_bodies,    simplify,
-    decode_ahead,   hasten_exchanges};
+    narrow_factors, round_to_words,    pack_factors,       optimize_bodies,
+    simplify,       decode_ahead,      hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

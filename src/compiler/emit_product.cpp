@@ -33,7 +33,7 @@ class Matrices {
     rows_ = {left.begin() + dot.batch, left.end() - dot.depth};
     depth_ = {left.end() - dot.depth, left.end()};
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
-    const auto terms = blocked ? DType::i8 : WordReader::terms_of(emission, node_);
+    const auto terms = blocked ? DType::i8 : words_.terms_of(node_);
     if (terms) depth_.back() = depth_.back() / kernel::terms_in_word(*terms);
     shape_ = {product(batch_), product(rows_), product(columns_), depth_,
               emission.context.factor_type(dot, emission.graph[node_.operands[1]].type)};
@@ -170,7 +170,7 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   } else if (!coded || !schedule_if_thin(context, product)) {
     schedule(context, product);
   }
-  const DType arithmetic = last.shape().terms ? DType::i8 : last.shape().factors;
+  const DType arithmetic = shape.terms && !is_float(*shape.terms) ? DType::i8 : shape.factors;
   return {builder.finish(), elements.checks(), elements.computed(), last.flops(), arithmetic};
 }
 

@@ -4,6 +4,7 @@
 #include "compiler/passes.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
+#include "compiler/word_factors.h"
 #include "tiles/tiler.h"
 
 namespace treadle {
@@ -47,17 +48,17 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, const PassConte
   const auto then = [&](Primitive primitive) {
     factor = graph.add(std::move(primitive), {factor});
   };
-  const prim::Transpose swap{{0, 2, 1, 3}};
   then(prim::Reshape{{batch, depth, columns}});
   if (const Dim spare = panels * width - columns; spare != 0) {
     factor = graph.add(prim::Pad{2, 0, spare}, {factor, add_filled(graph, {type.dtype, 0}, {})});
   }
-  then(prim::Reshape{{batch, depth, panels, width}});
-  then(swap);
+  const int terms = fits_bf16_words(dot, type, context) ? 2 : 1;
+  then(prim::Reshape{{batch, depth / terms, terms, panels, width}});
+  then(prim::Transpose{{0, 3, 1, 4, 2}});
   if (storage != type.dtype) then(prim::Cast{storage});
   then(prim::Stored{.packed = true});
   if (storage != type.dtype) then(prim::Cast{type.dtype});
-  then(swap);
+  then(prim::Transpose{{0, 2, 4, 1, 3}});
   then(prim::Reshape{{batch, depth, panels * width}});
   then(prim::Slice{2, 0, columns, 1});
   then(prim::Reshape{type.shape});

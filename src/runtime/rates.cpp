@@ -81,7 +81,7 @@ double matrix_speedup(const Target& target) {
   switch (target.matrix) {
     case Target::Matrix::quad: return 14;
     case Target::Matrix::subgroup: return 8;
-    default: return 1;
+    default: return target.bf16_dot ? 2 : 1;
   }
 }
 

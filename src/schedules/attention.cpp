@@ -4,9 +4,11 @@
 #include "schedules/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "schedules/attention_rows.h"
+#include "tiles/words.h"
 
 namespace treadle::kernel {
 namespace {
@@ -33,13 +35,39 @@ int choose_splits(const Context& context, const Attention& attention, const Dim&
              : 1;
 }
 
+/// The depth of queries that a CPU copies. It reads them once for each panel of keys, and rows that
+/// lie a power of two apart would collide in its cache.
+std::optional<int> copied_depth(const Target& target, const Attention::Scores& scores) {
+  constexpr int kDeepest = 256;
+  const std::int64_t depth = scores.depth.constant().value_or(0);
+  if (target.is_gpu() || depth < 2 || depth > kDeepest) return std::nullopt;
+  return static_cast<int>(depth);
+}
+
+/// The shape for the tiler. A CPU multiplies words of bf16 if there are enough rows to pay for
+/// rounding the keys and values. Queries that attend to themselves are few only if the keys are.
+ProductShape tiled_shape(const Target& target, const Attention& attention) {
+  constexpr std::int64_t kFewestRows = 32;
+  ProductShape shape = attention.shape;
+  const auto is_even = [&](const Attention::Scores& scores) {
+    return copied_depth(target, scores).value_or(1) % 2 == 0;
+  };
+  const Range rows = shape.rows.range();
+  if (target.bf16_dot && shape.factors == DType::bf16 &&
+      (shape.rows == shape.columns ? rows.max : rows.min) >= kFewestRows &&
+      std::ranges::all_of(attention.scores, is_even)) {
+    shape.terms = DType::bf16;
+  }
+  return shape;
+}
+
 class TiledAttention {
  public:
   TiledAttention(const Context& context, const Attention& attention)
       : context_(context),
         builder_(context.builder),
         attention_(attention),
-        shape_(attention.shape),
+        shape_(tiled_shape(context.target, attention)),
         softmax_(context, attention),
         tiler_(make_tiler(builder_, context.target, context.guards)),
         bounded_(attention.first || attention.last),
@@ -96,6 +124,7 @@ class TiledAttention {
   void start(const std::optional<Dim>& limit) {
     const DType dtype = compute_type(shape_.factors);
     weights_ = tiler_->tile(block_.columns, dtype);
+    if (shape_.terms) rounded_ = tiler_->tile(block_.columns, *shape_.terms);
     mixed_ = tiler_->tile(attention_.value_width, dtype);
     for (auto* column : {&largest_, &previous_, &total_}) *column = tiler_->tile(1, dtype);
     for (auto* column : {&begin_, &end_}) *column = tiler_->tile(1, DType::i32);
@@ -115,21 +144,37 @@ class TiledAttention {
     row.each(attention_.value_width, attention_.value_width, visit);
   }
 
-  /// A CPU copies shallow queries. It reads them once for each panel of keys, and rows that lie a
-  /// power of two apart would collide in its cache.
   Factor gathered(const Attention::Scores& scores) {
-    constexpr int kDeepest = 256;
     Factor queries = factor_from(scores.queries, batch_, first_row_);
-    const std::int64_t depth = scores.depth.constant().value_or(0);
-    if (context_.target.is_gpu() || depth < 2 || depth > kDeepest) return queries;
-    const int width = static_cast<int>(depth);
-    Tile& tile = *copies_.emplace_back(tiler_->tile(width, compute_type(shape_.factors)));
+    const std::optional<int> width = copied_depth(context_.target, scores);
+    if (!width) return queries;
+    const DType dtype = shape_.terms.value_or(compute_type(shape_.factors));
+    Tile& tile = *copies_.emplace_back(tiler_->tile(*width, dtype));
     tiler_->each_row(rows_, [&](Row& row) {
-      row.each(width, width, [&](const Fragment& part) {
-        tile.set(part, queries.read(part.row, {part.column}, part.mask));
+      row.each(*width, *width, [&](const Fragment& part) {
+        tile.set(part, cast(queries.read(part.row, {part.column}, part.mask), dtype));
       });
     });
     return {.tile = &tile};
+  }
+
+  /// The same product of a tile, on words. An odd depth must be followed by a zero in the tile.
+  TileProduct on_words(TileProduct product) const {
+    const auto left = [tile = product.left.tile](const Dim& row, const Index& word, Value mask) {
+      return word_of(
+          std::array{tile->get({row, 2 * word[0], mask}), tile->get({row, 2 * word[0] + 1, mask})});
+    };
+    const auto right = [this, read = product.right.read, depth = product.depth[0]](
+                           const Dim& column, const Index& word, Value mask) {
+      const Value both = depth % 2 == 0 ? builder_.always() : builder_.less(2 * word[0] + 1, depth);
+      const Value second = read(column, {2 * word[0] + 1}, mask & both);
+      return word_of(std::array{cast(read(column, {2 * word[0]}, mask), DType::bf16),
+                                cast(select(both, second, second.like(0)), DType::bf16)});
+    };
+    product.left = {left};
+    product.right = {right};
+    product.depth = {ceil_div(product.depth[0], 2)};
+    return product;
   }
 
   /// The keys that any row of the block sees. Each subgroup finds them for itself.
@@ -181,8 +226,12 @@ class TiledAttention {
     const Factor values{[this, first_key](const Dim& column, const Index& key, Value mask) {
       return attention_.values(batch_, column, {first_key + key[0]}, mask);
     }};
+    Tile* weights = (rounded_ ? rounded_ : weights_).get();
     round.push_back(
-        {{.tile = weights_.get()}, values, rows_, attention_.value_width, {keys}, shape_.factors});
+        {{.tile = weights}, values, rows_, attention_.value_width, {keys}, shape_.factors});
+    if (shape_.terms) {
+      for (TileProduct& product : round) product = on_words(std::move(product));
+    }
     return round;
   }
 
@@ -190,14 +239,24 @@ class TiledAttention {
     const std::size_t last = attention_.scores.size() - 1;
     for (std::size_t i = 0; i <= last; ++i) {
       tiler_->multiply(round[i], [&](const Fragment& part, Value score) {
-        weights_->set(part, i == last ? weighed(part, first_key, score) : score);
+        if (i == last) score = weighed(part, first_key, score);
+        i == last && !attention_.softmax ? set_weight(part, score) : weights_->set(part, score);
       });
     }
     if (attention_.softmax) {
       // A GPU has weighed the whole width of the tile, and needs no second mask.
       normalise(context_.target.is_gpu() ? block_.columns : round[0].columns, only);
     }
+    if (const Dim& keys = round[0].columns; rounded_ && keys % 2 != 0) {
+      tiler_->each_row(rows_, [&](Row& row) {
+        set_weight({row.head().row, keys, builder_.always()}, softmax_.zero());
+      });
+    }
     tiler_->accumulate(round.back(), *mixed_);
+  }
+
+  void set_weight(const Fragment& part, Value weight) {
+    rounded_ ? rounded_->set(part, cast(weight, DType::bf16)) : weights_->set(part, weight);
   }
 
   /// Of two scores, the first waits in the place of the weight.
@@ -225,7 +284,7 @@ class TiledAttention {
       const Value base = softmax_.base(largest_->get(row.head()));
       const Value sum = row.reduce(Fn::add, block_.columns, keys, [&](const Fragment& part) {
         const Value weight = softmax_.weight(logit(part), base);
-        weights_->set(part, weight);
+        set_weight(part, weight);
         return weight;
       });
       if (only) return total_->set(row.head(), sum);
@@ -251,7 +310,7 @@ class TiledAttention {
   const Context& context_;
   Builder& builder_;
   const Attention& attention_;
-  const ProductShape& shape_;
+  ProductShape shape_;
   AttentionRows softmax_;
   std::unique_ptr<Tiler> tiler_;
   bool bounded_;
@@ -262,7 +321,7 @@ class TiledAttention {
   Dim first_row_;
   Dim rows_;
   Dim split_;
-  std::unique_ptr<Tile> weights_, mixed_, largest_, previous_, total_, begin_, end_;
+  std::unique_ptr<Tile> weights_, rounded_, mixed_, largest_, previous_, total_, begin_, end_;
   std::vector<std::unique_ptr<Tile>> copies_;
 };
 

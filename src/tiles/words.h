@@ -4,15 +4,28 @@
 
 #include "kernel/builder.h"
 
-/// Products of small integers go through the tilers as products of words. A word holds consecutive
-/// terms of one sum, and is multiplied by `Op::word_dot`.
+/// Products of small integers, and on some CPUs those of bf16, go through the tilers as products of
+/// words. A word holds consecutive terms of one sum, and is multiplied by `Op::word_dot`.
 namespace treadle::kernel {
 
-/// How many integers of the type `terms` fill a left word, which is an i32. A right word has as
-/// many i8.
+/// How many of the type `terms` fill a left word, which is an i32. A right word has as many i8, or
+/// as many bf16.
 constexpr int terms_in_word(DType terms) { return 4 / byte_width(terms); }
-constexpr DType right_word(DType terms) {
-  return terms_in_word(terms) == 4 ? DType::i32 : DType::i16;
+constexpr DType right_word(DType terms) { return terms == DType::i16 ? DType::i16 : DType::i32; }
+
+/// The word of `terms`, which are in the type in which it holds them.
+inline Value word_of(std::span<const Value> terms) {
+  const int bits = bit_width(terms[0].dtype());
+  const DType word = bits * terms.size() == 16 ? DType::i16 : DType::i32;
+  const auto widened = [&](Value term) {
+    return cast(bitcast(term, bits == 8 ? DType::u8 : DType::u16), word);
+  };
+  Value joined = widened(terms[0]);
+  for (int i = 1; i < std::ssize(terms); ++i) {
+    joined =
+        joined | joined.builder->map(Fn::shift_left, {widened(terms[i]), joined.like(i * bits)});
+  }
+  return joined;
 }
 
 /// `sum + left * right`. If `terms` is given, the factors are words.

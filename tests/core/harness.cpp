@@ -132,8 +132,9 @@ bool lacks_f64(const Target& target, const Error& error) {
 }
 
 /// With TREADLE_TEST_WIDE, a CPU gets the kernels of AVX-512 VNNI, whose vectors LLVM cuts to fit.
-Target target_of(const Device& device) {
+Target target_of(const Device& device, const Case& test) {
   Target target = device.target();
+  if (test.bf16_words && !target.is_gpu()) target.bf16_dot = true;
   if (std::getenv("TREADLE_TEST_WIDE") != nullptr && !target.is_gpu()) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
@@ -228,7 +229,7 @@ void check(const Case& test, const std::shared_ptr<Device>& device) {
     if (!trace || !trace->graph.guards().hold(sizes)) {
       trace = test.trace(sizes);
       try {
-        executable = load(device, compile(trace->graph, target_of(*device), test.options));
+        executable = load(device, compile(trace->graph, target_of(*device, test), test.options));
       } catch (const Error& error) {
         if (!lacks_f64(device->target(), error)) throw;
         GTEST_SKIP() << error.what();

@@ -55,6 +55,8 @@ struct Case {
   CompileOptions options;
   /// Scales the error allowed, which the narrowest float type in use sets.
   double slack = 1;
+  /// Whether any CPU multiplies words of bf16. One without the instruction spells it out.
+  bool bf16_words = false;
 
   Trace trace(const Bindings& example = {{"n", 5}, {"m", 19}}) const;
 };

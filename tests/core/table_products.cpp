@@ -165,6 +165,33 @@ Array small_resnet(In in) {
   return matmul(mean(block, {2, 3}), in[3]);
 }
 
+/// bf16 holds these numbers, and f32 their sums, so that one wrong term shows.
+void add_bf16_words(Table& row) {
+  const auto small = [](Shape shape) { return whole(std::move(shape), -9, 9, f32); };
+  const auto add = [&](const char* name, const Body& body, std::vector<Source> sources,
+                       double slack = 1e-5) {
+    Case& test = row(cat("words of bf16, ", name), body, std::move(sources));
+    test.options.precision = bf16;
+    test.bf16_words = true;
+    test.slack = slack;
+  };
+  add("an odd depth", product_of, {small({kM, 37}), weight(small({37, 70}))});
+  add("any depth", product_of, {small({19, kM}), small({kM, 21})});
+  add("transposed factors",
+      [](In in) { return matmul(swap_axes(in[0], 0, 1), swap_axes(in[1], 0, 1)); },
+      {small({40, 21}), small({35, 40})});
+  add("values that are not finite", product_of,
+      {cycle({7, 5}, {1, 2, 3, 4, INFINITY, 6, 7, 8, 9, 10, NAN, 1, 2, 3, 4, 5, 6}),
+       weight(cycle({5, 9}, {1, 2, 0, 4, 5, 6, 7, 8, 9, 3, 2, 1, 5, 4, 3, 2, 1, 7, -HUGE_VAL}))});
+  add("a convolution", [](In in) { return conv(in[0], in[1], same(1, 2)); },
+      {small({1, 7, 9, 8}), weight(small({18, 7, 3, 3}))});
+  add("a grouped convolution", [](In in) { return conv(in[0], in[1], same(1), 2); },
+      {small({1, 12, 5, 6}), weight(small({8, 6, 3, 3}))});
+  add(
+      "attention", [](In in) { return attention(in[0], in[1], in[1], 0.25); },
+      {normal({33, 6}), normal({kM, 6})}, 0.25);
+}
+
 void add_convolutions(Table& row) {
   for (const Mode& mode : kModes) {
     for (const Convolution& c :
@@ -316,6 +343,7 @@ void add_attention(Table& row) {
 void add_products(Table& row) {
   add_matmuls(row);
   add_convolutions(row);
+  add_bf16_words(row);
   add_attention(row);
 }
 

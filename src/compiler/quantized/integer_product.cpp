@@ -8,6 +8,7 @@
 #include "compiler/quantized/quantized.h"
 #include "compiler/quantized/seen.h"
 #include "compiler/rewrite.h"
+#include "compiler/word_factors.h"
 #include "ops/ops.h"
 #include "tiles/tiler.h"
 #include "tiles/words.h"
@@ -118,24 +119,11 @@ DType left_terms(const Target& target, const Range& range) {
   return range.min < 0 ? DType::i8 : DType::u8;
 }
 
-/// Whether a view passes the last axis on as it is, whatever its size.
-bool keeps_channels(const Node& view) {
-  const int last = view.type.rank() - 1;
-  if (const auto* transpose = view.as<prim::Transpose>()) return transpose->order[last] == last;
-  if (const auto* windows = view.as<prim::Windows>()) return windows->axis + 1 < last;
-  return view.is<prim::Pad>() && view.as<prim::Pad>()->axis < last;
-}
-
 /// The left factor with `spare` more terms on its last axis, stored so that words lie along that.
 /// Of a convolution, only the image is stored.
 Array stored_left(const Side& side, const Array& codes, const Dim& spare) {
-  const Graph& graph = codes.graph();
   const std::span<const ValueId> views = side.views();
-  std::size_t outer = 0;
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    if (spare != 0 && !keeps_channels(graph[views[i]])) break;
-    if (graph[views[i]].is<prim::Windows, prim::Pad>()) outer = i + 1;
-  }
+  const std::size_t outer = views_above_image(codes.graph(), views, spare != 0);
   const Array image = pad(side.through(views.subspan(outer), codes), -1, 0, spare);
   return side.through(views.first(outer), ops::apply(prim::Stored{}, {image}));
 }

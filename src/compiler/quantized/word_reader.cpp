@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/emit.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "compiler/word_factors.h"
+#include "tiles/vector_thin.h"
 #include "tiles/wide_loads.h"
 #include "tiles/words.h"
 
@@ -11,8 +14,33 @@ namespace treadle {
 
 using kernel::Value;
 
-std::optional<DType> WordReader::terms_of(const Emission& emission, const Node& product) {
-  const Graph& graph = emission.graph;
+bool WordReader::takes_bf16(const Node& product) const {
+  const Graph& graph = emission_.graph;
+  const prim::Dot& dot = *product.as<prim::Dot>();
+  const ValueId right = product.operands[1];
+  if (!fits_bf16_words(dot, graph[right].type, emission_.context) || is_coded(emission_, right))
+    return false;
+  Shape shape = graph[product.operands[0]].type.shape;
+  const Dim rows =
+      treadle::product(std::span(shape).first(shape.size() - dot.depth).subspan(dot.batch));
+  if (!emission_.packed[right] && rows.range().max <= kernel::kMostThinRows) return false;
+
+  // The innermost loop has no time to put the left words together.
+  shape.back() = shape.back() / 2;
+  shape.emplace_back(2);
+  Index index = generic_index(shape);
+  const Dim term = index.back();
+  index.pop_back();
+  index.back() = 2 * index.back() + term;
+  kernel::Builder trial(DType::i64);
+  return WordReader(emission_, trial, elements_)
+      .load(product.operands[0], index, term, DType::i32, trial.always())
+      .has_value();
+}
+
+std::optional<DType> WordReader::terms_of(const Node& product) const {
+  if (takes_bf16(product)) return DType::bf16;
+  const Graph& graph = emission_.graph;
   const Node& left = graph[product.operands[0]];
   const Node& right = graph[product.operands[1]];
   if (product.type.dtype != DType::i32 || product.as<prim::Dot>()->depth == 0 ||
@@ -22,7 +50,7 @@ std::optional<DType> WordReader::terms_of(const Emission& emission, const Node& 
   }
   const DType terms = graph[left.operands[0]].type.dtype;
   const bool known =
-      byte_width(terms) == 1 || (terms == DType::i16 && !emission.context.target.is_gpu());
+      byte_width(terms) == 1 || (terms == DType::i16 && !emission_.context.target.is_gpu());
   const bool whole = left.type.shape.back() % kernel::terms_in_word(terms) == 0;
   return known && whole ? std::optional(terms) : std::nullopt;
 }
@@ -41,21 +69,22 @@ bool WordReader::is_blocked(const Graph& graph, const Node& product) {
 }
 
 Value WordReader::read(ValueId factor, Index index, int axis, int count, Value mask) const {
-  const ValueId codes = emission_.graph[factor].operands[0];
-  const int bits = bit_width(emission_.graph[codes].type.dtype);
-  const DType word = find_dtype('i', std::size_t{1} * count * bits).value();
+  const Graph& graph = emission_.graph;
+  const bool floats = is_float(graph[factor].type.dtype);
+  const ValueId codes = floats ? factor : graph[factor].operands[0];
+  const DType terms = floats ? DType::bf16 : graph[codes].type.dtype;
+  const DType word = find_dtype('i', std::size_t{1} * count * bit_width(terms)).value();
   const Dim first = index[axis] * count;
   const Dim term = generic_index({count})[0];
   index[axis] = first + term;
   if (const auto whole = load(codes, index, term, word, mask)) return *whole;
 
-  Value joined = builder_.constant(word, 0);
+  std::vector<Value> parts;
   for (int i = 0; i < count; ++i) {
     index[axis] = first + i;
-    const Value code = cast(elements_.get(codes, index, mask), word) & joined.like((1 << bits) - 1);
-    joined = joined | builder_.map(Fn::shift_left, {code, joined.like(i * bits)});
+    parts.push_back(cast(elements_.get(codes, index, mask), terms));
   }
-  return joined;
+  return kernel::word_of(parts);
 }
 
 std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& term, DType word,
@@ -68,6 +97,7 @@ std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& ter
       index = index_in_operand(graph, node, index);
       continue;
     }
+    if (is_float(node.type.dtype) && is_widening(graph, node)) continue;
     if (node.is<prim::Cast>() && emission_.packed[value]) return uncut(node, index, term, mask);
     const auto* pad = node.as<prim::Pad>();
     if (pad == nullptr || mentions(index[pad->axis], term) ||
@@ -80,6 +110,8 @@ std::optional<Value> WordReader::load(ValueId value, Index index, const Dim& ter
              builder_.less(position, graph[node.operands[0]].type.shape[pad->axis]);
   }
   const std::int64_t count = term.range().max + 1;
+  const DType stored = emission_.fusion.storage[value].value();
+  if (is_float(stored) && stored != DType::bf16) return std::nullopt;
   const Dim first = elements_.offset(value, index) - term;
   if (mentions(first, term) || first.divisor() % count != 0) return std::nullopt;
   using Kind = kernel::Memory::Kind;

@@ -4,14 +4,14 @@
 
 namespace treadle {
 
-/// Reads a factor of small integers a word at a time, as tiles/words.h describes.
+/// Reads a factor of small integers or of bf16 a word at a time, as tiles/words.h describes.
 class WordReader {
  public:
   WordReader(const Emission& emission, kernel::Builder& builder, Elements& elements)
       : emission_(emission), builder_(builder), elements_(elements) {}
 
-  /// The type of the left factor's integers, if `product` can be done on words.
-  static std::optional<DType> terms_of(const Emission& emission, const Node& product);
+  /// The type of the left factor's terms, if `product` is done on words.
+  std::optional<DType> terms_of(const Node& product) const;
 
   /// Whether `product` is a batch of short ones, of signed by unsigned bytes, whose kernel can also
   /// sum over the batch.
@@ -21,6 +21,8 @@ class WordReader {
   kernel::Value read(ValueId factor, Index index, int axis, int count, kernel::Value mask) const;
 
  private:
+  bool takes_bf16(const Node& product) const;
+
   /// One load, if the terms are neighbours in memory. `index` has `term` in it, which counts them.
   std::optional<kernel::Value> load(ValueId value, Index index, const Dim& term, DType word,
                                     kernel::Value mask) const;

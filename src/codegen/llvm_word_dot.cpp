@@ -1,4 +1,4 @@
-#include "codegen/llvm_byte_dot.h"
+#include "codegen/llvm_word_dot.h"
 
 #include <array>
 
@@ -8,6 +8,7 @@ namespace treadle::llvm_ir {
 namespace {
 
 constexpr int kUnsignedBySigned = 2;
+constexpr std::uint32_t kExponent = 0x7F800000;  ///< Of an f32.
 
 /// The same bits, in lanes of another width.
 Operand as(Writer& out, const Operand& value, DType dtype) {
@@ -35,9 +36,58 @@ Operand alternate_bytes(Writer& out, const Operand& words, bool odd, bool is_sig
                     eight);
 }
 
+/// As x86 does it: the second terms come first, and whatever is subnormal counts as a zero.
+Operand plain_bf16_dot(Writer& out, std::span<const Operand> in) {
+  const auto bits = [&](std::uint32_t word) {
+    return constant(Scalar{DType::u32, word}, in[2].type.lanes);
+  };
+  const auto flushed = [&](const Operand& number) {
+    const Operand word = as(out, number, DType::u32);
+    const Operand tiny = out.compare("icmp eq", out.binary("and", word, bits(kExponent)), bits(0));
+    return as(out, out.select(tiny, out.binary("and", word, bits(1U << 31U)), word), DType::f32);
+  };
+  Operand sum = flushed(in[2]);
+  for (const bool second : {true, false}) {
+    const auto term = [&](const Operand& word) {
+      return flushed(second ? out.binary("and", word, bits(0xFFFF0000))
+                            : out.binary("shl", word, bits(16)));
+    };
+    sum = flushed(out.map(Fn::fma, std::array{term(in[0]), term(in[1]), sum}));
+  }
+  return sum;
+}
+
+Operand x86_bf16_dot(Writer& out, std::span<const Operand> in) {
+  const Type type = in[2].type;
+  const std::string halves = cat('<', 2 * type.lanes, " x bfloat>");
+  const std::string left = out.assign("bitcast ", in[0], " to ", halves);
+  const std::string right = out.assign("bitcast ", in[1], " to ", halves);
+  return out.emit(type, "call ", spell(type), " @llvm.x86.avx512bf16.dpbf16ps.", 32 * type.lanes,
+                  '(', in[2], ", ", halves, ' ', right, ", ", halves, ' ', left, ')');
+}
+
 }  // namespace
 
-Operand plain_byte_dot(Writer& out, std::span<const Operand> in, std::int64_t signs) {
+// The instruction takes a subnormal for 0. With an exponent of 1 it has the same last place.
+Operand x86_round_to_bf16(Writer& out, const Operand& single) {
+  const int lanes = single.type.lanes;
+  const auto bits = [&](DType dtype, std::uint32_t word) {
+    return constant(Scalar{dtype, word}, lanes);
+  };
+  const Operand word = as(out, single, DType::u32);
+  const Operand exponent = out.binary("and", word, bits(DType::u32, kExponent));
+  const Operand tiny = out.compare("icmp eq", exponent, bits(DType::u32, 0));
+  const Operand normal =
+      out.select(tiny, out.binary("or", word, bits(DType::u32, 1U << 23U)), word);
+  const std::string type = cat('<', lanes, " x bfloat>");
+  const std::string rounded = out.assign("fptrunc ", as(out, normal, DType::f32), " to ", type);
+  const Type half{DType::bf16, lanes};
+  const Operand result = out.emit(half, "bitcast ", type, ' ', rounded, " to ", spell(half));
+  return out.select(tiny, out.binary("sub", result, bits(DType::u16, 1U << 7U)), result);
+}
+
+Operand plain_word_dot(Writer& out, std::span<const Operand> in, std::int64_t signs) {
+  if (in[2].type.dtype == DType::f32) return plain_bf16_dot(out, in);
   ensure(in[2].type.dtype == DType::i32, "only x86 sums in halves");
   const int lanes = in[2].type.lanes;
   const int count = byte_width(in[1].type.dtype);
@@ -58,11 +108,13 @@ Operand plain_byte_dot(Writer& out, std::span<const Operand> in, std::int64_t si
   return sum;
 }
 
-std::optional<Operand> x86_byte_dot(Writer& out, std::span<const Operand> in, std::int64_t signs,
+std::optional<Operand> x86_word_dot(Writer& out, std::span<const Operand> in, std::int64_t signs,
                                     const Target& target) {
   Operand sum = in[2];
   if (target.byte_dot == Target::ByteDot::none || 4 * sum.type.lanes != target.vector_bytes)
     return std::nullopt;
+  if (sum.type.dtype == DType::f32)
+    return target.bf16_dot ? std::optional(x86_bf16_dot(out, in)) : std::nullopt;
   const Operand right = as(out, in[1], DType::i8);
   if (in[1].type.dtype == DType::u16) {
     const Operand left = as(out, in[0], DType::i16);
