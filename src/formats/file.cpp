@@ -56,6 +56,20 @@ bool write_all(int descriptor, std::span<const std::string_view> parts) {
   return true;
 }
 
+constexpr const char* kOwnFiles = "/proc/self/fd/";
+
+/// A file without a name vanishes if the process is killed. Gives -1 where there can be none.
+int open_unnamed_beside(const std::filesystem::path& path) {
+  if (access(kOwnFiles, F_OK) != 0) return -1;
+  return open((path.has_parent_path() ? path.parent_path() : ".").c_str(),
+              O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+}
+
+bool give_name(int unnamed, const std::filesystem::path& path) {
+  return linkat(AT_FDCWD, cat(kOwnFiles, unnamed).c_str(), AT_FDCWD, path.c_str(),
+                AT_SYMLINK_FOLLOW) == 0;
+}
+
 }  // namespace
 
 struct File::Descriptor {
@@ -146,14 +160,18 @@ void write_atomically(const std::string& path, std::span<const std::string_view>
     fail(ErrorKind::argument, "cannot write \"", path, "\": ", cause);
   };
   struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    refuse("it is not a regular file");
-  const std::string draft =
+  const bool replaces = stat(path.c_str(), &status) == 0;
+  if (replaces && !S_ISREG(status.st_mode)) refuse("it is not a regular file");
+  const std::filesystem::path draft =
       std::filesystem::path(path).replace_filename(cat(".treadle-", std::random_device()()));
-  const int opened = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  const int unnamed = open_unnamed_beside(draft);
+  const int opened =
+      unnamed >= 0 ? unnamed : open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (opened < 0) refuse(std::generic_category().message(errno));
-  const bool done =
-      write_all(opened, parts) && fsync(opened) == 0 && rename(draft.c_str(), path.c_str()) == 0;
+  if (replaces) fchmod(opened, status.st_mode & ACCESSPERMS);  // Not every file system has modes.
+  const bool done = write_all(opened, parts) && fsync(opened) == 0 &&
+                    (unnamed < 0 || give_name(unnamed, draft)) &&
+                    rename(draft.c_str(), path.c_str()) == 0;
   const int cause = errno;
   close(opened);
   if (done) return;

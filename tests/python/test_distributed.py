@@ -104,6 +104,7 @@ def test_two_ranks_train_a_gpt_as_one_does_and_resume(tmp_path):
     assert status != 0
     assert f"signal {signal.SIGXFSZ.value}" in output
     assert treadle.load_checkpoint(killed)["step"] == 10
+    assert {*tmp_path.iterdir()} == {alone, killed}
     final_loss(2, "--checkpoint", killed)
     assert killed.read_bytes() == alone.read_bytes()
 
