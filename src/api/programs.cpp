@@ -4,7 +4,6 @@
 #include <limits>
 #include <ranges>
 
-#include "api/build_id.h"
 #include "api/stages.h"
 #include "api/stored_program.h"
 #include "api/worker.h"
@@ -32,35 +31,6 @@ void report(const SessionOptions& options, int done) {
   if (options.progress) options.progress("optimising the graph", done, 2);
 }
 
-ListedProgram compile_listed(const Graph& graph, const Target& target,
-                             const SessionOptions& options) {
-  ListedProgram listed{
-      compile(graph, target, {.precision = options.precision, .libraries = options.libraries})};
-  listed.listing = print_kernels(listed.program, target);
-  return listed;
-}
-
-/// The program from the compiled file or the disk cache, or else a new one. Only a CPU's are cached,
-/// since a GPU's driver takes longer to start than the compiler to run.
-ListedProgram find_or_compile(const Setup& setup, const onnx::Model& model, const Graph& graph,
-                              const ReadyKernels* ready) {
-  const SessionOptions& options = setup.options;
-  const Device& device = *setup.device.device;
-  if (ready != nullptr) {
-    const auto& archive = model.document().archive;
-    auto found = archive ? StoredProgram(model, graph, ready->target, options.precision).load(*archive)
-                         : std::nullopt;
-    return found ? std::move(*found) : compile_listed(graph, ready->target, options);
-  }
-  if (device.target().is_gpu() || options.tune || model.has_replaced_weights() || build_id().empty())
-    return compile_listed(graph, device.target(), options);
-  const StoredProgram stored(model, graph, device, options.precision);
-  if (auto found = stored.load_from_cache()) return std::move(*found);
-  ListedProgram listed = compile_listed(graph, device.target(), options);
-  stored.save_in_cache(listed);
-  return listed;
-}
-
 }  // namespace
 
 std::vector<int> Setup::shipped_places(std::span<const std::string> names) const {
@@ -86,12 +56,19 @@ std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& m
   const ReadyKernels* ready = as_shipped ? &setup.shipped->kernels : nullptr;
   if (setup.collect) setup.collect(graph, std::nullopt);
   report(options, 1);
-  auto [program, listing] = find_or_compile(setup, model, graph, ready);
-  if (as_shipped && !setup.shipped->fits(program, own)) return build(setup, model, graph, false);
+  const Target& target = as_shipped ? ready->target : own;
+  std::optional<Program> program;
+  if (const auto& archive = model.document().archive; as_shipped && archive) {
+    program = StoredProgram(model, graph, target, options.precision).load(*archive);
+  }
+  if (!program)
+    program =
+        compile(graph, target, {.precision = options.precision, .libraries = options.libraries});
+  if (as_shipped && !setup.shipped->fits(*program, own)) return build(setup, model, graph, false);
   report(options, 2);
   const auto release = [&](const Literal& source) { model.release(source); };
   auto executable =
-      load(setup.device.device, std::move(program), {.progress = options.progress, .consumed = release, .ready = ready, .listing = std::move(listing)});
+      load(setup.device.device, std::move(*program), {options.progress, release, ready});
   ++setup.compilations;
   return executable;
 }

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <ctime>
 #include <filesystem>
 #include <random>
 #include <system_error>
@@ -32,17 +31,9 @@ struct stat status_of(int descriptor, const std::string& name) {
   return status;
 }
 
-std::int64_t nanoseconds(const timespec& time) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 +
-                                   time.tv_nsec);
-}
-
-/// No write leaves the time of change as it was, unless it falls in the same tick of a coarse clock.
-std::string stamp_of(const struct stat& status) {
-  constexpr int kLongestTick = 2;
-  if (status.st_ctim.tv_sec >= std::time(nullptr) - kLongestTick) return "";
-  return cat(status.st_dev, ':', status.st_ino, ':', status.st_size, ':',
-             nanoseconds(status.st_mtim), ':', nanoseconds(status.st_ctim));
+std::int64_t modified_at(const struct stat& status) {
+  return static_cast<std::int64_t>(
+      static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec);
 }
 
 bool write_all(int descriptor, std::span<const std::string_view> parts) {
@@ -88,7 +79,7 @@ File::File(const std::string& path) : name_(cat('"', path, '"')) {
   descriptor_ = std::make_shared<Descriptor>(opened);
   const struct stat status = status_of(opened, name_);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::model, name_, " is not a regular file");
-  modified_ = nanoseconds(status.st_mtim);
+  modified_ = modified_at(status);
   size_on_disk_ = status.st_size;
 
   const auto size = static_cast<std::size_t>(status.st_size);
@@ -103,8 +94,6 @@ File::File(const std::string& path) : name_(cat('"', path, '"')) {
     bytes_ = *copy;
     owner_ = copy;
     descriptor_.reset();
-  } else {
-    stamp_ = stamp_of(status);
   }
   check_not_a_pointer();
 }
@@ -143,7 +132,7 @@ void File::release(std::span<const std::byte> part) const {
 void File::check_unchanged() const {
   if (!descriptor_) return;
   const struct stat status = status_of(descriptor_->number, name_);
-  if (nanoseconds(status.st_mtim) != modified_ || status.st_size != size_on_disk_) {
+  if (modified_at(status) != modified_ || status.st_size != size_on_disk_) {
     fail(ErrorKind::model, name_, " was overwritten after it was loaded; load the model again");
   }
 }

@@ -15,11 +15,7 @@ std::string digest(std::string_view text);
 /// entries that have gone unused the longest make way once it holds TREADLE_CACHE_LIMIT bytes.
 class DiskCache {
  public:
-  /// Each kind of entry has a folder of its own, and all count towards one limit.
-  static constexpr const char* kKernels = "kernels";
-  static constexpr const char* kPrograms = "programs";
-
-  explicit DiskCache(const char* kind = kKernels);
+  DiskCache();
 
   /// The entry, if it is there and whole. `key` is a digest.
   std::optional<std::string> read(const std::string& key) const;
@@ -28,8 +24,7 @@ class DiskCache {
  private:
   void sweep() const;
 
-  std::string root_;  ///< Empty if there is none.
-  std::string folder_;
+  std::string folder_;  ///< Empty if there is none.
   std::int64_t limit_;
 };
 

@@ -23,21 +23,6 @@ WeakCache<PackedWeight>& packed_weights() {
   return cache;
 }
 
-std::string identity_of(const Program::Weight& weight) {
-  std::string key = weight.key;
-  for (const Literal& source : weight.sources) {
-    key += source.is_small() ? '=' : '#';
-    if (!source.is_small()) key += cat(source.id(), ';');
-    if (source.is_small())
-      key.append(reinterpret_cast<const char*>(source.bytes().data()), source.bytes().size());
-  }
-  return key;
-}
-
-void add_kernels_of(const Program& program, std::vector<const kernel::Kernel*>& kernels) {
-  for (const kernel::Kernel& kernel : program.kernels) kernels.push_back(&kernel);
-}
-
 HostInput input_of(const Literal& literal) {
   return {literal.bytes().data(), std::ssize(literal.bytes()), literal.dtype()};
 }
@@ -149,17 +134,6 @@ ArenaPlan Executable::plan(const Bindings& sizes) const {
   return plan_arena(buffers, alignment());
 }
 
-Listing print_kernels(const Program& program, const Target& target) {
-  std::vector<const kernel::Kernel*> kernels;
-  add_kernels_of(program, kernels);
-  for (const Program::Weight& weight : program.weights) {
-    if (weight.recipe) add_kernels_of(*weight.recipe, kernels);
-  }
-  Listing listing;
-  print_kernels(kernels, target, listing);
-  return listing;
-}
-
 std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program program,
                                        const LoadOptions& options) {
   const std::vector<kernel::Kernel> own_kernels = std::exchange(program.kernels, {});
@@ -172,16 +146,17 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   for (const kernel::Kernel& kernel : own_kernels) kernels.push_back(&kernel);
   std::vector<int> missing;
   for (int i = 0; i < std::ssize(weights); ++i) {
-    executable.weights.push_back(packed_weights().find(*executable.device, identity_of(weights[i])));
+    executable.weights.push_back(packed_weights().find(*executable.device, weights[i].key));
     if (!executable.weights.back())
       executable.weights.back() = in_place(weights[i], *executable.device);
     if (executable.weights.back()) continue;
     missing.push_back(i);
-    if (weights[i].recipe) add_kernels_of(*weights[i].recipe, kernels);
+    if (!weights[i].recipe) continue;
+    for (const kernel::Kernel& kernel : weights[i].recipe->kernels) kernels.push_back(&kernel);
   }
   place_weights(executable, missing);
   const CompiledKernels compiled =
-      load_kernels(executable.device, kernels, options.progress, options.ready, options.listing);
+      load_kernels(executable.device, kernels, options.progress, options.ready);
   auto next = compiled.begin() + std::ssize(own_kernels);
   executable.kernels.assign(compiled.begin(), next);
 
@@ -205,7 +180,7 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
     const bool again =
         done < std::ssize(missing) && weights[missing[done]].sources == weights[i].sources;
     packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i], again);
-    packed_weights().insert(*executable.device, identity_of(weights[i]), executable.weights[i]);
+    packed_weights().insert(*executable.device, weights[i].key, executable.weights[i]);
     if (options.progress) {
       options.progress("packing weights", done, static_cast<int>(missing.size()));
     }
