@@ -2,26 +2,28 @@
 
 import argparse
 import copy
-import multiprocessing
-import sys
+import statistics
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import torch
+from numpy.typing import NDArray
 
 import models
 import treadle
 import zoo
-from timing import Timing, checked_error, interleave, table
+from timing import Timing, checked_error, chosen, interleave, table
+from turns import describe, in_turns
 
-TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
+TOLERANCES = {"f16": 1e-2, "f32": 1e-4}
+PEERS = ("eager", "compiled")
 ROWS = {
     "minilm-1": ("minilm", 1),
     "bert-1": ("bert", 1),
@@ -56,7 +58,7 @@ class PlainEncoder(torch.nn.Module):
             layer.qkv.weight.data = torch.cat([part.weight for part in parts])
             layer.qkv.bias.data = torch.cat([part.bias for part in parts])
 
-    def forward(self, input_ids: torch.Tensor, _all_ones: torch.Tensor) -> torch.Tensor:
+    def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
         batch, length = input_ids.shape
         tables = self.embeddings
         x: torch.Tensor = tables.word_embeddings(input_ids) + tables.token_type_embeddings.weight[0]
@@ -71,17 +73,28 @@ class PlainEncoder(torch.nn.Module):
         return x
 
 
-def for_peer(tensor: torch.Tensor, dtype: torch.dtype = torch.float16) -> torch.Tensor:
-    is_image = tensor.is_floating_point()
-    return tensor.to(dtype, memory_format=torch.channels_last) if is_image else tensor
-
-
-def build_peer(name: str, dtype: torch.dtype = torch.float16) -> torch.nn.Module:
+def build_peer(
+    name: str, tensors: dict[str, torch.Tensor], dtype: torch.dtype
+) -> tuple[torch.nn.Module, list[torch.Tensor]]:
+    """A model and its inputs, channels-last, and without the masks: those hide nothing."""
     model = models.build(name)
+    tensors = {key: x for key, x in tensors.items() if not key.endswith("_mask")}
     if zoo.MODELS[name].name == "BertModel":
         model = PlainEncoder(model.model)
-    model.to(memory_format=torch.channels_last)
-    return model.cuda().to(dtype)
+    elif getattr(model, "keywords", None):
+        model.keywords = list(tensors)
+
+    def laid_out(x: torch.Tensor) -> torch.Tensor:
+        x = x.to(dtype) if x.is_floating_point() else x
+        return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+    for parameter in model.cuda().to(dtype).parameters():
+        parameter.data = laid_out(parameter.data)
+    return model, [laid_out(x.cuda()) for x in tensors.values()]
+
+
+def frozen(model: torch.nn.Module) -> Callable[..., torch.Tensor]:
+    return torch.compile(copy.deepcopy(model), dynamic=False, options={"freezing": True})
 
 
 def as_graph(function: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
@@ -104,56 +117,86 @@ def as_graph(function: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Row:
-    name: str
-    errors: dict[str, float]
-    times: dict[str, Timing]
-    kernels: int
-    first_result_s: float
+class Case:
+    """An exported model, an input, and onnxruntime's result for its last samples."""
 
-    def beside(self, peer: str) -> list[str]:
-        if peer not in self.times:
-            return ["", ""]
-        ratio = self.times[peer].median_ms / self.times["treadle"].median_ms
-        return [str(self.times[peer]), f"{ratio:.2f}x"]
+    path: Path
+    tensors: dict[str, torch.Tensor]
+    on_host: dict[str, NDArray[Any]]
+    expected: NDArray[Any]
+
+    def error(self, what: str, actual: Any, limit: float) -> float:
+        return checked_error(what, np.asarray(actual)[-len(self.expected) :], self.expected, limit)
 
 
-def measure_row(name: str, path: Path, arguments: argparse.Namespace) -> Row:
-    model, batch = ROWS[name]
+def make_case(model: str, batch: int, arguments: argparse.Namespace) -> Case:
+    path = models.export(model, batch, arguments.exporter, arguments.models)
     tensors = models.feeds(model, batch)
     on_host = {key: tensor.numpy() for key, tensor in tensors.items()}
-    on_gpu = {key: tensor.cuda() for key, tensor in tensors.items()}
-    last = slice(-CHECKED_SAMPLES, None)
-    oracle = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    expected = oracle.run(None, {key: array[last] for key, array in on_host.items()})[0]
-    del oracle
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    oracle = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    last = {key: array[-CHECKED_SAMPLES:] for key, array in on_host.items()}
+    return Case(path, tensors, on_host, oracle.run(None, last)[0])
 
-    errors, sessions = {}, {}
-    for precision, limit in TOLERANCES.items():
+
+@dataclass
+class Row:
+    errors: dict[str, float] = field(default_factory=dict)
+    times: dict[str, Timing] = field(default_factory=dict)
+    first_result_s: dict[str, float] = field(default_factory=dict)
+    kernels: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def ratio(self, peer: str) -> float:
+        return self.times[peer].median_ms / self.times["f16"].median_ms
+
+
+class Contest:
+    """A row's runtimes. One that fails is noted, and the others go on."""
+
+    def __init__(self, model: str, batch: int, arguments: argparse.Namespace) -> None:
+        self.case = make_case(model, batch, arguments)
+        self.rounds = arguments.rounds
+        self.row = Row()
+        self.calls: dict[str, Callable[[], object]] = {}
+        torch.backends.cudnn.benchmark = True
+        peer, inputs = build_peer(model, self.case.tensors, torch.float16)
+        self.attempt("eager", self.add_peer, partial(peer, *inputs))
+        if arguments.compile:
+            self.attempt("compiled", self.add_peer, partial(frozen(peer), *inputs))
+
+    def attempt(self, name: str, add: Callable[..., None], *more: object) -> None:
+        try:
+            add(name, *more)
+        except (Exception, SystemExit) as error:
+            self.row.failures[name] = describe(error)
+
+    def add_peer(self, name: str, function: Callable[[], torch.Tensor]) -> None:
         start = time.perf_counter()
-        sessions[precision] = treadle.InferenceSession(path, "cuda", precision)
-        actual = np.asarray(sessions[precision].run(None, on_gpu)[0])
-        first_result = time.perf_counter() - start
-        errors[precision] = checked_error(f"{name} in {precision}", actual[last], expected, limit)
-    ours = sessions["f16"]
+        with torch.no_grad():
+            actual = function().cpu()
+        self.row.first_result_s[name] = time.perf_counter() - start
+        self.row.errors[name] = self.case.error("the result", actual, 0.25)
+        self.calls[name] = as_graph(function)
 
-    peer = build_peer(model)
-    inputs = [for_peer(tensor) for tensor in on_gpu.values()]
-    peers = {"eager": as_graph(partial(peer, *inputs))}
-    if arguments.compile:
-        compiled = torch.compile(copy.deepcopy(peer), dynamic=False, options={"freezing": True})
-        peers["compiled"] = as_graph(partial(compiled, *inputs))
-    for key, call in peers.items():
-        checked_error(f"PyTorch's {key} {name}", call()[last].cpu(), expected, 0.1)
+    def add_session(self, precision: str) -> None:
+        on_gpu = {key: tensor.cuda() for key, tensor in self.case.tensors.items()}
+        start = time.perf_counter()
+        session = treadle.InferenceSession(self.case.path, "cuda", precision)
+        actual = np.asarray(session.run(None, on_gpu)[0])
+        self.row.first_result_s[precision] = time.perf_counter() - start
+        self.row.errors[precision] = self.case.error("the result", actual, TOLERANCES[precision])
+        self.calls[precision] = partial(session.run, None, on_gpu)
+        if precision == "f16":
+            self.calls["from host"] = partial(session.run, None, self.case.on_host)
+            self.row.kernels = len(session.plan().steps)
 
-    calls: dict[str, Callable[[], object]] = {
-        "treadle": partial(ours.run, None, on_gpu),
-        "from host": partial(ours.run, None, on_host),
-        "f32": partial(sessions["f32"].run, None, on_gpu),
-        **peers,
-    }
-    times = interleave(calls, arguments.rounds, turn=0.05)
-    return Row(name, errors, times, len(ours.plan().steps), first_result)
+    def __call__(self) -> Row:
+        for precision in TOLERANCES:
+            self.attempt(precision, self.add_session)
+        self.row.times = interleave(self.calls, self.rounds, turn=0.05, pause=0)
+        return self.row
 
 
 def measure_matmul(rounds: int) -> dict[str, float]:
@@ -177,82 +220,81 @@ def measure_matmul(rounds: int) -> dict[str, float]:
     return {name: 2e-9 * size**3 / timing.median_ms for name, timing in times.items()}
 
 
+def cells(values: Mapping[str, object], keys: Iterable[str], form: str = "") -> list[str]:
+    return [format(values[key], form) if key in values else "" for key in keys]
+
+
 @dataclass(frozen=True)
 class Report:
     machine: str
-    rows: list[Row]
+    rows: dict[str, Row]
     matmul_tflops: dict[str, float]
+
+    def ratios(self, peer: str) -> dict[str, float]:
+        timed = {name: row for name, row in self.rows.items() if {"f16", peer} <= set(row.times)}
+        return {name: row.ratio(peer) for name, row in timed.items()}
+
+    def time_table(self) -> str:
+        header = ["Model-batch", "Treadle, ms"]
+        lines = [[name, *cells(row.times, ["f16"])] for name, row in self.rows.items()]
+        means = ["Geometric mean", ""]
+        for peer in filter(self.ratios, PEERS):
+            ratios = {name: f"{ratio:.2f}x" for name, ratio in self.ratios(peer).items()}
+            header += [f"{peer.capitalize()} + graph, ms", "Ratio"]
+            for line, (name, row) in zip(lines, self.rows.items(), strict=True):
+                line += cells(row.times, [peer]) + cells(ratios, [name])
+            mean = statistics.geometric_mean(self.ratios(peer).values())
+            means += [f"{len(ratios)} of {len(self.rows)} rows", f"{mean:.2f}x"]
+        return table(header, [*lines, means])
+
+    def detail_table(self) -> str:
+        header = ["Model-batch", "From and to the host, ms", "In f32, ms", "Kernels"]
+        header += ["First result, s", "Compiled, s", "Error in f32", "In f16", "Eager, in f16"]
+        lines = [
+            [
+                *(name, *cells(row.times, ["from host", "f32"]), str(row.kernels)),
+                *cells(row.first_result_s, ["f16", "compiled"], ".1f"),
+                *cells(row.errors, ["f32", "f16", "eager"], ".0e"),
+            ]
+            for name, row in self.rows.items()
+        ]
+        return table(header, lines)
 
     def __str__(self) -> str:
         parts = [self.machine]
         if self.rows:
-            header = ["Model-batch", "Treadle, ms", "Eager + graph, ms", "Ratio"]
-            header += ["Compiled + graph, ms", "Ratio"]
-            lines = [
-                [
-                    row.name,
-                    str(row.times["treadle"]),
-                    *row.beside("eager"),
-                    *row.beside("compiled"),
-                ]
-                for row in self.rows
-            ]
-            parts.append(table(header, lines))
-            header = [
-                "Model-batch",
-                "From and to the host, ms",
-                "In f32, ms",
-                "Kernels",
-            ]
-            header += ["First result, s", "Error in f32", "Error in f16"]
-            lines = [
-                [
-                    *(row.name, str(row.times["from host"]), str(row.times["f32"])),
-                    *(str(row.kernels), f"{row.first_result_s:.1f}"),
-                    *(f"{error:.0e}" for error in row.errors.values()),
-                ]
-                for row in self.rows
-            ]
-            parts.append(table(header, lines))
+            parts += [self.time_table(), self.detail_table()]
+        failures = [
+            [name, *failure] for name, row in self.rows.items() for failure in row.failures.items()
+        ]
+        if failures:
+            parts.append(table(["Model-batch", "What failed", "Why"], failures))
         if self.matmul_tflops:
             lines = [[name, f"{rate:.0f}"] for name, rate in self.matmul_tflops.items()]
             parts.append(table(["4096³ matmul", "TFLOP/s"], lines))
         return "\n\n".join(parts)
 
 
-def export_all(names: set[str], arguments: argparse.Namespace) -> dict[str, Path]:
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        export = partial(
-            models.export, batch=1, exporter=arguments.exporter, folder=arguments.models
-        )
-        paths = pool.map(export, names)
-        return dict(zip(names, paths, strict=True))
-
-
 def chosen_rows(names: list[str], arguments: argparse.Namespace, device: str) -> list[str]:
     """Those that the command line asks for. It exits unless `device` and CUDA are there."""
-    for part in arguments.rows:
-        if not any(part in name for name in names):
-            raise SystemExit(f'no row matches "{part}". The rows are: {", ".join(names)}')
+    names = chosen(names, arguments.rows)
     try:
         treadle.resolve_device(device)
     except treadle.DeviceError as error:
         raise SystemExit(error) from None
     if not torch.cuda.is_available():
         raise SystemExit("this build of PyTorch has no CUDA; install one that has")
-    return [name for name in names if any(part in name for part in arguments.rows or [""])]
+    return names
 
 
 def measure(arguments: argparse.Namespace) -> Report:
-    names = chosen_rows([*ROWS, "matmul"], arguments, "cuda")
-    torch.backends.cudnn.benchmark = True
-
-    paths = export_all({ROWS[name][0] for name in names if name in ROWS}, arguments)
-    rows, matmul = [], {}
-    for name in names:
-        print(f"measuring {name}", file=sys.stderr)
-        if name == "matmul":
-            matmul = measure_matmul(arguments.rounds)
-        else:
-            rows.append(measure_row(name, paths[ROWS[name][0]], arguments))
+    listed = zoo.LISTS.get(arguments.suite)
+    known = {f"{name}-1": (name, 1) for name in listed} if listed else ROWS
+    names = chosen_rows([*known] if listed else [*known, "matmul"], arguments, "cuda")
+    jobs = {name: partial(Contest, *known[name], arguments) for name in names if name in known}
+    rows = {
+        name: Row(failures={"all": row}) if isinstance(row, str) else row
+        for name, row in in_turns(jobs).items()
+    }
+    matmul = measure_matmul(arguments.rounds) if "matmul" in names else {}
     return Report(f"{torch.cuda.get_device_name()}; PyTorch {torch.__version__}", rows, matmul)

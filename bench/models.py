@@ -1,6 +1,7 @@
 """Builds the models of `zoo.py` in PyTorch, and exports them to ONNX."""
 
 import argparse
+import os
 from pathlib import Path
 
 import timm
@@ -100,7 +101,7 @@ def write(
     for name, tensor in example.items():
         shapes[tensor] = axes[name]
     dynamo = exporter == "dynamo"
-    partial = path.with_suffix(".partial")
+    partial = path.with_suffix(f".{os.getpid()}.partial")  # Rows may share a model.
     torch.onnx.export(
         model,
         tensors,

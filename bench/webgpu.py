@@ -1,26 +1,19 @@
 """The WebGPU rows: f32 on an NVIDIA GPU's Vulkan driver, beside PyTorch on CUDA without TF32."""
 
 import argparse
-import multiprocessing
 import statistics
-import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 
 import gpu
-import models
 import treadle
 from timing import Timing, checked_error, interleave, table
+from turns import in_turns
 
 DEVICE = "webgpu"
 MODELS = [model for model, batch in gpu.ROWS.values() if batch == 1]
@@ -94,12 +87,8 @@ def measure_matmul(rounds: int) -> dict[str, float]:
 def make_peer(name: str, tensors: dict[str, torch.Tensor], compiled: bool) -> Callable[[], object]:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    peer = gpu.build_peer(name, torch.float32)
-    inputs = [gpu.for_peer(tensor.cuda(), torch.float32) for tensor in tensors.values()]
-    if not compiled:
-        return gpu.as_graph(partial(peer, *inputs))
-    optimised = torch.compile(peer, dynamic=False, options={"freezing": True})
-    return gpu.as_graph(partial(optimised, *inputs))
+    peer, inputs = gpu.build_peer(name, tensors, torch.float32)
+    return gpu.as_graph(partial(gpu.frozen(peer) if compiled else peer, *inputs))
 
 
 @dataclass(frozen=True)
@@ -110,35 +99,18 @@ class Row:
     kernels: int
 
 
-@dataclass(frozen=True)
-class Turn:
-    ready: threading.Barrier
-    timing: AbstractContextManager[object]
-
-
-def measure_model(name: str, arguments: argparse.Namespace, turn: Turn) -> Row:
-    """Runs in a process of its own. All get ready together, and are then timed one by one."""
-    try:
-        path = models.export(name, 1, arguments.exporter, arguments.models)
-        tensors = models.feeds(name, 1)
-        on_host = {key: tensor.numpy() for key, tensor in tensors.items()}
-        on_gpu = {key: treadle.Tensor(array, DEVICE) for key, array in on_host.items()}
-        oracle = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        expected = oracle.run(None, on_host)[0]
-        del oracle
-        session = treadle.InferenceSession(path, DEVICE)
-        error = checked_error(name, session.run(None, on_host)[0], expected, 1e-4)
-        calls: dict[str, Callable[[], object]] = {
-            "treadle": partial(session.run, None, on_gpu),
-            "from host": partial(session.run, None, on_host),
-            "peer": make_peer(name, tensors, arguments.compile),
-        }
-    finally:
-        turn.ready.wait()
-    with turn.timing:
-        times = interleave(calls, arguments.rounds, turn=0.05)
-        print(name, *times.values(), file=sys.stderr)
-        return Row(name, error, times, len(session.profile(on_gpu, 1).steps))
+def prepare_model(name: str, arguments: argparse.Namespace) -> Callable[[], Row]:
+    case = gpu.make_case(name, 1, arguments)
+    on_gpu = {key: treadle.Tensor(array, DEVICE) for key, array in case.on_host.items()}
+    session = treadle.InferenceSession(case.path, DEVICE)
+    error = case.error(name, session.run(None, case.on_host)[0], 1e-4)
+    calls: dict[str, Callable[[], object]] = {
+        "treadle": partial(session.run, None, on_gpu),
+        "from host": partial(session.run, None, case.on_host),
+        "peer": make_peer(name, case.tensors, arguments.compile),
+    }
+    kernels = len(session.plan().steps)
+    return lambda: Row(name, error, interleave(calls, arguments.rounds, turn=0.05), kernels)
 
 
 @dataclass(frozen=True)
@@ -176,16 +148,14 @@ class Report:
 
 
 def measure_models(names: list[str], arguments: argparse.Namespace) -> list[Row]:
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
-        turn = Turn(manager.Barrier(len(names)), manager.Lock())
-        return list(pool.map(measure_model, names, repeat(arguments), repeat(turn)))
+    """Those that did not fail. The others have said why."""
+    results = in_turns({name: partial(prepare_model, name, arguments) for name in names})
+    return [row for row in results.values() if isinstance(row, Row)]
 
 
 def measure(arguments: argparse.Namespace) -> Report:
     names = gpu.chosen_rows([*MODELS, "sweeps", "matmul"], arguments, DEVICE)
-    chosen = [name for name in names if name in MODELS]
-    rows = measure_models(chosen, arguments) if chosen else []
+    rows = measure_models([name for name in names if name in MODELS], arguments)
     bandwidths = {}
     if "sweeps" in names:
         bandwidths = {"copy": copy_bandwidth(), **{name: measure_sweep(name) for name in SWEEPS}}
