@@ -1,8 +1,11 @@
 """The CPU rows: f32, beside onnxruntime and OpenVINO on the same number of threads."""
 
 import argparse
+import json
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +20,7 @@ import openvino
 from numpy.typing import NDArray
 
 import treadle
+import zoo
 from timing import PAUSE, Timing, checked_error, chosen, interleave, seconds, table
 
 Feeds = dict[str, NDArray[Any]]
@@ -47,12 +51,13 @@ def model_file(name: str, arguments: argparse.Namespace) -> Path:
         return Path(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     if name == "resnet50" and arguments.pretrained:
         name = "resnet50.a1_in1k"
-    path = folder / f"{name}.{arguments.exporter}.onnx"
+    batch = zoo.MODELS[name].batch
+    path = folder / zoo.file_name(name, batch, arguments.exporter)
     if path.exists():
         return path
     import models  # Only exporting needs PyTorch.
 
-    return models.export(name, 1, arguments.exporter, folder)
+    return models.export(name, batch, arguments.exporter, folder)
 
 
 def open_treadle(model: Path | bytes) -> treadle.InferenceSession:
@@ -78,15 +83,31 @@ def open_openvino(path: Path, feeds: Feeds) -> openvino.InferRequest:
     return core.compile_model(model, "CPU", config).create_infer_request()
 
 
-def random_feeds(session: onnxruntime.InferenceSession, batch: int, length: int) -> Feeds:
-    available: Feeds = {
+def text_feeds(batch: int, length: int) -> Feeds:
+    return {
         "input_ids": random.integers(0, 30522, (batch, length)),
         "attention_mask": np.ones((batch, length), np.int64),
         "token_type_ids": random.integers(0, 2, (batch, length)),
     }
-    if length == 0:
-        available["image"] = random.standard_normal((batch, 3, 224, 224), np.float32)
-    return {port.name: available[port.name] for port in session.get_inputs()}
+
+
+def time_natively(path: Path, feeds: Feeds) -> float:
+    """The ms that `treadle bench` finds for `Session::run` in C++."""
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, allow_pickle=False, **feeds)
+        command = [
+            "treadle",
+            "bench",
+            str(path),
+            "-i",
+            file.name,
+            "--seconds",
+            "0.5",
+            "--json",
+            "-q",
+        ]
+        done = subprocess.run([*command, "-d", "cpu"], check=True, capture_output=True)
+    return float(json.loads(done.stdout)["median_ms"])
 
 
 @dataclass(frozen=True)
@@ -94,26 +115,22 @@ class Row:
     name: str
     error: float
     times: dict[str, Timing]
-    first_result_s: dict[str, float]
-    arena_over_live: float
+    native_ms: float
+    floor_ms: float
 
     def ratio(self, peer: str) -> float:
         return self.times[peer].median_ms / self.times["treadle"].median_ms
 
 
-def measure_row(name: str, path: Path, length: int, rounds: int) -> Row:
-    start = time.perf_counter()
+def measure_row(name: str, arguments: argparse.Namespace, rates: treadle.DeviceRates) -> Row:
+    model, length = ROWS.get(name, (name, 0))
+    path = model_file(model, arguments)
     peer = open_onnxruntime(path)
-    feeds = random_feeds(peer, 1, length)
+    offered = text_feeds(1, length) if length else zoo.MODELS[model].feeds(zoo.MODELS[model].batch)
+    feeds = {port.name: offered[port.name] for port in peer.get_inputs()}
     expected = peer.run(None, feeds)[0]
-    first = {"onnxruntime": time.perf_counter() - start}
-    time.sleep(PAUSE)
-    start = time.perf_counter()
     ours = open_treadle(path)
-    actual = ours.run(None, feeds)[0]
-    first["treadle"] = time.perf_counter() - start
-    error = checked_error(name, actual, expected, TOLERANCE)
-
+    error = checked_error(name, ours.run(None, feeds)[0], expected, TOLERANCE)
     request = open_openvino(path, feeds)
     checked_error(f"OpenVINO's {name}", request.infer(feeds)[0], expected, 10 * TOLERANCE)
     calls = {
@@ -121,9 +138,12 @@ def measure_row(name: str, path: Path, length: int, rounds: int) -> Row:
         "onnxruntime": partial(peer.run, None, feeds),
         "openvino": partial(request.infer, feeds, share_inputs=True),
     }
-    plan = ours.plan()
-    times = interleave(calls, rounds)
-    return Row(name, error, times, first, plan.arena_bytes / plan.most_alive_bytes)
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        narrow = treadle.InferenceSession(path, "cpu", "bf16")
+        calls["bf16"] = partial(narrow.run, None, feeds)
+    times = interleave(calls, arguments.rounds)
+    floor = sum(max(s.flops / rates.flops, s.bytes / rates.bytes) for s in ours.plan().steps)
+    return Row(name, error, times, time_natively(path, feeds), floor * 1e3)
 
 
 @dataclass(frozen=True)
@@ -139,7 +159,7 @@ class Requests:
 def measure_requests(path: Path) -> Requests:
     peer = open_onnxruntime(path)
     shapes = np.random.default_rng(0).integers((1, 3), (4, 140), (400, 2), endpoint=True)
-    requests = [random_feeds(peer, batch, length) for batch, length in shapes]
+    requests = [text_feeds(batch, length) for batch, length in shapes]
     result = Requests({}, {})
     for name, open_session in (("treadle", open_treadle), ("onnxruntime", open_onnxruntime)):
         time.sleep(PAUSE)
@@ -152,7 +172,7 @@ def measure_requests(path: Path) -> Requests:
 
     ours = open_treadle(path)
     ours.prepare({"batch_size": (1, 4), "sequence_length": (3, 140)})
-    peer.run(None, random_feeds(peer, 4, 140))
+    peer.run(None, text_feeds(4, 140))
     for name, session in (("treadle", ours), ("onnxruntime", peer)):
         time.sleep(PAUSE)
         times = [seconds(partial(session.run, None, feeds)) for feeds in requests]
@@ -171,7 +191,7 @@ class Matmul:
     peak: float
 
 
-def measure_matmul(rounds: int) -> Matmul:
+def measure_matmul(rounds: int, peak: float) -> Matmul:
     size = 1024
     a, b = random.standard_normal((2, size, size), np.float32)
     matrix = f"float[{size}, {size}]"
@@ -187,7 +207,7 @@ def measure_matmul(rounds: int) -> Matmul:
     for name, call in calls.items():
         checked_error(f"the matmul by {name}", call()[0], expected, TOLERANCE)
     rates = {name: 2e-6 * size**3 / t.median_ms for name, t in interleave(calls, rounds).items()}
-    return Matmul(rates["weight"], rates["input"], treadle.measure_device("cpu").flops / 1e9)
+    return Matmul(rates["weight"], rates["input"], peak / 1e9)
 
 
 @dataclass(frozen=True)
@@ -197,19 +217,22 @@ class Report:
     requests: Requests | None
     matmul: Matmul | None
 
+    def ratios(self) -> dict[str, dict[str, float]]:
+        return {peer: {row.name: row.ratio(peer) for row in self.rows} for peer in PEERS}
+
     def model_table(self) -> str:
         header = ["Model", "Treadle, ms", "onnxruntime, ms", "Ratio", "OpenVINO, ms", "Ratio"]
-        header += ["Error", "First result, s (onnxruntime)", "Arena / live"]
+        header += ["From C++, ms", "Floor, ms", "Error", "In bf16, ms"]
         lines = []
         for row in self.rows:
             line = [row.name, str(row.times["treadle"])]
             for peer in PEERS:
                 line += [str(row.times[peer]), f"{row.ratio(peer):.2f}x"]
-            first = "{treadle:.2f} ({onnxruntime:.2f})".format_map(row.first_result_s)
-            lines.append([*line, f"{row.error:.0e}", first, f"{row.arena_over_live:.3f}"])
-        means = [statistics.geometric_mean(row.ratio(peer) for row in self.rows) for peer in PEERS]
+            line += [f"{row.native_ms:.3f}", f"{row.floor_ms:.3f}", f"{row.error:.0e}"]
+            lines.append([*line, str(row.times.get("bf16", ""))])
+        means = [statistics.geometric_mean(each.values()) for each in self.ratios().values()]
         lines.append(["Geometric mean", "", "", f"{means[0]:.2f}x", "", f"{means[1]:.2f}x"])
-        lines[-1] += [""] * 3
+        lines[-1] += [""] * 4
         return table(header, lines)
 
     def __str__(self) -> str:
@@ -233,16 +256,17 @@ class Report:
 
 def measure(arguments: argparse.Namespace) -> Report:
     rows, requests, matmul = [], None, None
-    # The requests come first, while no kernel is in any cache.
-    for name in chosen(["requests", *ROWS, "matmul"], arguments.rows):
+    rates = treadle.measure_device("cpu")
+    # The requests come first, while no kernel of theirs is in any cache.
+    names = [*zoo.LISTS.get(arguments.suite, ["requests", *ROWS, "matmul"])]
+    for name in chosen(names, arguments.rows):
         print(f"measuring {name}", file=sys.stderr)
         if name == "requests":
             requests = measure_requests(model_file("minilm", arguments))
         elif name == "matmul":
-            matmul = measure_matmul(arguments.rounds)
+            matmul = measure_matmul(arguments.rounds, rates.flops)
         else:
-            model, length = ROWS[name]
-            rows.append(measure_row(name, model_file(model, arguments), length, arguments.rounds))
+            rows.append(measure_row(name, arguments, rates))
     versions = f"onnxruntime {onnxruntime.__version__}, OpenVINO {openvino.__version__}"
     machine = f"{DEVICE.description}, {DEVICE.cores} threads; {versions}"
     return Report(machine, rows, requests, matmul)

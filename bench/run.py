@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+MODEL_SUITES = ("models", "wide", "fresh")
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
@@ -18,7 +20,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--suite",
         choices=(
-            "models",
+            *MODEL_SUITES,
             "hub",
             "quantized",
             "arrays",
@@ -45,7 +47,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="the turns that each runtime gets")
     add("--compile", action="store_true", help="on a GPU or in training, also time torch.compile")
     add("--json", action="store_true", help="print the figures as JSON")
+    add("--chart", type=Path, help="draw the ratios of models, wide or fresh into this SVG file")
     arguments = parser.parse_args()
+    if arguments.chart and (arguments.suite not in MODEL_SUITES or arguments.device == "webgpu"):
+        parser.error(f"--chart serves {', '.join(MODEL_SUITES)} on the CPU and on CUDA")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     return arguments
@@ -57,12 +62,15 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     models = "gpu" if arguments.device == "cuda" else arguments.device
-    modules = {"models": models, "llm": "llm" if arguments.device == "cpu" else "llm_gpu"}
+    modules = dict.fromkeys(MODEL_SUITES, models)
+    modules["llm"] = "llm" if arguments.device == "cpu" else "llm_gpu"
     suite = importlib.import_module(modules.get(arguments.suite, arguments.suite))
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["TREADLE_CACHE_DIR"] = empty_cache
         report = suite.measure(arguments)
     print(json.dumps(dataclasses.asdict(report), indent=2) if arguments.json else report)
+    if arguments.chart:
+        importlib.import_module("chart").draw(report.ratios(), report.machine, arguments.chart)
 
 
 if __name__ == "__main__":
