@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
             "recurrences",
             "attention",
             "training",
+            "tuning",
             "llm",
         ),
         default="models",

@@ -9,10 +9,10 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "base/progress_line.h"
 #include "base/scalar.h"
 #include "feeds.h"
 #include "formats/file.h"
-#include "progress.h"
 #include "treadle/treadle.h"
 
 namespace treadle::cli {
@@ -34,7 +34,7 @@ class Stopwatch {
 };
 
 Progress progress_for(const Options& options) {
-  return options.quiet ? Progress() : ProgressLine();
+  return options.quiet ? Progress([](std::string_view, int, int) {}) : ProgressLine();
 }
 
 /// A host operator that can be planned, but has no function to run.
@@ -54,7 +54,8 @@ Session open_session(const Options& options) {
                                  .precision = parse_precision(options.precision),
                                  .progress = progress_for(options),
                                  .host_operators = std::move(hosted),
-                                 .libraries = !options.no_libraries});
+                                 .libraries = !options.no_libraries,
+                                 .tune = options.tune});
 }
 
 Json start_report(const Session& session, const Options& options) {
@@ -144,7 +145,7 @@ Json time_runs(Session& session, std::span<const Feed> feeds, const Options& opt
     part = options.runs > 0
                ? count / options.runs
                : std::clamp(all.milliseconds() / budget, count / kMostRuns, count / kFewestRuns);
-    if (progress) progress("timing", std::min(100, static_cast<int>(100 * part)), 100);
+    progress("timing", std::min(100, static_cast<int>(100 * part)), 100);
   }
   std::ranges::sort(times);
   const auto percentile = [&](std::size_t percent) { return times[times.size() * percent / 100]; };
@@ -263,8 +264,13 @@ Json inspect(const Options& options) {
                  {"arena_bytes", plan.arena_bytes},
                  {"most_alive_bytes", plan.most_alive_bytes},
                  {"kernel_count", plan.sources.size()},
-                 {"steps", Json::array()}});
+                 {"steps", Json::array()},
+                 {"choices", Json::array()}});
   for (const Plan::Step& step : plan.steps) report["steps"].push_back(describe(step));
+  for (const auto& [work, chosen, replaced, gain] : plan.choices) {
+    report["choices"].push_back(
+        {{"work", work}, {"chosen", chosen}, {"replaced", replaced}, {"gain", gain}});
+  }
   if (options.arena || options.json) {
     report["values"] = Json::array();
     for (const Plan::Value& value : plan.values) report["values"].push_back(describe(value));
@@ -285,7 +291,8 @@ Json compile(const Options& options) {
   BuildOptions build{.devices = options.devices,
                      .workloads = workloads_of(options),
                      .precision = parse_precision(options.precision),
-                     .progress = progress_for(options)};
+                     .progress = progress_for(options),
+                     .tune = options.tune};
   if (!options.threads.empty()) build.threads = options.threads;
   std::ranges::transform(options.host_operators, std::back_inserter(build.host_operators),
                          placeholder);

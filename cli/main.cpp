@@ -35,6 +35,7 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* summary
       ->type_name("");
   command->add_option("-p,--precision", options.precision, "f32, f16 or bf16")
       ->capture_default_str();
+  command->add_flag("--tune", options.tune, "Choose the kernels by timing them on this machine");
   command->add_flag("-q,--quiet", options.quiet, "Show no progress");
   return command;
 }

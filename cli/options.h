@@ -12,6 +12,7 @@ struct Options {
   std::string device;
   std::string precision = "f32";
   bool no_libraries = false;
+  bool tune = false;
   bool json = false;
   bool quiet = false;
 

@@ -134,6 +134,15 @@ std::string steps_text(const Json& report) {
              table("rrrrrll", rows));
 }
 
+std::string choices_text(const Json& choices) {
+  std::vector<Row> rows{{"gain", "work", "chosen", "in place of"}};
+  for (const Json& choice : choices) {
+    rows.push_back(
+        {number("%.2fx", choice["gain"]), choice["work"], choice["chosen"], choice["replaced"]});
+  }
+  return choices.empty() ? "" : cat("Tuned:\n", table("rlll", rows));
+}
+
 std::string values_text(const Json& values) {
   std::vector<Row> rows{{"offset", "bytes", "steps", "type", "shape", "value"}};
   for (const Json& value : values) {
@@ -176,7 +185,7 @@ std::string inspect_text(const Json& report) {
     }
     text += cat("Planned for ", join(sizes, ", "), " (--dim sets these)\n");
   }
-  text += cat(steps_text(report), control_text(report["steps"]),
+  text += cat(steps_text(report), control_text(report["steps"]), choices_text(report["choices"]),
               "Weights: ", size_text(report["weight_bytes"]),
               "\nArena: ", size_text(report["arena_bytes"]), ", with at most ",
               size_text(report["most_alive_bytes"]), " alive at once\n");

@@ -8,7 +8,7 @@ target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 
-set_source_files_properties(src/api/library.cpp PROPERTIES
+set_source_files_properties(src/api/library.cpp src/tuning/tuning.cpp PROPERTIES
   COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 # Two builds of one version may differ in these, and then cannot read each other's stored programs.
 foreach(file include/treadle/dtype.h src/base/function.h src/base/guards.h src/kernel/encoding.h

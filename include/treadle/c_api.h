@@ -59,6 +59,7 @@ typedef struct treadle_options {
   const char* precision; /* "f32", "f16" or "bf16". */
   int32_t threads;       /* On the CPU, the session has so many to itself. */
   int64_t memory_limit;  /* A run that needs more bytes is refused. */
+  int32_t tune;          /* If not 0, the kernels are chosen by timing them. */
 } treadle_options;
 
 typedef struct treadle_session treadle_session;

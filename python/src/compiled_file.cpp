@@ -25,10 +25,11 @@ Workload workload_of(nb::handle parts) {
 
 void compile(nb::handle model, nb::handle output, std::vector<std::string> devices,
              const nb::list& workloads, std::vector<int> threads, const std::string& precision,
-             nb::handle on_host) {
+             nb::handle on_host, bool tune) {
   BuildOptions options{.devices = std::move(devices),
                        .precision = parse_precision(precision),
-                       .host_operators = host_operators(on_host)};
+                       .host_operators = host_operators(on_host),
+                       .tune = tune};
   if (!threads.empty()) options.threads = std::move(threads);
   for (const nb::handle parts : workloads) options.workloads.push_back(workload_of(parts));
   const std::string from = path_of(model);
@@ -48,7 +49,7 @@ std::string path_of(nb::handle path) {
 void bind_compiled_file(nb::module_& module) {
   using namespace nb::literals;
   module.def("compile_model", compile, "model"_a, "output"_a, "devices"_a, "workloads"_a,
-             "threads"_a, "precision"_a, "host_operators"_a.none());
+             "threads"_a, "precision"_a, "host_operators"_a.none(), "tune"_a);
   nb::class_<CompiledFile>(module, "CompiledFile", "The contents of what compile_model wrote.")
       .def(
           "__init__",

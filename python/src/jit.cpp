@@ -207,10 +207,11 @@ void bind_jit(nb::module_& module) {
       .def("__init__",
            [](Dispatcher* self, Positions static_positions, nb::object static_names,
               Positions donated_positions, nb::object donated_names, std::string device,
-              const std::string& precision, bool symbolic) {
-             new (self) Dispatcher({std::move(static_positions), std::move(static_names)},
-                                   {std::move(donated_positions), std::move(donated_names)},
-                                   {{}, std::move(device), parse_precision(precision), symbolic});
+              const std::string& precision, bool symbolic, bool tune) {
+             new (self)
+                 Dispatcher({std::move(static_positions), std::move(static_names)},
+                            {std::move(donated_positions), std::move(donated_names)},
+                            {{}, std::move(device), parse_precision(precision), symbolic, tune});
            })
       .def("__call__", call)
       .def("plan", plan<&flat::Jit::plan>,

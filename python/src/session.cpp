@@ -53,14 +53,15 @@ Session open_session(nb::handle model, const SessionOptions& options) {
 
 void construct(Session* self, nb::handle model, const std::string& device,
                const std::string& precision, bool libraries, nb::handle on_host, int threads,
-               std::int64_t memory_limit, const Sizes& sizes) {
+               std::int64_t memory_limit, const Sizes& sizes, bool tune) {
   new (self) Session(open_session(model, {.device = device,
                                           .precision = parse_precision(precision),
                                           .host_operators = host_operators(on_host),
                                           .libraries = libraries,
                                           .threads = threads,
                                           .memory_limit = memory_limit,
-                                          .sizes = sizes}));
+                                          .sizes = sizes,
+                                          .tune = tune}));
 }
 
 /// A sequence is a list of arrays, and an absent optional is None.
@@ -301,9 +302,18 @@ void bind_plan(nb::module_& module) {
       .def("__repr__", [](const Plan::Step& step) {
         return cat("PlanStep(", step.label, ", computing ", step.origins, ')');
       });
+  nb::class_<Plan::Choice>(module, "PlanChoice", "Work for which tuning found a faster candidate.")
+      .def_ro("work", &Plan::Choice::work)
+      .def_ro("chosen", &Plan::Choice::chosen)
+      .def_ro("replaced", &Plan::Choice::replaced)
+      .def_ro("gain", &Plan::Choice::gain)
+      .def("__repr__", [](const Plan::Choice& choice) {
+        return cat("PlanChoice(", choice.work, ": ", choice.chosen, ')');
+      });
   nb::class_<Plan>(module, "Plan", "How a model runs for one set of sizes.")
       .def_ro("values", &Plan::values)
       .def_ro("steps", &Plan::steps)
+      .def_ro("choices", &Plan::choices)
       .def_ro("sources", &Plan::sources)
       .def_ro("arena_bytes", &Plan::arena_bytes)
       .def_ro("most_alive_bytes", &Plan::most_alive_bytes)
@@ -359,7 +369,7 @@ void bind_session(nb::module_& module) {
   bind_onnxruntime_parts(module);
   nb::class_<Session>(module, "Session", "The compiled part of InferenceSession.")
       .def("__init__", construct, "model"_a, "device"_a, "precision"_a, "libraries"_a,
-           "host_operators"_a.none(), "threads"_a, "memory_limit"_a, "sizes"_a)
+           "host_operators"_a.none(), "threads"_a, "memory_limit"_a, "sizes"_a, "tune"_a)
       .def("_become", [](Session& self, const Session& other) { self = other; })
       .def("run", run, "output_names"_a.none(), "input_feed"_a, "run_options"_a = nb::none(),
            "Computes the named values, or for None the model's outputs.")

@@ -26,12 +26,14 @@ def compile_model(
     threads: int | Sequence[int] = (),
     precision: str = "f32",
     host_operators: Mapping[str, Any] | None = None,
+    tune: bool = False,
 ) -> None:
     """Writes a file that holds the model and ready kernels, and that serves wherever a model does.
 
     `devices` are kinds, such as "cpu" and "cuda", or hardware, such as "cuda:sm_90". None need be
     present. `dimensions` (sizes or inclusive ranges), `shapes` and example `inputs` describe the
     requests to expect. Each is a mapping by name, or a list with one for each kind of request.
+    `tune` adds kernels that are chosen by timing them here, and needs each kind of device.
     """
     workloads = [
         (
@@ -49,4 +51,5 @@ def compile_model(
         threads if isinstance(threads, Sequence) else [threads],
         precision,
         host_operators,
+        tune,
     )

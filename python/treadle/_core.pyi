@@ -55,6 +55,7 @@ def compile_model(
     threads: Sequence[int],
     precision: str,
     host_operators: Mapping[str, Any] | None,
+    tune: bool,
 ) -> None: ...
 
 class DeviceRates:
@@ -159,6 +160,19 @@ class PlanStep:
     def seconds(self) -> float:
         """Only `InferenceSession.profile` sets it."""
 
+class PlanChoice:
+    """Work for which tuning found a faster candidate than the default."""
+
+    @property
+    def work(self) -> str: ...
+    @property
+    def chosen(self) -> str: ...
+    @property
+    def replaced(self) -> str: ...
+    @property
+    def gain(self) -> float:
+        """The time of its steps by default, divided by their time now."""
+
 class Plan:
     """How a model runs for one set of sizes."""
 
@@ -166,6 +180,8 @@ class Plan:
     def values(self) -> list[PlanValue]: ...
     @property
     def steps(self) -> list[PlanStep]: ...
+    @property
+    def choices(self) -> list[PlanChoice]: ...
     @property
     def sources(self) -> list[str]: ...
     @property
@@ -224,6 +240,7 @@ class Session:
         threads: int,
         memory_limit: int,
         sizes: Mapping[str, int],
+        tune: bool,
     ) -> None: ...
     def _become(self, other: Session) -> None: ...
     def _run_tensors(

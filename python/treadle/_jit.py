@@ -86,6 +86,7 @@ def jit(
     backend: str | None = None,
     precision: str = "f32",
     symbolic: bool = True,
+    tune: bool = False,
     keep_unused: bool = False,
     inline: bool = False,
 ) -> Any:
@@ -93,8 +94,8 @@ def jit(
 
     Static arguments are passed as they are, and each value gets code of its own. The results may
     take the memory of donated arguments, which a call deletes. Once a size has varied, one more
-    program serves all its values, unless `symbolic` is off. `precision` is as for a session.
-    `keep_unused` and `inline` have no effect.
+    program serves all its values, unless `symbolic` is off. `precision` and `tune` are as for a
+    session. `keep_unused` and `inline` have no effect.
     """
 
     def decorate(fun: Callable[..., Any]) -> Jitted:
@@ -104,7 +105,8 @@ def jit(
         donated = parameters(fun, donate_argnums, donate_argnames)
         if both := {*static[0], *static[1]} & {*donated[0], *donated[1]}:
             raise ArgumentError(f"an argument cannot be both static and donated: {both}")
-        jitted = Jitted(*static, *donated, device_name(device or backend), precision, symbolic)
+        place = device_name(device or backend)
+        jitted = Jitted(*static, *donated, place, precision, symbolic, tune)
         return functools.update_wrapper(jitted, fun, updated=())  # type: ignore[return-value]
 
     return decorate if fun is None else decorate(fun)

@@ -42,7 +42,8 @@ class InferenceSession(_core.Session):
     """An ONNX model, compiled for a device. Any number of threads may call it at once.
 
     The device is `device`, or that of the first of the `providers` that works. A string in the
-    second place is the device too, and one in the third the precision.
+    second place is the device too, and one in the third the precision. With `tune`, the kernels are
+    chosen by timing them, once for each machine.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class InferenceSession(_core.Session):
         device: str | None = None,
         precision: str | None = None,
         libraries: bool = True,
+        tune: bool = False,
         host_operators: Mapping[str, HostOperator | Callable[..., Any]] | None = None,
         **others: Any,
     ) -> None:
@@ -79,6 +81,7 @@ class InferenceSession(_core.Session):
         self._fixed = {
             "precision": precision or "f32",
             "libraries": libraries,
+            "tune": tune,
             "host_operators": host_operators,
             "threads": max(self._options.intra_op_num_threads, 0),
             "sizes": dict(self._options._sizes),

@@ -82,7 +82,8 @@ SessionOptions options_of(const treadle_options* options) {
   return {.device = options->device != nullptr ? options->device : "",
           .precision = parse_precision(options->precision != nullptr ? options->precision : "f32"),
           .threads = options->threads,
-          .memory_limit = options->memory_limit};
+          .memory_limit = options->memory_limit,
+          .tune = options->tune != 0};
 }
 
 /// A session's inputs or outputs, as C sees them.

@@ -36,7 +36,8 @@ struct Goal {
   std::string backend;
   const CrossCompiler* compiler;
   Hardware hardware;
-  bool is_named = false;  ///< Whether it was asked for by its own name.
+  bool is_named = false;                 ///< Whether it was asked for by its own name.
+  std::shared_ptr<Device> present = {};  ///< Set if it is to be tuned, on this device.
 
   std::string name() const { return cat(backend, ':', hardware.name); }
 };
@@ -69,6 +70,27 @@ std::vector<Goal> goals_of(std::vector<std::string> names) {
     fail(ErrorKind::argument, "cannot compile for \"", name, "\". Choose from ", join(known, ", "));
   }
   return goals;
+}
+
+/// Of each kind of device, the goal whose kernels this machine would load is the one to tune.
+void find_present(std::vector<Goal>& goals) {
+  for (const std::string_view backend : kBackends) {
+    if (std::ranges::count(goals, backend, &Goal::backend) == 0) continue;
+    std::shared_ptr<Device> device;
+    try {
+      device = open_device(backend).device;
+    } catch (const Error& error) {
+      fail(error.kind(), "tuning times kernels on the device itself, but ", error.what());
+    }
+    const auto best = std::find_if(goals.rbegin(), goals.rend(), [&](const Goal& goal) {
+      return goal.backend == backend && goal.compiler->runs(goal.hardware.target, device->target());
+    });
+    if (best == goals.rend()) {
+      fail(ErrorKind::device, "tuning times kernels on the device itself, but ", backend, " (",
+           device->description(), ") runs none of the hardware that was named");
+    }
+    best->present = std::move(device);
+  }
 }
 
 /// Such as "dot_add_max".
@@ -187,14 +209,15 @@ class GoalDraft {
  public:
   GoalDraft(Goal goal, ModelSource& source) : goal_(std::move(goal)) {
     const Target& target = goal_.hardware.target;
-    for (const int cores : target.is_gpu() ? std::vector{target.cores} : source.options.threads) {
-      plan(cores, source);
-    }
+    const int own = goal_.present ? goal_.present->target().cores : target.cores;
+    std::vector<int> counts = target.is_gpu() ? std::vector{own} : source.options.threads;
+    if (goal_.present && std::ranges::count(counts, own) == 0) counts.push_back(own);
+    for (const int cores : counts) plan(cores, /*tunes=*/goal_.present && cores == own, source);
   }
 
   /// Whether the model has no use for the few instructions that this has more than `lesser`.
   bool repeats(const GoalDraft& lesser) const {
-    return !goal_.is_named && goal_.compiler == lesser.goal_.compiler &&
+    return !goal_.is_named && !goal_.present && goal_.compiler == lesser.goal_.compiler &&
            goal_.compiler->runs(lesser.goal_.hardware.target, goal_.hardware.target) &&
            goal_.hardware.target.vector_bytes == lesser.goal_.hardware.target.vector_bytes &&
            std::ranges::equal(entry_.kernels | std::views::keys,
@@ -212,6 +235,7 @@ class GoalDraft {
       if (progress) progress(cat("compiling for ", entry_.name), ++done, std::ssize(kernels_));
     });
     for (const auto& [name, content] : kernels_) members.push_back({name, content});
+    for (const auto& [name, content] : choices_) members.push_back({name, content});
     catalog.hardware.push_back(entry_);
     programs.merge(programs_);
   }
@@ -222,22 +246,37 @@ class GoalDraft {
     std::string content;  ///< Its source, and at last its binary.
   };
 
-  void plan(int cores, ModelSource& source) {
+  void plan(int cores, bool tunes, ModelSource& source) {
     Target target = goal_.hardware.target;
     target.cores = cores;
     std::vector<Catalog::Example>& examples = entry_.plans.emplace_back(cores).examples;
     source.visit(target, [&](const onnx::Model& model, const Graph& graph,
                              const std::optional<Catalog::Example>& example) {
       const DType precision = source.options.precision;
-      if (may_be_untamed(add(model, graph, target, precision))) {
+      const Tuning tuning = tunes ? add_tuning(graph, target, source.options) : Tuning();
+      if (may_be_untamed(add(model, graph, target, precision, tuning))) {
         add(model, without_winograd(graph), target, precision);
       }
       if (example && std::ranges::count(examples, *example) == 0) examples.push_back(*example);
     });
   }
 
-  Program add(const onnx::Model& model, const Graph& graph, const Target& target, DType precision) {
-    Program program = compile(graph, target, {.precision = precision});
+  /// A session finds it by the graph's structure, which several graphs may share.
+  Tuning add_tuning(const Graph& graph, const Target& target, const BuildOptions& options) {
+    const auto [entry, is_new] = entry_.plans.back().choices.emplace(
+        structure_of(graph), cat(folder(), "choices_", choices_.size(), ".txt"));
+    if (is_new) {
+      choices_[entry->second] = to_text(
+          tune({graph, target, {.precision = options.precision}, goal_.present, options.progress}));
+    }
+    return parse_tuning(choices_.at(entry->second));
+  }
+
+  std::string folder() const { return cat(goal_.backend, '-', goal_.hardware.name, '/'); }
+
+  Program add(const onnx::Model& model, const Graph& graph, const Target& target, DType precision,
+              const Tuning& tuning = {}) {
+    Program program = compile(graph, target, {.precision = precision}, tuning);
     StoredProgram(model, graph, target, precision).save(program, programs_);
     add(program, target, "");
     return program;
@@ -250,9 +289,8 @@ class GoalDraft {
     }
     for (std::size_t i = 0; i < labels.size(); ++i) {
       std::string source = print(program.kernels[i], target);
-      const std::string name = cat(goal_.backend, '-', goal_.hardware.name, '/', prefix,
-                                   name_after(std::string(labels[i])), '_', kernels_.size(), '.',
-                                   goal_.compiler->extension);
+      const std::string name = cat(folder(), prefix, name_after(std::string(labels[i])), '_',
+                                   kernels_.size(), '.', goal_.compiler->extension);
       if (entry_.kernels.emplace(digest_of(program.kernels[i], source), name).second) {
         kernels_.push_back({name, std::move(source)});
       }
@@ -265,6 +303,7 @@ class GoalDraft {
   Goal goal_;
   Catalog::Hardware entry_{goal_.name()};
   std::vector<Kernel> kernels_;
+  std::map<std::string, std::string> choices_;  ///< The content of members, by their names.
   StoredProgram::Members programs_;
 };
 
@@ -301,7 +340,8 @@ std::vector<Archive::Member> model_members(const onnx::Document& document,
 void compile_model(const std::string& model, const std::string& output,
                    const BuildOptions& options) {
   check_options(options);
-  const std::vector<Goal> goals = goals_of(options.devices);
+  std::vector<Goal> goals = goals_of(options.devices);
+  if (options.tune) find_present(goals);
   ModelSource source(model, options);
   const onnx::Model loaded = source.load(goals[0].hardware.target);
   std::vector<Archive::Member> members = model_members(loaded.document(), model, output);

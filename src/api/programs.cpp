@@ -31,6 +31,19 @@ void report(const SessionOptions& options, int done) {
   if (options.progress) options.progress("optimising the graph", done, 2);
 }
 
+CompileOptions compile_options(const SessionOptions& options) {
+  return {.precision = options.precision, .libraries = options.libraries};
+}
+
+Tuning tuning_for(const Setup& setup, const Graph& graph, bool as_shipped) {
+  if (as_shipped) return setup.shipped->tuning_of(graph);
+  const SessionOptions& options = setup.options;
+  if (!options.tune) return {};
+  const std::shared_ptr<Device>& device = setup.device.device;
+  return tune({graph, device->target(), compile_options(options), device, options.progress,
+               options.memory_limit});
+}
+
 }  // namespace
 
 std::vector<int> Setup::shipped_places(std::span<const std::string> names) const {
@@ -61,14 +74,13 @@ std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& m
   if (const auto& archive = model.document().archive; as_shipped && archive) {
     program = StoredProgram(model, graph, target, options.precision).load(*archive);
   }
-  if (!program)
-    program =
-        compile(graph, target, {.precision = options.precision, .libraries = options.libraries});
+  const Tuning tuning = tuning_for(setup, graph, as_shipped);
+  if (!program) program = compile(graph, target, compile_options(options), tuning);
   if (as_shipped && !setup.shipped->fits(*program, own)) return build(setup, model, graph, false);
   report(options, 2);
   const auto release = [&](const Literal& source) { model.release(source); };
   auto executable =
-      load(setup.device.device, std::move(*program), {options.progress, release, ready});
+      load(setup.device.device, std::move(*program), {options.progress, release, ready, tuning});
   ++setup.compilations;
   return executable;
 }

@@ -74,7 +74,7 @@ class Session::State {
               Signature(model.inputs(), model.weight_names()),
               model.outputs(),
               0,
-              as_declared ? Shipped::choose(model, device, options.precision) : nullptr},
+              as_declared ? Shipped::choose(model, device, options) : nullptr},
         workers_(setup, std::make_shared<Programs>(setup, std::move(model))) {
     if (!setup.has_only_tensors) return;
     if (setup.ships_stages()) rehearse(setup, programs());

@@ -30,6 +30,8 @@ Shipped unpack(const Archive& archive, const Catalog::Hardware& hardware, Target
   for (const auto& [digest, member] : hardware.kernels) {
     shipped.kernels.binaries.emplace(digest, archive.open(member)->text());
   }
+  for (const auto& [graph, member] : plan.choices)
+    shipped.tunings.emplace(graph, parse_tuning(archive.open(member)->text()));
   return shipped;
 }
 
@@ -52,11 +54,11 @@ std::vector<std::vector<Tensor>> read_rehearsals(const Archive& archive,
 }  // namespace
 
 std::shared_ptr<const Shipped> Shipped::choose(const onnx::Model& model, const NamedDevice& device,
-                                               DType precision) {
+                                               const SessionOptions& options) {
   const std::shared_ptr<const Archive>& archive = model.document().archive;
   if (!archive || archive->version() != Archive::kVersion) return nullptr;
   const auto catalog = Catalog::parse(archive->open(Catalog::kMember)->text(), version());
-  if (!catalog || catalog->precision != to_string(precision)) return nullptr;
+  if (!catalog || catalog->precision != to_string(options.precision)) return nullptr;
 
   const std::string backend = device.name.substr(0, device.name.find(':'));
   const CrossCompiler& compiler = load_cross_compiler(backend);
@@ -68,6 +70,7 @@ std::shared_ptr<const Shipped> Shipped::choose(const onnx::Model& model, const N
     if (found != catalog->hardware.end() && !found->plans.empty() &&
         compiler.runs(target, present)) {
       Shipped shipped = unpack(*archive, *found, target, present.cores);
+      if (options.tune && shipped.tunings.empty()) return nullptr;
       shipped.rehearsals = read_rehearsals(*archive, model.document().inputs);
       return std::make_shared<Shipped>(std::move(shipped));
     }
@@ -97,6 +100,11 @@ std::vector<const Shipped::Example*> Shipped::candidates(const Bindings& sizes) 
     return std::tuple(too_small, example->varying.size(), distance);
   });
   return found;
+}
+
+Tuning Shipped::tuning_of(const Graph& graph) const {
+  const auto found = tunings.empty() ? tunings.end() : tunings.find(structure_of(graph));
+  return found != tunings.end() ? found->second : Tuning();
 }
 
 bool Shipped::fits(const Program& program, const Target& device) const {

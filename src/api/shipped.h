@@ -9,6 +9,7 @@
 #include "kernel/program.h"
 #include "onnx/model.h"
 #include "runtime/kernel_cache.h"
+#include "tuning/tuning.h"
 
 namespace treadle {
 
@@ -17,14 +18,16 @@ namespace treadle {
 struct Shipped {
   using Example = formats::Catalog::Example;
 
-  /// Null unless the model came from a compiled file whose kernels suit the device and precision.
+  /// Null unless the model came from a compiled file whose kernels suit the device and options.
   static std::shared_ptr<const Shipped> choose(const onnx::Model& model, const NamedDevice& device,
-                                               DType precision);
+                                               const SessionOptions& options);
 
   /// Whether a program was compiled for just these sizes.
   bool lists(const Bindings& sizes) const;
   /// The examples whose programs may serve these sizes, the likeliest first.
   std::vector<const Example*> candidates(const Bindings& sizes) const;
+  /// What the graph's kernels were compiled with.
+  Tuning tuning_of(const Graph& graph) const;
   /// Whether `device` has the cores for a program that was compiled for `kernels.target`.
   bool fits(const Program& program, const Target& device) const;
 
@@ -33,6 +36,7 @@ struct Shipped {
   /// For a model that runs in stages, which depend on its data: the inputs of some runs. Doing them
   /// again gives the stages whose kernels are ready.
   std::vector<std::vector<Tensor>> rehearsals;
+  std::map<std::string, Tuning> tunings = {};  ///< By `structure_of`.
 };
 
 /// The name of the member that holds one input of a rehearsal.

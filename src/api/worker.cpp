@@ -350,6 +350,7 @@ Plan describe(const Executable& executable, const Bindings& sizes) {
     }
   }
   for (const auto& kernel : executable.kernels) plan.sources.push_back(kernel->source);
+  plan.choices = executable.choices;
   return plan;
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "compiler/without_winograd.h"
+#include "tuning/tuning.h"
 
 namespace treadle::array {
 namespace {
@@ -77,11 +78,15 @@ Location locate(std::span<const Array> arrays) {
   return {chosen != nullptr ? chosen : &default_place(), chosen != nullptr};
 }
 
-Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions& options)
+Compiled::Compiled(const Graph& graph, const Place& place, const CompileOptions& options,
+                   bool tunes)
     : place_(&place), donated_(options.donated) {
   run_unlocked([&] {
     const std::shared_ptr<Device> device = open_device(place.name).device;
-    executable_ = load(device, compile(without_winograd(graph), device->target(), options));
+    const Graph direct = without_winograd(graph);
+    const Tuning tuning = tunes ? tune({direct, device->target(), options, device}) : Tuning();
+    executable_ =
+        load(device, compile(direct, device->target(), options, tuning), {.choices = tuning});
   });
 }
 

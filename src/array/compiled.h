@@ -24,7 +24,8 @@ Location locate(std::span<const Array> arrays);
 /// A graph, compiled for a device. Any number of threads may run it at once.
 class Compiled {
  public:
-  Compiled(const Graph& graph, const Place& place, const CompileOptions& options = {});
+  Compiled(const Graph& graph, const Place& place, const CompileOptions& options = {},
+           bool tunes = false);
 
   const Place& place() const { return *place_; }
   const std::shared_ptr<const Executable>& executable() const { return executable_; }

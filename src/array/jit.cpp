@@ -301,7 +301,8 @@ class Jit::State {
         if (variant.find_pinned(axes)) continue;  // Code for a number is faster.
         variant.compiled = std::make_shared<Compiled>(
             *graph, place,
-            CompileOptions{.precision = options.precision, .donated = options.donate});
+            CompileOptions{.precision = options.precision, .donated = options.donate},
+            options.tune);
       } catch (const Interrupted&) {
         throw;
       } catch (const std::exception&) {

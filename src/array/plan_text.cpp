@@ -18,6 +18,8 @@ std::string to_string(const Plan& plan) {
     if (step.downloads.empty() && step.uploads.empty()) continue;
     text += cat(indent, "  bytes to the host: ", step.downloads, ", back: ", step.uploads, '\n');
   }
+  for (const auto& [work, chosen, replaced, gain] : plan.choices)
+    text += cat("  tuned ", work, ": ", chosen, ", ", gain, " times as fast as ", replaced, '\n');
   for (const Plan::Value& value : plan.values) {
     text +=
         cat("  at ", value.offset, ": ", value.dtype, value.shape, " in steps ", value.first_step,

@@ -7,6 +7,7 @@
 #include "compiler/index_maps.h"
 #include "compiler/loops/loop_kernel.h"
 #include "compiler/rewrite.h"
+#include "device/choices.h"
 #include "schedules/prefetch.h"
 
 namespace treadle {
@@ -32,6 +33,17 @@ Program::Buffer buffer_for(const Lowered& lowered, ValueId value, Pool pool, int
   const Node& node = lowered.graph[value];
   return {pool, number, lowered.fusion.storage[value].value(),
           pick(node.type.shape, lowered.layouts.order(value)), node.origin};
+}
+
+/// A joint launch has the results of several groups.
+std::vector<std::string> sites_of(const Lowered& lowered, const Group& group) {
+  std::vector<std::string> sites{lowered.graph[group.anchor].origin};
+  for (const ValueId output : group.outputs) {
+    sites.push_back(lowered.graph[output].origin);
+    if (const int number = lowered.fusion.membership[output].group; number >= 0)
+      sites.push_back(lowered.graph[lowered.fusion.groups[number].anchor].origin);
+  }
+  return sites;
 }
 
 }  // namespace
@@ -83,6 +95,7 @@ void Assembler::run() {
   for (int number = 0; number < std::ssize(lowered_.fusion.groups); ++number) {
     const Group& group = lowered_.fusion.groups[number];
     const Node& anchor = graph_[group.anchor];
+    const Choices::Site site(anchor.origin);
     if (needs_memory(anchor.primitive)) release();
     if (anchor.is<prim::Scan, prim::While>()) {
       add_loop(group);
@@ -228,6 +241,7 @@ void Assembler::describe(Program::Step& step, const Group& group,
     add_once(step.origins, graph_[value].origin);
   }
   for (const ValueId output : group.outputs) add_once(step.origins, graph_[output].origin);
+  if (draft_.context.target.choices != nullptr) step.sites = sites_of(lowered_, group);
   if (group.attention) names = {"attention"};
   step.label = names.empty() ? "copy" : join(names, "+");
 }

@@ -12,6 +12,7 @@
 #include "compiler/control.h"
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
+#include "device/choices.h"
 #include "graph/subgraphs.h"
 #include "treadle/host_function.h"
 
@@ -302,6 +303,7 @@ void Assembler::splice(const Node& node, std::span<const Place> inputs,
       buffer = adopted[buffer].buffer;
     }
     step.origins = {node.origin};
+    step.sites = {step.library ? node.origin : Choices::kUsersKernel};
     program_.steps.push_back(std::move(step));
   }
 }

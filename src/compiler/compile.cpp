@@ -37,13 +37,16 @@ Program lower(Hoisted hoisted, const PassContext& context) {
   check_donations(lowered, context.options.donated);
   Program program = assemble(lowered, first_weight, context);
 
-  // Weights are prepared by the same compiler, at full precision.
+  // Weights are prepared by the same compiler, at full precision. Tuned programs share them with
+  // others, so no choice applies.
   const CompileOptions exact;
+  Target untuned = context.target;
+  untuned.choices = nullptr;
   std::map<Subgraph, std::shared_ptr<const Program>> recipes;
   for (HoistedWeight& weight : hoisted.weights) {
     auto& recipe = recipes[weight.recipe];
     if (weight.recipe && !recipe)
-      recipe = std::make_shared<Program>(lower({*weight.recipe, {}}, {context.target, exact}));
+      recipe = std::make_shared<Program>(lower({*weight.recipe, {}}, {untuned, exact}));
     program.weights.push_back({std::move(weight.key), std::move(weight.sources), recipe});
   }
   return program;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/choices.h"
 #include "graph/subgraphs.h"
 
 namespace treadle {
@@ -29,6 +30,7 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
     std::vector<ValueId> operands = graph[value].operands;
     for (ValueId& operand : operands) operand = renamed[operand];
     out.set_origin(graph[value].origin);
+    const Choices::Site site(graph[value].origin);
     renamed[value] = rule(out, value, std::move(operands));
   }
   for (const ValueId output : graph.outputs()) out.add_output(renamed[output]);

@@ -3,6 +3,7 @@
 #include "compiler/index_maps.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
+#include "device/choices.h"
 #include "device/library_call.h"
 
 namespace treadle {
@@ -42,6 +43,21 @@ bool pays(const Sizes& sizes, DType dtype, Guards& guards) {
   // In f64 it has matrix instructions, where generated kernels multiply and add.
   if (dtype == DType::f64) return is_large(32, 32, 1 << 27);
   return dtype == DType::f32 && is_large(1024, 1024, 1LL << 32);
+}
+
+bool takes_library(const Sizes& sizes, DType dtype, Guards& guards, const Target& target) {
+  constexpr std::int64_t kSmallestSide = 64;
+  const std::vector<std::int64_t> example =
+      guards.example(Shape{sizes.batch, sizes.rows, sizes.columns, sizes.depth});
+  const bool usually = pays(sizes, dtype, guards);
+  if (!usually && (target.choices == nullptr ||
+                   std::ranges::min(std::span(example).subspan(1)) < kSmallestSide)) {
+    return false;
+  }
+  return target.has_library({dtype}) &&
+         choose<std::string_view>(target, cat("kernel of product ", dtype, example),
+                                  usually ? "library" : "generated",
+                                  {"library", "generated"}) == "library";
 }
 
 /// Whether storing a factor would repeat its elements, as with the windows of a convolution.
@@ -100,8 +116,7 @@ std::shared_ptr<Program> program_of(const LibraryCall& call, const Sizes& sizes)
 }  // namespace
 
 Graph use_libraries(const Graph& graph, const PassContext& context) {
-  const auto has_library = context.target.has_library;
-  if (has_library == nullptr || !context.options.libraries) return graph;
+  if (context.target.has_library == nullptr || !context.options.libraries) return graph;
   const std::vector<bool> fixed = find_fixed(graph);
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
@@ -109,7 +124,7 @@ Graph use_libraries(const Graph& graph, const PassContext& context) {
     const DType dtype = node.type.dtype;
     if (dot == nullptr || fixed[old] || context.factor_type(dtype) != dtype ||
         repeats(graph, node.operands[0]) || repeats(graph, node.operands[1]) ||
-        !pays(sizes_of(graph, node), dtype, graph.guards()) || !has_library({dtype})) {
+        !takes_library(sizes_of(graph, node), dtype, graph.guards(), context.target)) {
       return out.add(node.primitive, std::move(operands));
     }
     const int rank = out[operands[0]].type.rank();

@@ -8,6 +8,7 @@
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "compiler/without_winograd.h"
+#include "device/choices.h"
 #include "graph/subgraphs.h"
 #include "ops/ops.h"
 
@@ -83,7 +84,8 @@ int choose_tile(const Ints& result, double inputs, const Target& target) {
     const double transforms = tile == 1 ? 0 : tiles * (inputs + outputs);
     return points * (weights * std::max(tiles / per_cycle, 1.0) + transforms);
   };
-  return std::ranges::min({1, 2, 4}, {}, cycles);
+  return choose(target, cat("Winograd's tile, for ", inputs, " channels to ", result),
+                std::ranges::min({1, 2, 4}, {}, cycles), {4, 2, 1});
 }
 
 /// The outputs of a tile share their rounding errors, and any NaN or infinity. So the run must fail

@@ -57,7 +57,9 @@ bool read_line(std::string_view line, Catalog& catalog) {
     if (cores) hardware.plans.push_back({static_cast<int>(*cores)});
     return cores.has_value();
   }
-  if (words[0] != "program" || hardware.plans.empty()) return false;
+  if (hardware.plans.empty()) return false;
+  if (is("choices", 2)) return hardware.plans.back().choices.emplace(words[1], words[2]).second;
+  if (words[0] != "program") return false;
   Catalog::Example& example = hardware.plans.back().examples.emplace_back();
   return std::ranges::all_of(words | std::views::drop(1),
                              [&](std::string_view word) { return read_size(word, example); });
@@ -84,6 +86,8 @@ std::string Catalog::text() const {
     text += cat("hardware ", one.name, '\n');
     for (const Plan& plan : one.plans) {
       text += cat("cores ", plan.cores, '\n');
+      for (const auto& [graph, member] : plan.choices)
+        text += cat("choices ", graph, ' ', member, '\n');
       for (const Example& example : plan.examples) {
         text += "program";
         for (const auto& [name, size] : example.sizes) {

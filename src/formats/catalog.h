@@ -27,6 +27,8 @@ struct Catalog {
   struct Plan {
     int cores = 1;
     std::vector<Example> examples;
+    /// If it was tuned: the members that hold the choices, by the structure of their graphs.
+    std::map<std::string, std::string, std::less<>> choices = {};
   };
 
   struct Hardware {

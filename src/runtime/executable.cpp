@@ -138,7 +138,7 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
                                        const LoadOptions& options) {
   const std::vector<kernel::Kernel> own_kernels = std::exchange(program.kernels, {});
   const std::vector<Program::Weight> weights = std::exchange(program.weights, {});
-  Executable executable{std::move(device), std::move(program)};
+  Executable executable{std::move(device), std::move(program), {}, {}, options.choices};
 
   // The recipes' kernels join the program's, so that all of them compile in parallel.
   std::vector<const kernel::Kernel*> kernels;

@@ -7,6 +7,7 @@
 #include <array>
 #include <numeric>
 
+#include "device/choices.h"
 #include "schedules/attention_rows.h"
 #include "tiles/words.h"
 
@@ -30,9 +31,13 @@ int choose_splits(const Context& context, const Attention& attention, const Dim&
              attention.shape.columns.range().max >= kFewestKeys) {
     splits = cores / std::gcd(count, cores);
   }
-  return attention.softmax
-             ? static_cast<int>(std::min<std::int64_t>(splits, AttentionRows::kMostSplits))
-             : 1;
+  if (!attention.softmax) return 1;
+  const auto most = [&](std::int64_t wanted) {
+    return static_cast<int>(std::min<std::int64_t>(wanted, AttentionRows::kMostSplits));
+  };
+  if (count > 2 * cores || keys < 2 * kFewestKeys) return most(splits);
+  return choose(context.target, cat("parts of ", keys, " keys, for ", count, " blocks"),
+                most(splits), {most(2 * splits), most((splits + 1) / 2)});
 }
 
 /// The depth of queries that a CPU copies. It reads them once for each panel of keys, and rows that

@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "device/choices.h"
 #include "schedules/sweep.h"
 
 namespace treadle::kernel {
@@ -28,6 +29,19 @@ struct Arrangement {
 
 int power_of_two_above(std::int64_t count, int most) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(count, 1, most)));
+}
+
+/// Tuning may make teams that share their sums larger or smaller.
+int choose_members(const Context& context, const Sweep& sweep, int usual, std::int64_t steps) {
+  const int most = sweep.lanes_inner ? context.target.max_threads : context.target.max_threads / 4;
+  std::vector<int> others;
+  for (const int members : {usual * 2, usual / 2, usual * 4, usual / 4}) {
+    if (members >= 1 && members <= power_of_two_above(steps, most)) others.push_back(members);
+  }
+  const std::string work =
+      cat("threads for each of ", context.guards.example(sweep.outer),
+          sweep.lanes_inner ? " along " : " across ", context.guards.example(sweep.inner));
+  return choose(context.target, work, usual, others);
 }
 
 Arrangement arrange(const Context& context, const Sweep& sweep) {
@@ -59,12 +73,14 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
     const std::int64_t each = items * target.subgroup >= enough ? kMostUnrolled * plan.repeats : 2;
     plan.members = std::max(power_of_two_above(steps, target.subgroup),
                             power_of_two_above(ceil_div(steps, each).value(), target.max_threads));
-    if (sweep.ordered) plan.members = std::min(plan.members, target.subgroup);
+    plan.members = sweep.ordered ? std::min(plan.members, target.subgroup)
+                                 : choose_members(context, sweep, plan.members, steps);
     plan.teams = std::max(128 / plan.members, 1);
   } else {
     const bool shares = !sweep.ordered && !sweep.overlapping;
     const std::int64_t wanted = enough * plan.repeats / items;
-    if (shares) plan.members = power_of_two_above(std::min(wanted, steps / 4), 256);
+    const int members = power_of_two_above(std::min(wanted, steps / 4), 256);
+    if (shares) plan.members = choose_members(context, sweep, members, steps);
     plan.teams = plan.members == 1 ? 128 : std::max(256 / plan.members, 2);
     plan.stride = plan.teams;
   }

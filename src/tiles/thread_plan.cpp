@@ -7,6 +7,9 @@
 #include <cmath>
 #include <utility>
 
+#include "device/choices.h"
+#include "tiles/thread_choices.h"
+
 namespace treadle::kernel {
 namespace {
 
@@ -209,9 +212,7 @@ ThreadPlan plan_product(const ProductSizes& sizes, const Target& target) {
   ProductSizes alike = sizes;
   alike.depth *= halves;
   if (halves == 2) alike.factors = DType::f16;
-  ThreadPlan best = std::ranges::min(product_plans(alike, target), {}, [&](const ThreadPlan& plan) {
-    return microseconds(plan, alike, target);
-  });
+  ThreadPlan best = choose_plan(product_plans(alike, target), alike, target);
   best.depth /= halves;
   best.terms = sizes.terms;
   return best;
@@ -244,17 +245,28 @@ ThreadPlan plan_chain(const ProductSizes& first, const ChainShape& chain, const 
     return p;
   };
   // With few workgroups latency counts: subgroups share fewer rows, in fewer rounds of columns.
-  if (2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores) {
-    ThreadPlan spread{std::min(matrix, subgroup), 16, first.columns > 64 ? 128 : 64, plan.depth};
-    spread.column_groups = 4;
-    spread.copies = plan.copies;
-    if (!fits(spread)) spread.columns = 64;
-    if (fits(spread)) return overlapped(spread);
-  }
+  ThreadPlan spread{std::min(matrix, subgroup), 16, first.columns > 64 ? 128 : 64, plan.depth};
+  spread.column_groups = 4;
+  spread.copies = plan.copies;
+  if (!fits(spread)) spread.columns = 64;
+  const bool spreads = 2 * first.batch * blocks_of(first.rows, plan.rows) <= target.cores;
+
   while (plan.columns > 16 && !fits(plan)) plan.columns /= 2;
   if (!fits(plan)) plan.depth = 16;
   for (; plan.rows > 16 && !fits(plan); plan.rows /= 2) plan.row_groups /= 2;
-  return overlapped(plan);
+
+  std::vector<ThreadPlan> others;
+  for (const int columns : {64, 128, 32}) {
+    for (ThreadPlan other : {plan, spread}) {
+      other.columns = columns;
+      if (columns > 64) other.residents = std::min(other.residents, 2);
+      if (columns >= 16 * other.column_groups && fits(other)) others.push_back(overlapped(other));
+    }
+  }
+  return choose(
+      target,
+      cat("plan of attention ", first, " to ", second_columns, chain.banded ? ", banded" : ""),
+      overlapped(spreads && fits(spread) ? spread : plan), others);
 }
 
 int thread_panel_width(const Target& /*target*/, std::int64_t /*columns*/, DType /*factors*/) {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "device/choices.h"
 #include "tiles/tiler.h"
 #include "tiles/vector_loads.h"
 #include "tiles/vector_rows.h"
@@ -380,11 +381,12 @@ class VectorTiler final : public Tiler {
     }
     const std::int64_t even = ceil_div(rows, blocks).value();
     const bool free = shape.rows.is_constant() || others < wanted;
-    rows_ = round_up(free ? even : most, block.rows).value();
+    rows_ = choose_rows(round_up(free ? even : most, block.rows).value(), block.rows, "product");
     // Threads take runs of workgroups. They split the weights or the activations, whichever is
     // more, unless the order is what keeps a block of rows in cache.
     const bool rows_stay = rows > most && most <= fitting;
-    const bool rows_first = !resident && !rows_stay && depth * columns > rows * (depth + columns);
+    const bool rows_first = choose_order(
+        !resident && !rows_stay && depth * columns > rows * (depth + columns), block.width());
     walks_panels_ = !packed && !shape.terms && (!rows_first || rows <= rows_) &&
                     product(shape.depth).is_constant() && depth * columns * bytes > cache / 2;
     return {static_cast<int>(rows_), block.width(), 1, rows_first};
@@ -405,7 +407,12 @@ class VectorTiler final : public Tiler {
                      24)
                 .value();
     const bool thin = first.rows.range().max <= kMostThinRows;
-    const std::int64_t columns = std::min<std::int64_t>(first.columns.range().max, thin ? 64 : 256);
+    rows_ = choose_rows(rows_, 24, "attention");
+    const auto keys = [&](std::int64_t wanted) {
+      return std::min(first.columns.range().max, wanted);
+    };
+    const std::int64_t columns = choose(target_, work("keys in a round of attention"),
+                                        keys(thin ? 64 : 256), {keys(128), keys(512)});
     return {static_cast<int>(rows_), static_cast<int>(round_up(columns, block.width()).value())};
   }
 
@@ -452,6 +459,31 @@ class VectorTiler final : public Tiler {
   }
 
  private:
+  std::string work(std::string_view what) const {
+    const Shape sizes{shape_.batch, shape_.rows, shape_.columns, product(shape_.depth)};
+    return cat(what, ' ', shape_.terms.value_or(shape_.factors), guards_.example(sizes));
+  }
+
+  /// The other candidates cut the rows evenly, into fewer blocks or more.
+  std::int64_t choose_rows(std::int64_t usual, int unit, std::string_view kernel) const {
+    constexpr std::int64_t kMostBlockRows = 1024;
+    const std::int64_t rows = guards_.example(shape_.rows);
+    const std::int64_t blocks = ceil_div(rows, usual).value();
+    std::vector<std::int64_t> others;
+    for (const std::int64_t count : {blocks * 2, (blocks + 1) / 2, blocks * 4, (blocks + 3) / 4}) {
+      const std::int64_t each = round_up(ceil_div(rows, count), unit).value();
+      if (count != blocks && each <= kMostBlockRows) others.push_back(each);
+    }
+    return choose(target_, work(cat("rows in a block of ", kernel)), usual, others);
+  }
+
+  /// Whether the rows vary first.
+  bool choose_order(bool usually, int width) const {
+    if (shape_.rows.range().max <= rows_ || shape_.columns.range().max <= width) return usually;
+    return choose<std::string_view>(target_, work("order of product"), usually ? "down" : "across",
+                                    {"down", "across"}) == "down";
+  }
+
   void thinly_or_else(const TileProduct& product, const Factor& ahead, const Sink& sink,
                       const std::function<void()>& in_panels) {
     const int lanes = plan(product.columns).block.lanes;

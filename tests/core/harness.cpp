@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "device/choices.h"
 #include "reference/interpreter.h"
 #include "runtime/context.h"
 
@@ -143,6 +144,24 @@ Target target_of(const Device& device, const Case& test) {
   return target;
 }
 
+/// With TREADLE_TEST_CANDIDATE, each choice goes to a candidate that only tuning would take.
+Program compile_case(const Graph& graph, Target target, const CompileOptions& options) {
+  const char* number = std::getenv("TREADLE_TEST_CANDIDATE");
+  if (number == nullptr) return compile(graph, target, options);
+  Choices asked;
+  target.choices = &asked;
+  Program program = compile(graph, target, options);
+  if (asked.questions().empty()) return program;
+  Choices::Answers answers;
+  for (const auto& [work, candidates, sites] : asked.questions()) {
+    const std::size_t turn = std::hash<std::string>()(work) + std::stoul(number);
+    answers[work] = candidates[1 + turn % (candidates.size() - 1)];
+  }
+  Choices given(answers);
+  target.choices = &given;
+  return compile(graph, target, options);
+}
+
 bool is_symbolic(const Graph& graph) {
   for (ValueId id = 0; id < graph.size(); ++id) {
     if (!std::ranges::all_of(graph[id].type.shape, &Dim::is_constant)) return true;
@@ -229,7 +248,8 @@ void check(const Case& test, const std::shared_ptr<Device>& device) {
     if (!trace || !trace->graph.guards().hold(sizes)) {
       trace = test.trace(sizes);
       try {
-        executable = load(device, compile(trace->graph, target_of(*device, test), test.options));
+        executable =
+            load(device, compile_case(trace->graph, target_of(*device, test), test.options));
       } catch (const Error& error) {
         if (!lacks_f64(device->target(), error)) throw;
         GTEST_SKIP() << error.what();

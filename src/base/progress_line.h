@@ -6,12 +6,14 @@
 #include <cstdio>
 #include <string>
 
-namespace treadle::cli {
+namespace treadle {
 
 /// Shows progress on standard error once work has gone on for a while: as one line that rewrites
 /// itself on a terminal, and as a line now and then in a log.
 class ProgressLine {
  public:
+  static bool is_on_terminal() { return isatty(STDERR_FILENO) != 0; }
+
   void operator()(std::string_view stage, int done, int total) {
     using namespace std::chrono_literals;
     const auto now = std::chrono::steady_clock::now();
@@ -25,8 +27,8 @@ class ProgressLine {
   }
 
  private:
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool on_terminal_ = is_on_terminal();
   std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace treadle::cli
+}  // namespace treadle

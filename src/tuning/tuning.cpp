@@ -1,0 +1,108 @@
+#include "tuning/tuning.h"
+
+#include <charconv>
+#include <cstdlib>
+#include <ranges>
+
+#include "base/error.h"
+#include "device/choices.h"
+#include "graph/subgraphs.h"
+#include "runtime/disk_cache.h"
+#include "tuning/search.h"
+
+namespace treadle {
+namespace {
+
+constexpr double kUsualSeconds = 60;
+constexpr double kMostSeconds = 1e6;
+
+std::optional<double> positive_number(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  const bool is_whole = error == std::errc() && end == text.end();
+  return is_whole && value > 0 && value <= kMostSeconds ? std::optional(value) : std::nullopt;
+}
+
+double allowed_seconds() {
+  const char* text = std::getenv("TREADLE_TUNE_SECONDS");
+  if (text == nullptr || *text == '\0') return kUsualSeconds;
+  if (const std::optional<double> seconds = positive_number(text)) return *seconds;
+  fail(ErrorKind::argument, "TREADLE_TUNE_SECONDS is \"", text,
+       "\", but must be a positive number, up to a million");
+}
+
+void append_structure(std::string& text, const Graph& graph) {
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    text += cat('\n', name_of(node.primitive), node.operands, node.type,
+                graph.guards().example(node.type.shape));
+    for (const Subgraph& inner : subgraphs_of(node.primitive)) append_structure(text, *inner);
+  }
+  append(text, graph.outputs());
+}
+
+std::string cache_key(const TuningJob& job, double seconds) {
+  const auto& [graph, target, options, device, progress, memory_limit] = job;
+  const bool has_libraries = options.libraries && target.has_library != nullptr;
+  const std::array<std::int64_t, 5> numbers{device->target().cores, target.cores,
+                                            target.workgroup_bytes, memory_limit, has_libraries};
+  return digest(cat("tuning ", TREADLE_VERSION, device->description(), device->compiler(),
+                    target.architecture, numbers, options.precision, options.donated, seconds,
+                    structure_of(graph)));
+}
+
+}  // namespace
+
+Tuning tune(const TuningJob& job) {
+  static Turn measuring;  // Two searches at once would time each other.
+  const double seconds = allowed_seconds();
+  const std::string key = cache_key(job, seconds);
+  const DiskCache disk;
+  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
+  const std::scoped_lock lock(measuring);
+  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
+  Tuning found = search_candidates(job, seconds);
+  // Processes that start together all take the choices of the first to finish.
+  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
+  disk.write(key, to_text(found));
+  return found;
+}
+
+Program compile(const Graph& graph, Target target, const CompileOptions& options,
+                const Tuning& tuning) {
+  Choices::Answers answers;
+  for (const Plan::Choice& choice : tuning) answers[choice.work] = choice.chosen;
+  Choices choices(std::move(answers));
+  if (!tuning.empty()) target.choices = &choices;
+  return compile(graph, target, options);
+}
+
+std::string structure_of(const Graph& graph) {
+  std::string text;
+  append_structure(text, graph);
+  return digest(text);
+}
+
+std::string to_text(const Tuning& tuning) {
+  std::string text;
+  for (const auto& [work, chosen, replaced, gain] : tuning)
+    text += cat(work, '\t', chosen, '\t', replaced, '\t', gain, '\n');
+  return text;
+}
+
+Tuning parse_tuning(std::string_view text) {
+  Tuning tuning;
+  for (const auto line : std::views::split(text, '\n')) {
+    if (line.empty()) continue;
+    std::vector<std::string> fields;
+    for (const auto field : std::views::split(line, '\t'))
+      fields.emplace_back(field.begin(), field.end());
+    const std::optional<double> gain = positive_number(fields.back());
+    if (fields.size() != 4 || !gain)
+      fail(ErrorKind::model, "the choices of tuning are damaged. Compile the model again");
+    tuning.push_back({fields[0], fields[1], fields[2], *gain});
+  }
+  return tuning;
+}
+
+}  // namespace treadle
