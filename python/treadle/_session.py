@@ -89,7 +89,7 @@ class InferenceSession(_core.Session):
         self._replaced: set[str] = set()
         super().__init__(**self._arguments(device or "", providers, provider_options))
         self._follow_options()
-        if self.device == "cpu":
+        if self.device == "cpu" and not tune:  # A fork would wait for the tuning of made-up sizes.
             _unforked[id(self)] = self
 
     def _arguments(
