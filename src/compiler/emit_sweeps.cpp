@@ -273,6 +273,8 @@ class SweepEmitter : SweepWriter {
       if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
       if (emission.context.target.is_gpu() && !space.sweep.overlapping)
         space.sweep.overlap = kGpuOverlap;
+      if (!emission.context.target.is_gpu() && space.sweep.lanes_inner && is_norm())
+        space.sweep.overlap = 4;
       const bool splits = space.sweep.overlapping && !space.sweep.lanes_inner &&
                           !emission.context.target.is_gpu() && pads_only_windows();
       return {emit(space, splits ? &Body::reduce_windows : &Body::reduce)};
@@ -316,6 +318,14 @@ class SweepEmitter : SweepWriter {
     for (std::size_t i = 0; i < axes.size(); ++i) index[axes[i]] = along[i];
     for (const ValueId output : group_.outputs) elements.get(output, index, builder.always());
     return {elements.gathers(), elements.computed(), !elements.checks().empty()};
+  }
+
+  /// Whether passes wait for a root of the ones before them, and do little else.
+  bool is_norm() const {
+    const auto is_root = [&](ValueId member) { return graph_[member].is(Fn::sqrt); };
+    const auto slow = [&](ValueId member) { return is_slow(graph_[member]); };
+    return std::ranges::any_of(group_.members, is_root) &&
+           std::ranges::none_of(group_.members, slow);
   }
 
   /// Very long chains overlap less, as their values would not stay in registers.

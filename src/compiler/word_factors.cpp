@@ -14,12 +14,20 @@ namespace {
 
 using ops::Array;
 
+/// Words along so few channels would leave the innermost loop a step or two.
+constexpr std::int64_t kMostColours = 4;
+
 /// Whether a view passes the last axis on as it is, whatever its size.
 bool keeps_channels(const Node& view) {
   const int last = view.type.rank() - 1;
   if (const auto* transpose = view.as<prim::Transpose>()) return transpose->order[last] == last;
   if (const auto* windows = view.as<prim::Windows>()) return windows->axis + 1 < last;
   return view.is<prim::Pad>() && view.as<prim::Pad>()->axis < last;
+}
+
+/// A row-major copy. The barrier keeps it out of the epilogue before it, which would scatter.
+Array reordered(const Array& x) {
+  return ops::apply(prim::Stored{}, {ops::apply(prim::Barrier{}, {x})});
 }
 
 class WordRounder {
@@ -36,6 +44,8 @@ class WordRounder {
     // Inputs come first in the new graph.
     for (ValueId number = 0; const ValueId input : graph_.inputs()) renamed_[input] = number++;
     return rewrite(graph_, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
+      if (graph_[old].is<prim::Dot>() && takes_patches(old))
+        return renamed_[old] = patch_product(out, graph_[old]).id();
       if (graph_[old].is<prim::Dot>() && gains(old)) {
         const prim::Dot& dot = *graph_[old].as<prim::Dot>();
         const Dim spare = spare_of(graph_[old]);
@@ -72,6 +82,36 @@ class WordRounder {
            (is_long(result.last(columns)) && is_long(result.first(result.size() - columns)));
   }
 
+  /// Whether it convolves a few colours with windows that do not overlap. A copy of all those is no
+  /// larger than the image, and has one long depth.
+  bool takes_patches(ValueId value) const {
+    const Node& node = graph_[value];
+    const prim::Dot& dot = *node.as<prim::Dot>();
+    if (dot.batch != 0 || dot.depth < 2 || fixed_[value] || !fixed_[node.operands[1]]) return false;
+    const TensorType& right = graph_[node.operands[1]].type;
+    const TensorType flat{right.dtype, {product(std::span(right.shape).first(dot.depth))}};
+    const auto count = [&](ValueId of) {
+      return graph_.guards().example(product(graph_[of].type.shape));
+    };
+    return right.shape[dot.depth - 1].value() <= kMostColours &&
+           fits_bf16_words({0, 1}, flat, context_) &&
+           count(node.operands[0]) <= count(viewed(graph_, node.operands[0]));
+  }
+
+  Array patch_product(Graph& out, const Node& node) const {
+    const int depth = node.as<prim::Dot>()->depth;
+    Array left(out, renamed_[node.operands[0]]);
+    Array right(out, renamed_[node.operands[1]]);
+    const int rows = left.rank() - depth;
+    if (!lies_along_last_axis(node.operands[0])) {
+      left = ops::move_axis(left, -1, rows);
+      right = ops::move_axis(right, depth - 1, 0);
+    }
+    left = ops::merge_axes(reordered(ops::cast(left, DType::bf16)), rows, rows + depth);
+    return ops::apply(prim::Dot{0, 1},
+                      {ops::cast(left, right.dtype()), ops::merge_axes(right, 0, depth)});
+  }
+
   bool lies_along_last_axis(ValueId value) const {
     const Shape& shape = graph_[value].type.shape;
     Axes order = layouts_.order(value);
@@ -87,9 +127,7 @@ class WordRounder {
     const auto rounded = [&](ValueId old) { return ops::cast({out, renamed_[old]}, DType::bf16); };
 
     Array left = ops::pad(rounded(chain.back()), -1, 0, spare);
-    // The barrier keeps a transposition out of the epilogue before it, which would scatter.
-    if (!lies_along_last_axis(chain.back()))
-      left = ops::apply(prim::Stored{}, {ops::apply(prim::Barrier{}, {left})});
+    if (!lies_along_last_axis(chain.back())) left = reordered(left);
     for (const ValueId view : chain | std::views::reverse | std::views::drop(1)) {
       ops::Arrays operands{left};
       if (graph_[view].is<prim::Pad>()) operands.push_back(rounded(graph_[view].operands[1]));
@@ -118,8 +156,6 @@ std::size_t views_above_image(const Graph& graph, std::span<const ValueId> views
 }
 
 bool fits_bf16_words(const prim::Dot& dot, const TensorType& right, const PassContext& context) {
-  // Words along the few colours of an image would leave the innermost loop a step or two.
-  constexpr std::int64_t kMostColours = 4;
   if (!context.target.bf16_dot || dot.depth == 0) return false;
   const Dim& channels = right.shape[dot.batch + dot.depth - 1];
   return context.factor_type(right.dtype) == DType::bf16 && channels % 2 == 0 &&

@@ -4,12 +4,13 @@
 #include "schedules/attention.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "device/choices.h"
 #include "schedules/attention_rows.h"
-#include "tiles/words.h"
+#include "schedules/attention_vectors.h"
+#include "schedules/prefetch.h"
+#include "tiles/vector_thin.h"
 
 namespace treadle::kernel {
 namespace {
@@ -40,32 +41,6 @@ int choose_splits(const Context& context, const Attention& attention, const Dim&
                 most(splits), {most(2 * splits), most((splits + 1) / 2)});
 }
 
-/// The depth of queries that a CPU copies. It reads them once for each panel of keys, and rows that
-/// lie a power of two apart would collide in its cache.
-std::optional<int> copied_depth(const Target& target, const Attention::Scores& scores) {
-  constexpr int kDeepest = 256;
-  const std::int64_t depth = scores.depth.constant().value_or(0);
-  if (target.is_gpu() || depth < 2 || depth > kDeepest) return std::nullopt;
-  return static_cast<int>(depth);
-}
-
-/// The shape for the tiler. A CPU multiplies words of bf16 if there are enough rows to pay for
-/// rounding the keys and values. Queries that attend to themselves are few only if the keys are.
-ProductShape tiled_shape(const Target& target, const Attention& attention) {
-  constexpr std::int64_t kFewestRows = 32;
-  ProductShape shape = attention.shape;
-  const auto is_even = [&](const Attention::Scores& scores) {
-    return copied_depth(target, scores).value_or(1) % 2 == 0;
-  };
-  const Range rows = shape.rows.range();
-  if (target.bf16_dot && shape.factors == DType::bf16 &&
-      (shape.rows == shape.columns ? rows.max : rows.min) >= kFewestRows &&
-      std::ranges::all_of(attention.scores, is_even)) {
-    shape.terms = DType::bf16;
-  }
-  return shape;
-}
-
 class TiledAttention {
  public:
   TiledAttention(const Context& context, const Attention& attention)
@@ -81,35 +56,44 @@ class TiledAttention {
   }
 
   int run() {
-    const int splits = take_block();
-    const bool whole = !bounded_ && splits == 1;
-    const auto [begin, count] = whole ? std::pair(Dim(0), shape_.columns) : own_keys(splits);
-    start(splits > 1 ? std::optional(begin + count) : std::nullopt);
+    take_block();
+    const bool whole = !bounded_ && splits_ == 1;
+    const auto [begin, count] = whole ? std::pair(Dim(0), shape_.columns) : own_keys();
+    start(splits_ > 1 ? std::optional(begin + count) : std::nullopt);
     std::vector<Factor> queries;
     for (const Attention::Scores& scores : attention_.scores) queries.push_back(gathered(scores));
+    const Dim rounds = ceil_div(count, block_.columns);
+    const auto keys_of = [&](const Dim& step) {
+      return block_extent(builder_, count, step * block_.columns, block_.columns);
+    };
     tiler_->chain(
-        ceil_div(count, block_.columns),
+        rounds,
         [&](const Dim& step) {
-          const Dim passed = step * block_.columns;
-          return products(queries, begin + passed,
-                          block_extent(builder_, count, passed, block_.columns));
+          return products(queries, begin + step * block_.columns, keys_of(step));
         },
         [&](const Dim& step, const Tiler::Round& round) {
-          add_round(round, begin + step * block_.columns, /*only=*/step == 0);
+          const Dim first_key = begin + step * block_.columns;
+          weigh_round(round, first_key, /*only=*/step == 0);
+          if (is_gpu()) return tiler_->accumulate(round.back(), *mixed_);
+          mix_and_write(round.back(), step, rounds, first_key + block_.columns);
         });
-    finish(splits);
-    return splits;
+    if (is_gpu() || !whole)
+      builder_.branch(is_gpu() ? builder_.always() : builder_.less(count, 1), [&] { finish(); });
+    return splits_;
   }
 
  private:
-  int take_block() {
+  bool is_gpu() const { return context_.target.is_gpu(); }
+
+  void take_block() {
     const Dim blocks = ceil_div(shape_.rows, block_.rows);
-    const int splits = choose_splits(context_, attention_, shape_.batch * blocks);
+    splits_ = choose_splits(context_, attention_, shape_.batch * blocks);
     // Under a causal mask later rows are more work. A GPU should start the longest blocks first.
-    const bool by_length = bounded_ && context_.target.is_gpu();
+    const bool by_length = bounded_ && is_gpu();
     const Shape grid =
-        by_length ? Shape{blocks, shape_.batch, splits} : Shape{shape_.batch, blocks, splits};
-    Index at = coordinates(builder_, builder_.workgroups(product(grid), block_.threads), grid);
+        by_length ? Shape{blocks, shape_.batch, splits_} : Shape{shape_.batch, blocks, splits_};
+    const Dim workgroup = builder_.workgroups(product(grid), block_.threads);
+    Index at = coordinates(builder_, workgroup, grid);
     if (by_length) std::swap(at[0], at[1]);
     if (by_length && attention_.last)
       at[1] = builder_.name(builder_.value(blocks - 1 - at[1]), at[1].range());
@@ -117,7 +101,8 @@ class TiledAttention {
     first_row_ = at[1] * block_.rows;
     rows_ = block_extent(builder_, shape_.rows, first_row_, block_.rows);
     split_ = at[2];
-    return splits;
+    if (!is_gpu() && shape_.rows.range().max > kMostThinRows)
+      next_ = coordinates(builder_, builder_.min(workgroup + 1, product(grid) - 1), grid);
   }
 
   /// The keys of a row, or past the block's end those of its last.
@@ -136,7 +121,8 @@ class TiledAttention {
     tiler_->each_row(rows_, [&](Row& row) {
       largest_->set(row.head(), softmax_.lowest());
       total_->set(row.head(), softmax_.zero());
-      each_column(row, [&](const Fragment& part) { mixed_->set(part, softmax_.zero()); });
+      if (is_gpu())
+        each_column(row, [&](const Fragment& part) { mixed_->set(part, softmax_.zero()); });
       if (!bounded_) return;
       const KeyRange range = range_of(row.head().row);
       begin_->set(row.head(), range.begin);
@@ -163,25 +149,6 @@ class TiledAttention {
     return {.tile = &tile};
   }
 
-  /// The same product of a tile, on words. An odd depth must be followed by a zero in the tile.
-  TileProduct on_words(TileProduct product) const {
-    const auto left = [tile = product.left.tile](const Dim& row, const Index& word, Value mask) {
-      return word_of(
-          std::array{tile->get({row, 2 * word[0], mask}), tile->get({row, 2 * word[0] + 1, mask})});
-    };
-    const auto right = [this, read = product.right.read, depth = product.depth[0]](
-                           const Dim& column, const Index& word, Value mask) {
-      const Value both = depth % 2 == 0 ? builder_.always() : builder_.less(2 * word[0] + 1, depth);
-      const Value second = read(column, {2 * word[0] + 1}, mask & both);
-      return word_of(std::array{cast(read(column, {2 * word[0]}, mask), DType::bf16),
-                                cast(select(both, second, second.like(0)), DType::bf16)});
-    };
-    product.left = {left};
-    product.right = {right};
-    product.depth = {ceil_div(product.depth[0], 2)};
-    return product;
-  }
-
   /// The keys that any row of the block sees. Each subgroup finds them for itself.
   KeyRange hull() const {
     const KeyRange first = range_of(0);
@@ -204,7 +171,7 @@ class TiledAttention {
   }
 
   /// The first of this workgroup's keys, and their number.
-  std::pair<Dim, Dim> own_keys(int splits) const {
+  std::pair<Dim, Dim> own_keys() const {
     const KeyRange all = hull();
     const auto positive = [&](const Dim& count) {
       const Value value = builder_.value(count);
@@ -212,8 +179,8 @@ class TiledAttention {
     };
     const Dim begin = softmax_.index(all.begin) / kKeyAlignment * kKeyAlignment;
     const Dim count = positive(softmax_.index(all.end) - begin);
-    if (splits == 1) return {begin, count};
-    const Dim share = ceil_div(count, splits * kKeyAlignment) * kKeyAlignment;
+    if (splits_ == 1) return {begin, count};
+    const Dim share = ceil_div(count, splits_ * kKeyAlignment) * kKeyAlignment;
     return {begin + split_ * share, positive(builder_.min(count - split_ * share, share))};
   }
 
@@ -235,33 +202,33 @@ class TiledAttention {
     round.push_back(
         {{.tile = weights}, values, rows_, attention_.value_width, {keys}, shape_.factors});
     if (shape_.terms) {
-      for (TileProduct& product : round) product = on_words(std::move(product));
+      for (TileProduct& product : round) product = on_words(builder_, std::move(product));
     }
     return round;
   }
 
-  void add_round(const Tiler::Round& round, const Dim& first_key, bool only) {
+  void weigh_round(const Tiler::Round& round, const Dim& first_key, bool only) {
     const std::size_t last = attention_.scores.size() - 1;
     for (std::size_t i = 0; i <= last; ++i) {
       tiler_->multiply(round[i], [&](const Fragment& part, Value score) {
-        if (i == last) score = weighed(part, first_key, score);
+        const auto weigh = [&] { score = weighed(part, first_key, score); };
+        if (i == last) is_gpu() ? weigh() : prefetching_weights(builder_, weigh);
         i == last && !attention_.softmax ? set_weight(part, score) : weights_->set(part, score);
       });
     }
-    if (attention_.softmax) {
-      // A GPU has weighed the whole width of the tile, and needs no second mask.
-      normalise(context_.target.is_gpu() ? block_.columns : round[0].columns, only);
-    }
-    if (const Dim& keys = round[0].columns; rounded_ && keys % 2 != 0) {
+    // A GPU has weighed the whole width of the tile, and needs no second mask.
+    const Dim keys = is_gpu() ? block_.columns : round[0].columns;
+    if (attention_.softmax) normalise(first_key, keys, only);
+    if (rounded_ && keys % 2 != 0) {
       tiler_->each_row(rows_, [&](Row& row) {
         set_weight({row.head().row, keys, builder_.always()}, softmax_.zero());
       });
     }
-    tiler_->accumulate(round.back(), *mixed_);
   }
 
   void set_weight(const Fragment& part, Value weight) {
-    rounded_ ? rounded_->set(part, cast(weight, DType::bf16)) : weights_->set(part, weight);
+    if (!rounded_) return weights_->set(part, weight);
+    rounded_->set(part, attention_.softmax ? rounded_weight(weight) : cast(weight, DType::bf16));
   }
 
   /// Of two scores, the first waits in the place of the weight.
@@ -269,7 +236,7 @@ class TiledAttention {
     const Cell cell{batch_, first_row_ + part.row, first_key + part.column, part.mask};
     std::vector scores{score};
     if (attention_.scores.size() > 1) scores.insert(scores.begin(), weights_->get(part));
-    Value seen = attention_.last ? builder_.always() : part.mask;
+    Value seen = attention_.last || !is_gpu() ? builder_.always() : part.mask;
     if (bounded_) seen = seen & softmax_.sees({begin_->get(part), end_->get(part)}, cell.column);
     return select(seen, attention_.weigh(cell, scores),
                   attention_.softmax ? softmax_.lowest() : softmax_.zero());
@@ -277,7 +244,7 @@ class TiledAttention {
 
   /// Turns logits into weights. Two walks over the rows keep each short enough for a CPU to overlap
   /// one row with the next.
-  void normalise(const Dim& keys, bool only) {
+  void normalise(const Dim& first_key, const Dim& keys, bool only) {
     const auto logit = [&](const Fragment& part) { return weights_->get(part); };
     tiler_->each_row(rows_, [&](Row& row) {
       const Value before = largest_->get(row.head());
@@ -286,6 +253,7 @@ class TiledAttention {
       largest_->set(row.head(), select(before < own, own, before));
     });
     tiler_->each_row(rows_, [&](Row& row) {
+      fetch(row.head(), by_key(attention_.values, batch_, first_key), keys, attention_.value_width);
       const Value base = softmax_.base(largest_->get(row.head()));
       const Value sum = row.reduce(Fn::add, block_.columns, keys, [&](const Fragment& part) {
         const Value weight = softmax_.weight(logit(part), base);
@@ -295,19 +263,65 @@ class TiledAttention {
       if (only) return total_->set(row.head(), sum);
       const Value scale = softmax_.rescaling(previous_->get(row.head()), base);
       total_->set(row.head(), fma(total_->get(row.head()), scale, sum));
+      if (!is_gpu()) return previous_->set(row.head(), scale);
       each_column(row, [&](const Fragment& part) { mixed_->set(part, mixed_->get(part) * scale); });
     });
   }
 
-  void finish(int splits) {
+  /// A CPU writes rows as the last round gives them, and fetches what comes next, so that it
+  /// multiplies while it waits for memory.
+  void mix_and_write(const TileProduct& product, const Dim& step, const Dim& rounds,
+                     const Dim& next_key) {
+    tiler_->multiply(product, [&](const Fragment& part, Value sum) {
+      const Variable mixed = builder_.variable(sum);
+      builder_.branch(builder_.less(0, step), [&] {
+        const Value scale = attention_.softmax ? previous_->get(part) : sum.like(1);
+        mixed.set(fma(mixed_->get(part), scale, sum));
+      });
+      const auto go_on = [&] {
+        mixed_->set(part, mixed.get());
+        fetch_keys(part, batch_, next_key);
+      };
+      builder_.branch(builder_.less(step + 1, rounds), go_on, [&] {
+        write(part, mixed.get());
+        if (next_.empty()) return;
+        if (!attention_.first) fetch_keys(part, next_[0], 0);
+        for (const auto& [queries, keys, depth] : attention_.scores)
+          fetch(part, by_outer(queries, next_[0], next_[1] * block_.rows), most_rows(), depth);
+      });
+    });
+  }
+
+  std::int64_t most_rows() const {
+    return std::min<std::int64_t>(block_.rows, shape_.rows.range().max);
+  }
+
+  void fetch_keys(const Fragment& part, const Dim& batch, const Dim& first_key) const {
+    const Dim count = builder_.min(shape_.columns - first_key, block_.columns);
+    for (const auto& [queries, keys, depth] : attention_.scores)
+      fetch(part, by_outer(keys, batch, first_key), count, depth);
+  }
+
+  /// The first fragment of each row of the block fetches a share.
+  void fetch(const Fragment& part, const FactorRows::Read& read, const Dim& count,
+             const Dim& width) const {
+    if (next_.empty()) return;
+    const Dim column = part.column - builder_.lane(builder_.lanes_of(part.column));
+    builder_.branch(builder_.less(column, 1),
+                    [&] { fetch_share(builder_, {read, count, width}, part.row, most_rows()); });
+  }
+
+  void write(const Fragment& part, Value mixed) const {
+    const Cell cell{batch_, first_row_ + part.row, part.column, part.mask};
+    if (!attention_.softmax) return attention_.write(cell, mixed);
+    softmax_.write(cell, {largest_->get(part), total_->get(part), mixed}, split_, splits_);
+  }
+
+  /// A CPU comes here only if there was no round.
+  void finish() {
     tiler_->each_row(rows_, [&](Row& row) {
-      const Value largest = largest_->get(row.head());
-      const Value total = total_->get(row.head());
       each_column(row, [&](const Fragment& part) {
-        const Cell cell{batch_, first_row_ + part.row, part.column, part.mask};
-        const Value mixed = mixed_->get(part);
-        attention_.softmax ? softmax_.write(cell, {largest, total, mixed}, split_, splits)
-                           : attention_.write(cell, mixed);
+        write(part, is_gpu() ? mixed_->get(part) : softmax_.zero());
       });
     });
   }
@@ -325,7 +339,10 @@ class TiledAttention {
   Dim batch_;
   Dim first_row_;
   Dim rows_;
+  int splits_ = 1;
   Dim split_;
+  Index next_;  ///< The next workgroup's place in the grid, if its factors are to be fetched.
+  /// On a CPU, `previous_` is at last the scale of the earlier rounds.
   std::unique_ptr<Tile> weights_, rounded_, mixed_, largest_, previous_, total_, begin_, end_;
   std::vector<std::unique_ptr<Tile>> copies_;
 };

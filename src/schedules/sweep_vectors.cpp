@@ -28,6 +28,14 @@ int choose_lanes(const Target& target, const Sweep& sweep) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min(lanes, length.max))));
 }
 
+/// Rows that are too short to give `overlap` registers make up for that by their number.
+int rows_together(const Target& target, const Sweep& sweep, int lanes) {
+  int rows = std::max(sweep.overlap * (target.vector_bytes / 4) / lanes, 1);
+  rows = sweep.lanes_inner ? std::min(rows, sweep.overlap) : 1;
+  while (product(sweep.outer).divisor() % rows != 0) --rows;
+  return rows;
+}
+
 /// Shares the indices of `shape`, each worth `elements`, among workgroups.
 void share(Builder& builder, const Shape& shape, const Dim& elements,
            const std::function<void(const Index&)>& visit) {
@@ -84,8 +92,13 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   };
 
   if (sweep.lanes_inner || sweep.outer.empty()) {
-    share(builder, sweep.outer, product(sweep.inner), [&](const Index& index) {
-      team.points = {{index, builder.always()}};
+    const int together = rows_together(context.target, sweep, team.lanes);
+    Shape groups = sweep.outer;
+    if (together > 1) groups = {product(groups) / together};
+    share(builder, groups, product(sweep.inner) * together, [&](const Index& index) {
+      team.points = std::vector(together, Point{index, builder.always()});
+      for (int i = 0; together > 1 && i < together; ++i)
+        team.points[i].index = coordinates(builder, index[0] * together + i, sweep.outer);
       work(team);
     });
     return;

@@ -71,6 +71,7 @@ Value quotient(Value a, Value b, const Target& target) {
 struct Reduced {
   Value power;  ///< 2^(n + shift), or 0 where that exponent is -127.
   Value rest;
+  Value rough_rest;  ///< It takes the step to be a float, and so is off by up to n * 2^-25 steps.
 };
 
 /// Splits x into n * step + rest, for the nearest integer n.
@@ -81,14 +82,15 @@ Reduced reduce(Value x, double step, int shift = 0) {
   const Value n = biased - rounder;
   const Value bits = bitcast(biased, DType::u32);
   const double head = static_cast<float>(step);
+  const Value rough = fma(n, x.like(-head), x);
   return {bitcast(call(Fn::shift_left, bits, bits.like(kMantissaBits)), DType::f32),
-          fma(n, x.like(head - step), fma(n, x.like(-head), x))};
+          fma(n, x.like(head - step), rough), rough};
 }
 
 /// The power of two is applied in two halves, which reaches both subnormals and infinity. At the
 /// lower limit each is exactly 0, so masked scores cost no slow underflow.
 Value exp(Value x, const Target& target) {
-  const auto [half, rest] = reduce(clamp(x, -176, 100), 2 * std::numbers::ln2);
+  const auto [half, rest, rough] = reduce(clamp(x, -176, 100), 2 * std::numbers::ln2);
   // Only a target with a library promises enough of its estimate.
   const Value small = target.is_gpu() && target.maths_library
                           ? estimate(Estimate::exp2, rest * x.like(std::numbers::log2e))
@@ -99,7 +101,7 @@ Value exp(Value x, const Target& target) {
 /// 2^n / (2^n + e^-rest). Both terms are scaled, so that 2^n is normal when the result is not.
 Value sigmoid(Value x, const Target& target) {
   constexpr int kShift = 32;
-  const auto [power, rest] = reduce(clamp(x, -110.2, 20), std::numbers::ln2, kShift);
+  const auto [power, rest, rough] = reduce(clamp(x, -110.2, 20), std::numbers::ln2, kShift);
   return quotient(power, power + polynomial(-rest, kExpNarrow, std::ldexp(1.0, kShift)), target);
 }
 
@@ -124,7 +126,7 @@ Value unless_tiny(Value x, Value result) {
 }
 
 Value expm1(Value x) {
-  const auto [half, rest] = reduce(clamp(x, -20, 89), std::numbers::ln2, -1);
+  const auto [half, rest, rough] = reduce(clamp(x, -20, 89), std::numbers::ln2, -1);
   const Value small = fma(rest * rest, polynomial(rest, kExpTail), rest);
   return unless_tiny(x, fma(half, small, half - x.like(0.5)) * x.like(2));
 }
@@ -243,8 +245,8 @@ Value softmax_weight(Value x, const Target& target, int shift) {
   if (!target.is_gpu()) {
     // At the lower limit the power is exactly 0.
     const Value least = x.like(-88 - shift * std::numbers::ln2);
-    const auto [power, rest] = reduce(max(x, least), std::numbers::ln2, shift);
-    return polynomial(rest, kExpNarrow) * power;
+    const Reduced parts = reduce(max(x, least), std::numbers::ln2, shift);
+    return polynomial(parts.rough_rest, kExpNarrow) * parts.power;
   }
   const Value log2e = x.like(std::numbers::log2e);
   return estimate(Estimate::exp2, shift == 0 ? x * log2e : fma(x, log2e, x.like(shift)));

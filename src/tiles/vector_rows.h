@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "tiles/tiler.h"
 #include "tiles/vector_loop.h"
 
@@ -64,13 +67,19 @@ class VectorRow final : public Row {
       const Fragment at{head_.row, step * wide + builder_.lane(wide), builder_.always()};
       partials.set(combine(partials.get(), term(at)));
     });
-    Value folded = partials.get();
-    for (int half = wide / 2; half >= lanes_; half /= 2)
-      folded = combine(slice(folded, 0, half), slice(folded, half, half));
-    const Variable partial = builder_.variable(folded);
-    vector_loop(builder_, columns % wide, lanes_, [&](const Dim& column, Value mask) {
+    const auto folded = [&](Value many) {
+      for (int half = many.lanes() / 2; half >= lanes_; half /= 2)
+        many = combine(slice(many, 0, half), slice(many, half, half));
+      return many;
+    };
+    const Variable partial = builder_.variable(folded(partials.get()));
+    // So does a rest whose length is known.
+    const Dim rest = columns % wide;
+    const auto known = static_cast<unsigned>(rest.constant().value_or(0));
+    const int lanes = std::max(lanes_, static_cast<int>(std::bit_ceil(known)));
+    vector_loop(builder_, rest, lanes, [&](const Dim& column, Value mask) {
       const Value next = term({head_.row, columns / wide * wide + column, mask});
-      partial.set(combine(partial.get(), select(mask, next, builder_.constant(identity))));
+      partial.set(combine(partial.get(), folded(select(mask, next, builder_.constant(identity)))));
     });
     return reduce_lanes(combine, partial.get());
   }

@@ -421,17 +421,16 @@ class VectorTiler final : public Tiler {
   }
 
   void multiply(const TileProduct& product, const Sink& sink) override {
-    thinly_or_else(product, while_multiplying_, sink, [&] {
-      ProductLoops(builder_, guards_, product, plan(shape_.columns)).run(nullptr, sink);
+    const bool second = &product == second_;
+    thinly_or_else(product, second ? while_accumulating_ : while_multiplying_, sink, [&] {
+      ProductLoops(builder_, guards_, product, plan(second ? product.columns : shape_.columns))
+          .run(nullptr, sink);
     });
   }
 
   void accumulate(const TileProduct& product, Tile& sum) override {
-    const Sink add = [&](const Fragment& part, Value term) { sum.set(part, sum.get(part) + term); };
-    thinly_or_else(product, while_accumulating_, add, [&] {
-      ProductLoops(builder_, guards_, product, plan(product.columns))
-          .run(&dynamic_cast<CachedTile&>(sum), {});
-    });
+    multiply(product,
+             [&](const Fragment& part, Value term) { sum.set(part, sum.get(part) + term); });
   }
 
   void chain(const Dim& rounds, const std::function<Round(const Dim&)>& products,
@@ -444,6 +443,7 @@ class VectorTiler final : public Tiler {
     };
     builder_.loop(rounds, [&](const Dim& step) {
       const Round round = products(step);
+      second_ = &round.back();
       while_multiplying_ = turned(round.back());
       while_accumulating_ = turned(products(step + 1).front());
       body(step, round);
@@ -517,6 +517,7 @@ class VectorTiler final : public Tiler {
   ProductShape shape_{};
   std::int64_t rows_ = 0;
   bool may_be_thin_ = false;
+  const TileProduct* second_ = nullptr;  ///< The last product of a chain's round.
   // What the thin products of a chain fetch.
   Factor while_multiplying_;
   Factor while_accumulating_;
