@@ -22,4 +22,5 @@ set_source_files_properties(src/api/stored_program.cpp PROPERTIES
 target_link_libraries(treadle PRIVATE treadle_numpy treadle_llm)
 add_dependencies(treadle treadle_cpu treadle_cuda treadle_webgpu treadle_oneapi)
 treadle_self_contained(treadle cmake/exports.map)
-target_link_options(treadle PRIVATE LINKER:--no-undefined)
+# The cache of programs tells builds apart by their ids.
+target_link_options(treadle PRIVATE LINKER:--no-undefined,--build-id)

@@ -16,7 +16,6 @@
 namespace treadle::cpu {
 namespace {
 
-constexpr std::size_t kHugePage = 2 << 20;
 /// A multiple of every small page size. A block's tail is not rounded up to a huge page, which
 /// would nearly double some weights.
 constexpr std::size_t kGranule = 64 << 10;

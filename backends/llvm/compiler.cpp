@@ -12,6 +12,7 @@
 #include <map>
 #include <mutex>
 
+#include "codegen/llvm_abi.h"
 #include "handles.h"
 #include "treadle/export.h"
 
@@ -30,6 +31,8 @@ namespace {
 constexpr const char* kCpuPasses =
     "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"
     "loop-unroll<O2>,simplifycfg)";
+
+constexpr const char* kHastyPasses = "function(mem2reg,early-cse)";
 
 /// The driver optimises. These only take apart vectors, of which SPIR-V has few lengths, and make
 /// no type or intrinsic that it lacks, as `instcombine` would.
@@ -120,18 +123,24 @@ void initialize() {
   });
 }
 
-Processor this_processor() { return {take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())}; }
+Processor this_processor() {
+  // In a virtual machine, each question to the processor is a trap.
+  static const auto& host =
+      *new Processor{take(LLVMGetHostCPUName()), take(LLVMGetHostCPUFeatures())};
+  return host;
+}
 
 std::string compile_object(const std::string& source, const Processor& processor) {
   initialize();
   // Describing a processor to LLVM costs a fifth as much as compiling a small kernel.
   thread_local std::map<std::string, decltype(make_machine({}, {}, {}))> machines;
-  const std::string key = processor.name + processor.features;
+  const bool in_haste = source.starts_with(kHaste);
+  const std::string key = cat(in_haste, processor.name, processor.features);
   if (!machines.contains(key)) {
-    machines.emplace(
-        key, make_machine(take(LLVMGetDefaultTargetTriple()), processor, LLVMCodeGenLevelDefault));
+    machines.emplace(key, make_machine(take(LLVMGetDefaultTargetTriple()), processor,
+                                       in_haste ? LLVMCodeGenLevelNone : LLVMCodeGenLevelDefault));
   }
-  return compile(source, machines.at(key).get(), kCpuPasses);
+  return compile(source, machines.at(key).get(), in_haste ? kHastyPasses : kCpuPasses);
 }
 
 std::string compile_spirv(const std::string& source) {

@@ -12,7 +12,6 @@
 #include "api/workloads.h"
 #include "base/error.h"
 #include "base/untamed.h"
-#include "codegen/print.h"
 #include "compiler/compile.h"
 #include "compiler/without_winograd.h"
 #include "device/cross_compiler.h"
@@ -276,27 +275,27 @@ class GoalDraft {
 
   Program add(const onnx::Model& model, const Graph& graph, const Target& target, DType precision,
               const Tuning& tuning = {}) {
-    Program program = compile(graph, target, {.precision = precision}, tuning);
-    StoredProgram(model, graph, target, precision).save(program, programs_);
-    add(program, target, "");
-    return program;
+    ListedProgram listed{compile(graph, target, {.precision = precision}, tuning)};
+    listed.listing = print_kernels(listed.program, target);
+    StoredProgram(model, graph, target, precision).save(listed, programs_);
+    add(listed.program, listed.listing, "");
+    return std::move(listed.program);
   }
 
-  void add(const Program& program, const Target& target, std::string_view prefix) {
+  void add(const Program& program, const Listing& listing, std::string_view prefix) {
     std::vector<std::string_view> labels(program.kernels.size());
     for (const Program::Step& step : program.steps | std::views::reverse) {
       if (step.kernel >= 0) labels[step.kernel] = step.label;
     }
     for (std::size_t i = 0; i < labels.size(); ++i) {
-      std::string source = print(program.kernels[i], target);
+      const Printed& printed = listing.at(&program.kernels[i]);
       const std::string name = cat(folder(), prefix, name_after(std::string(labels[i])), '_',
                                    kernels_.size(), '.', goal_.compiler->extension);
-      if (entry_.kernels.emplace(digest_of(program.kernels[i], source), name).second) {
-        kernels_.push_back({name, std::move(source)});
-      }
+      if (entry_.kernels.emplace(printed.digest, name).second)
+        kernels_.push_back({name, printed.source()});
     }
     for (const Program::Weight& weight : program.weights) {
-      if (weight.recipe) add(*weight.recipe, target, "weight_");
+      if (weight.recipe) add(*weight.recipe, listing, "weight_");
     }
   }
 

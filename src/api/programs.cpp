@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 
+#include "api/build_id.h"
 #include "api/stages.h"
 #include "api/stored_program.h"
 #include "api/worker.h"
@@ -44,6 +45,33 @@ Tuning tuning_for(const Setup& setup, const Graph& graph, bool as_shipped) {
                options.memory_limit});
 }
 
+/// The place of a program in the compiled file, or else in the disk cache. That holds only a CPU's,
+/// and none for weights that are being replaced, which seldom come again.
+std::optional<StoredProgram> place_of(const Setup& setup, const onnx::Model& model,
+                                      const Graph& graph, const Tuning& tuning, bool as_shipped) {
+  const Device& device = *setup.device.device;
+  const DType precision = setup.options.precision;
+  if (as_shipped) return StoredProgram(model, graph, setup.shipped->kernels.target, precision);
+  if (device.target().is_gpu() || model.has_replaced_weights() || build_id().empty()) return {};
+  return StoredProgram(model, graph, device, cat(precision, to_text(tuning)));
+}
+
+ListedProgram find_or_compile(const Setup& setup, const onnx::Model& model, const Graph& graph,
+                              const Tuning& tuning, bool as_shipped) {
+  const std::optional<StoredProgram> place = place_of(setup, model, graph, tuning, as_shipped);
+  const auto& archive = model.document().archive;
+  std::optional<ListedProgram> found;
+  if (place && !as_shipped) found = place->load_from_cache();
+  if (place && as_shipped && archive) found = place->load(*archive);
+  if (found) return std::move(*found);
+
+  const Target& target = as_shipped ? setup.shipped->kernels.target : setup.device.device->target();
+  ListedProgram listed{compile(graph, target, compile_options(setup.options), tuning)};
+  listed.listing = print_kernels(listed.program, target, /*hastens=*/!as_shipped);
+  if (place && !as_shipped) place->save_in_cache(listed);
+  return listed;
+}
+
 }  // namespace
 
 std::vector<int> Setup::shipped_places(std::span<const std::string> names) const {
@@ -69,18 +97,13 @@ std::shared_ptr<const Executable> build(const Setup& setup, const onnx::Model& m
   const ReadyKernels* ready = as_shipped ? &setup.shipped->kernels : nullptr;
   if (setup.collect) setup.collect(graph, std::nullopt);
   report(options, 1);
-  const Target& target = as_shipped ? ready->target : own;
-  std::optional<Program> program;
-  if (const auto& archive = model.document().archive; as_shipped && archive) {
-    program = StoredProgram(model, graph, target, options.precision).load(*archive);
-  }
   const Tuning tuning = tuning_for(setup, graph, as_shipped);
-  if (!program) program = compile(graph, target, compile_options(options), tuning);
-  if (as_shipped && !setup.shipped->fits(*program, own)) return build(setup, model, graph, false);
+  auto [program, listing] = find_or_compile(setup, model, graph, tuning, as_shipped);
+  if (as_shipped && !setup.shipped->fits(program, own)) return build(setup, model, graph, false);
   report(options, 2);
   const auto release = [&](const Literal& source) { model.release(source); };
-  auto executable =
-      load(setup.device.device, std::move(*program), {options.progress, release, ready, tuning});
+  auto executable = load(setup.device.device, std::move(program),
+                         {options.progress, release, ready, tuning, std::move(listing)});
   ++setup.compilations;
   return executable;
 }

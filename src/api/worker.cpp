@@ -349,7 +349,7 @@ Plan describe(const Executable& executable, const Bindings& sizes) {
       plan.steps[number + i].depth = i == 0 ? depth : depth + 1;
     }
   }
-  for (const auto& kernel : executable.kernels) plan.sources.push_back(kernel->source);
+  for (const auto& kernel : executable.kernels) plan.sources.push_back(kernel->source());
   plan.choices = executable.choices;
   return plan;
 }

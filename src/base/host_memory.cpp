@@ -1,5 +1,6 @@
 #include "base/host_memory.h"
 
+#include <sys/mman.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -70,6 +71,16 @@ std::vector<MemoryLimit> find_memory_limits(const std::string& root) {
     add("/memory.limit_in_bytes", {"total_rss ", "total_shmem "});
   }
   return found;
+}
+
+std::shared_ptr<void> allocate_huge_pages(std::size_t bytes) {
+  const std::size_t size = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+  const std::size_t mapped = size + kHugePage;
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  void* block = static_cast<char*>(start) + -reinterpret_cast<std::uintptr_t>(start) % kHugePage;
+  madvise(block, size, MADV_HUGEPAGE);
+  return {block, [start, mapped](void* /*block*/) { munmap(start, mapped); }};
 }
 
 void claim_pages(std::span<std::byte> block) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,5 +30,11 @@ std::vector<MemoryLimit> find_memory_limits(const std::string& root = "");
 /// whose pages has been touched. Where room is short it takes the pages at once, and asks again as
 /// it goes, so that two threads or processes cannot both count on the same room.
 void claim_pages(std::span<std::byte> block);
+
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+
+/// At least so many bytes, in whole huge pages if the system has any. One of those costs as much to
+/// fault in as some twenty small ones. Throws `std::bad_alloc`.
+std::shared_ptr<void> allocate_huge_pages(std::size_t bytes);
 
 }  // namespace treadle

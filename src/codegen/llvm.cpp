@@ -22,6 +22,9 @@ using kernel::Op;
 /// The narrowest vector that x86 rounds to bf16 as it is.
 constexpr int kFewestRounded = 8;
 
+/// The most loads and stores in a loop whose own arithmetic on addresses may slow it.
+constexpr std::int64_t kShortLoop = 40;
+
 /// Prints a kernel as a loop over workgroups, and an entry point that unpacks its arguments. They
 /// are two functions because only parameters can be `noalias`.
 class CpuPrinter final : Printer {
@@ -33,7 +36,7 @@ class CpuPrinter final : Printer {
     const Operand first = out_.cast({{DType::i64}, "%first"}, kernel_.index_type);
     const Operand end = out_.cast({{DType::i64}, "%end"}, kernel_.index_type);
     loop(first, end, 1, [&](const Operand& workgroup) {
-      workgroup_ = workgroup;
+      workgroup_ = is_long(kernel_.body) ? hide(workgroup) : workgroup;
       print_block(kernel_.body);
     });
     if (std::ranges::any_of(kernel_.memories, &Memory::streamed)) out_.line("fence seq_cst");
@@ -103,6 +106,36 @@ class CpuPrinter final : Printer {
       case Op::barrier: return {};
       default: return Printer::print(id, instruction, in);
     }
+  }
+
+  /// LLVM searches for the cheapest way to step a loop's addresses, which can take it longer than
+  /// all the rest. That pays only in short innermost loops, so it does not see the counters of
+  /// others.
+  Operand counter_in(const Instruction& loop, const Operand& counter) override {
+    return loop.immediate <= 1 && is_long(loop.body) ? hide(counter) : counter;
+  }
+
+  bool is_long(const kernel::Block& block) const { return accesses_in(block) > kShortLoop; }
+
+  /// Once loops are unrolled. One that stays counts as many.
+  std::int64_t accesses_in(const kernel::Block& block) const {
+    std::int64_t count = 0;
+    for (const Id id : block) {
+      const Instruction& in = kernel_[id];
+      if (in.op == Op::load || in.op == Op::store) ++count;
+      if (in.op == Op::branch) count += accesses_in(in.body) + accesses_in(in.otherwise);
+      if (in.op == Op::repeat) return kShortLoop + 1;
+      if (in.op != Op::loop) continue;
+      const Instruction& turns = kernel_[in.operands[0]];
+      if (turns.op != Op::constant || turns.immediate > in.immediate) return kShortLoop + 1;
+      count += turns.immediate * accesses_in(in.body);
+    }
+    return count;
+  }
+
+  Operand hide(const Operand& integer) {
+    return out_.emit(integer.type, "call ", spell(integer.type), R"( asm "", "=r,0"()", integer,
+                     ") nounwind willreturn memory(none)");
   }
 
   Operand any(const Operand& mask) {

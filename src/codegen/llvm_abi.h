@@ -12,6 +12,9 @@ using CpuKernel = void (*)(const std::int64_t* arguments, void* workgroup_memory
 
 inline constexpr std::int64_t kWorkgroupAlignment = 1024;
 
+/// A source that starts with this line does so little work that optimising it would not pay.
+inline constexpr const char* kHaste = "; in haste\n";
+
 /// A kernel that flushes subnormals calls the first of these, and gives its result to the second.
 inline constexpr const char* kStartFlushing = "treadle_start_flushing";
 inline constexpr const char* kStopFlushing = "treadle_stop_flushing";

@@ -56,7 +56,7 @@ Operand Printer::print(kernel::Id id, const kernel::Instruction& instruction,
     case Op::loop:
       loop(constant({in[0].type.dtype}), in[0], std::max(instruction.immediate, usual_unroll_),
            [&](const Operand& counter) {
-             results_[id] = counter;
+             results_[id] = counter_in(instruction, counter);
              body();
            });
       return {};

@@ -29,6 +29,10 @@ class Printer {
   virtual Operand print(kernel::Id id, const kernel::Instruction& instruction,
                         std::span<const Operand> in);
 
+  /// What the body of `loop` sees of its counter.
+  virtual Operand counter_in(const kernel::Instruction& /*loop*/, const Operand& counter) {
+    return counter;
+  }
   /// An `unroll` of 0 leaves the choice to the compiler that follows.
   void loop(const Operand& first, const Operand& end, std::int64_t unroll,
             const std::function<void(const Operand&)>& body);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/text.h"
 #include "compiler/control.h"
 #include "compiler/excerpt.h"
 #include "compiler/quantized/quantized.h"
@@ -45,20 +44,12 @@ std::vector<bool> find_worth_storing(const Graph& graph, const std::vector<bool>
   return worth;
 }
 
-std::string key_of(const Literal& literal) {
-  if (!literal.is_small()) return cat('#', literal.id());
-  std::string key;
-  for (std::int64_t i = 0; i < literal.count(); ++i) key += cat(literal[i].bits, ',');
-  return key;
-}
-
 /// `recipes` holds those that were made so far, by their forms.
 HoistedWeight extract(const Graph& graph, ValueId root, std::map<std::string, Subgraph>& recipes) {
   const Excerpt excerpt(graph, {&root, 1}, [&](ValueId v) { return is_tensor_constant(graph[v]); });
   HoistedWeight weight{.key = excerpt.form, .packed = is_packing(graph[root])};
   for (const ValueId leaf : excerpt.leaves)
-    weight.key +=
-        key_of(weight.sources.emplace_back(graph[leaf].as<prim::Constant>()->value)) + ';';
+    weight.sources.push_back(graph[leaf].as<prim::Constant>()->value);
   if (graph[root].is<prim::Constant>()) return weight;
   // A recipe that can fail names the value that it computes.
   const auto has_indices = [&](ValueId v) { return graph[v].is<prim::Gather, prim::Scatter>(); };

@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <filesystem>
 #include <random>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/host_memory.h"
 
 namespace treadle::formats {
 namespace {
@@ -31,9 +33,30 @@ struct stat status_of(int descriptor, const std::string& name) {
   return status;
 }
 
-std::int64_t modified_at(const struct stat& status) {
-  return static_cast<std::int64_t>(
-      static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec);
+std::int64_t nanoseconds(const timespec& time) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 +
+                                   time.tv_nsec);
+}
+
+/// Every write moves the time of change, unless it falls in the same tick of a coarse clock.
+std::string stamp_of(const struct stat& status) {
+  constexpr int kLongestTick = 2;
+  if (status.st_ctim.tv_sec >= std::time(nullptr) - kLongestTick) return "";
+  return cat(status.st_dev, ':', status.st_ino, ':', status.st_size, ':',
+             nanoseconds(status.st_mtim), ':', nanoseconds(status.st_ctim));
+}
+
+/// Gives the part of `room` that was filled, which is less if the file has just been cut short.
+std::span<const std::byte> read_all(int descriptor, std::span<std::byte> room,
+                                    const std::string& name) {
+  std::size_t filled = 0;
+  while (filled < room.size()) {
+    const ssize_t count = read(descriptor, &room[filled], room.size() - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) cannot_read(name);
+    filled += std::max<ssize_t>(count, 0);
+  }
+  return room.first(filled);
 }
 
 bool write_all(int descriptor, std::span<const std::string_view> parts) {
@@ -79,20 +102,22 @@ File::File(const std::string& path) : name_(cat('"', path, '"')) {
   descriptor_ = std::make_shared<Descriptor>(opened);
   const struct stat status = status_of(opened, name_);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::model, name_, " is not a regular file");
-  modified_ = modified_at(status);
+  modified_ = nanoseconds(status.st_mtim);
   size_on_disk_ = status.st_size;
 
   const auto size = static_cast<std::size_t>(status.st_size);
-  if (size > 0) {
+  if (size > kLargestCopied) {
     void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, opened, 0);
     if (mapping == MAP_FAILED) cannot_read(name_);
     owner_.reset(mapping, [size](void* start) { munmap(start, size); });
     bytes_ = {static_cast<const std::byte*>(mapping), size};
-  }
-  if (size <= kLargestCopied) {
-    const auto copy = std::make_shared<std::vector<std::byte>>(bytes_.begin(), bytes_.end());
-    bytes_ = *copy;
-    owner_ = copy;
+    stamp_ = stamp_of(status);
+  } else {
+    owner_ = size < kHugePage / 4
+                 ? std::shared_ptr<void>(
+                       operator new(size), [](void* copy) { operator delete(copy); })
+                 : allocate_huge_pages(size);
+    bytes_ = read_all(opened, {static_cast<std::byte*>(owner_.get()), size}, name_);
     descriptor_.reset();
   }
   check_not_a_pointer();
@@ -132,7 +157,7 @@ void File::release(std::span<const std::byte> part) const {
 void File::check_unchanged() const {
   if (!descriptor_) return;
   const struct stat status = status_of(descriptor_->number, name_);
-  if (modified_at(status) != modified_ || status.st_size != size_on_disk_) {
+  if (nanoseconds(status.st_mtim) != modified_ || status.st_size != size_on_disk_) {
     fail(ErrorKind::model, name_, " was overwritten after it was loaded; load the model again");
   }
 }

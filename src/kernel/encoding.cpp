@@ -30,8 +30,9 @@ TREADLE_FIELDS(Program::While, steps)
 TREADLE_FIELDS(Program::Branch, arms)
 TREADLE_FIELDS(Program::Check, origin, axis, size, sites, predicate)
 TREADLE_FIELDS(Guards::Condition, value, relation)
-TREADLE_FIELDS(OutlinedProgram::Source, dtype, sizes, constant, offset, content)
-TREADLE_FIELDS(OutlinedProgram::Weight, recipe, sources)
+TREADLE_FIELDS(OutlinedProgram::Kernel, name, digest, threads, workgroup_bytes, cooperative)
+TREADLE_FIELDS(OutlinedProgram::Source, constant, dtype, sizes, content)
+TREADLE_FIELDS(OutlinedProgram::Weight, key, recipe, sources)
 TREADLE_FIELDS(OutlinedProgram, program, kernels, weights, conditions)
 
 auto fields(Is<std::monostate, Program::Host> auto& /*whole*/) { return std::tuple(); }
@@ -52,6 +53,9 @@ auto fields(Is<Program> auto& whole) {
   auto& [kernels, buffers, steps, weights, checks] = whole;
   return std::tie(buffers, steps, checks);
 }
+
+using Named = std::pair<std::string, std::string>;
+TREADLE_FIELDS(Named, name, content)
 
 using Control = decltype(Program::Step::control);
 
@@ -209,11 +213,18 @@ std::string bytes_of(const T& value) {
 
 std::string encode(const kernel::Kernel& kernel) { return bytes_of(kernel); }
 std::string encode(const OutlinedProgram& program) { return bytes_of(program); }
+std::string encode(const std::map<std::string, std::string>& members) {
+  return bytes_of(std::vector<Named>(members.begin(), members.end()));
+}
 kernel::Kernel decode_kernel(std::string_view bytes) {
   return Decoder(bytes).whole<kernel::Kernel>();
 }
 OutlinedProgram decode_program(std::string_view bytes) {
   return Decoder(bytes).whole<OutlinedProgram>();
+}
+std::map<std::string, std::string> decode_members(std::string_view bytes) {
+  auto list = Decoder(bytes).whole<std::vector<Named>>();
+  return {std::move_iterator(list.begin()), std::move_iterator(list.end())};
 }
 
 }  // namespace treadle

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,29 +16,39 @@ namespace treadle {
 
 /// A program whose large parts lie elsewhere, under names that the caller gives them.
 struct OutlinedProgram {
-  /// Bytes of the graph's constant with this number, or with -1 those of `content`.
+  /// Where a kernel lies, and all that it takes to launch it.
+  struct Kernel {
+    std::string name;
+    std::string digest;
+    int threads = 1;
+    std::int64_t workgroup_bytes = 0;
+    bool cooperative = false;
+  };
+  /// The graph's constant with this number, or with -1 what the other members say.
   struct Source {
+    int constant = -1;
     DType dtype = DType::f32;
     std::vector<std::int64_t> sizes;
-    int constant = -1;
-    std::int64_t offset = 0;
     std::string content;
   };
   struct Weight {
+    std::string key;
     std::string recipe;  ///< Empty if it has none.
     std::vector<Source> sources;
   };
 
   /// It has no kernels or weights, and calls no library or host function.
   Program program;
-  std::vector<std::string> kernels;
+  std::vector<Kernel> kernels;
   std::vector<Weight> weights;
   std::vector<Guards::Condition> conditions;
 };
 
 std::string encode(const kernel::Kernel& kernel);
 std::string encode(const OutlinedProgram& program);
+std::string encode(const std::map<std::string, std::string>& members);
 kernel::Kernel decode_kernel(std::string_view bytes);
 OutlinedProgram decode_program(std::string_view bytes);
+std::map<std::string, std::string> decode_members(std::string_view bytes);
 
 }  // namespace treadle

@@ -30,11 +30,11 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::string find_folder() {
+std::string find_root() {
   for (const auto& [name, suffix] :
        {std::pair{"TREADLE_CACHE_DIR", ""}, std::pair{"XDG_CACHE_HOME", "/treadle"},
         std::pair{"HOME", "/.cache/treadle"}}) {
-    if (!variable(name).empty()) return cat(variable(name), suffix, "/kernels");
+    if (!variable(name).empty()) return variable(name) + suffix;
   }
   return "";
 }
@@ -62,12 +62,13 @@ std::string digest(std::string_view text) {
   return digits;
 }
 
-DiskCache::DiskCache()
-    : folder_(find_folder()),
+DiskCache::DiskCache(const char* kind)
+    : root_(find_root()),
+      folder_(cat(root_, '/', kind)),
       limit_(bytes_from_environment("TREADLE_CACHE_LIMIT").value_or(std::int64_t{1} << 30)) {}
 
 std::optional<std::string> DiskCache::read(const std::string& key) const {
-  if (folder_.empty()) return std::nullopt;
+  if (root_.empty()) return std::nullopt;
   const std::string path = cat(folder_, '/', key);
   std::error_code error;
   const std::uintmax_t size = std::filesystem::file_size(path, error);
@@ -82,7 +83,7 @@ std::optional<std::string> DiskCache::read(const std::string& key) const {
 }
 
 void DiskCache::write(const std::string& key, std::string_view content) const {
-  if (folder_.empty() || limit_ == 0) return;
+  if (root_.empty() || limit_ == 0) return;
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   const std::string path = cat(folder_, '/', key);
@@ -108,16 +109,17 @@ void DiskCache::sweep() const {
     std::filesystem::path path;
   };
   std::vector<Entry> entries;
-  std::error_code error;
-  for (std::filesystem::directory_iterator file(folder_, error); !error && file != end(file);
-       file.increment(error)) {
-    struct stat status{};
-    if (!is_entry_or_draft(file->path().filename()) || lstat(file->path().c_str(), &status) != 0) {
-      continue;
+  for (const char* kind : {kKernels, kPrograms}) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator file(cat(root_, '/', kind), error);
+         !error && file != end(file); file.increment(error)) {
+      struct stat status{};
+      if (!is_entry_or_draft(file->path().filename()) || lstat(file->path().c_str(), &status) != 0)
+        continue;
+      entries.push_back({std::max(std::pair(status.st_atim.tv_sec, status.st_atim.tv_nsec),
+                                  std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec)),
+                         std::max<std::int64_t>(status.st_size, kDiskBlock), file->path()});
     }
-    entries.push_back({std::max(std::pair(status.st_atim.tv_sec, status.st_atim.tv_nsec),
-                                std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec)),
-                       std::max<std::int64_t>(status.st_size, kDiskBlock), file->path()});
   }
   std::ranges::sort(entries, std::greater(), &Entry::last_use);
   // A quarter stays free for what comes before the next sweep.

@@ -15,7 +15,11 @@ std::string digest(std::string_view text);
 /// entries that have gone unused the longest make way once it holds TREADLE_CACHE_LIMIT bytes.
 class DiskCache {
  public:
-  DiskCache();
+  /// Each kind of entry has a folder of its own, and all count towards one limit.
+  static constexpr const char* kKernels = "kernels";
+  static constexpr const char* kPrograms = "programs";
+
+  explicit DiskCache(const char* kind = kKernels);
 
   /// The entry, if it is there and whole. `key` is a digest.
   std::optional<std::string> read(const std::string& key) const;
@@ -24,7 +28,8 @@ class DiskCache {
  private:
   void sweep() const;
 
-  std::string folder_;  ///< Empty if there is none.
+  std::string root_;  ///< Empty if there is none.
+  std::string folder_;
   std::int64_t limit_;
 };
 

@@ -3,10 +3,12 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
 #include "runtime/context.h"
+#include "runtime/disk_cache.h"
 #include "runtime/weak_cache.h"
 
 namespace treadle {
@@ -17,10 +19,37 @@ constexpr std::int64_t kWeightAlignment = 256;
 constexpr std::size_t kCopyBytes = std::size_t{4} << 20U;
 /// The memory in which larger sources were staged is not kept for the next weight.
 constexpr std::size_t kMostKeptBytes = std::size_t{32} << 20U;
+/// Unoptimised code takes a fraction of a millisecond longer over this much, and five less to
+/// compile.
+constexpr std::int64_t kMostHastyWork = std::int64_t{4} << 20;
 
 WeakCache<PackedWeight>& packed_weights() {
   static auto& cache = *new WeakCache<PackedWeight>;  // Threads may use it during exit.
   return cache;
+}
+
+std::string identity_of(const Program::Weight& weight) {
+  std::string key = weight.key;
+  for (const Literal& source : weight.sources) {
+    key +=
+        source.is_small()
+            ? digest({reinterpret_cast<const char*>(source.bytes().data()), source.bytes().size()})
+            : cat('#', source.id(), ';');
+  }
+  return key;
+}
+
+void add_kernels_of(const Program& program, std::vector<const kernel::Kernel*>& kernels) {
+  for (const kernel::Kernel& kernel : program.kernels) kernels.push_back(&kernel);
+}
+
+/// The bytes that it moves and the operations that it does. Nothing tells how long a loop takes.
+std::int64_t work_of(const Program& recipe) {
+  std::int64_t work = 0;
+  for (const Program::Step& step : recipe.steps) {
+    work += step.form.empty() ? (step.bytes + step.flops).value() : kMostHastyWork + 1;
+  }
+  return work;
 }
 
 HostInput input_of(const Literal& literal) {
@@ -134,6 +163,23 @@ ArenaPlan Executable::plan(const Bindings& sizes) const {
   return plan_arena(buffers, alignment());
 }
 
+Listing print_kernels(const Program& program, const Target& target, bool hastens) {
+  std::map<const Program*, std::int64_t> work_by_recipe;
+  for (const Program::Weight& weight : program.weights) {
+    if (weight.recipe) work_by_recipe[weight.recipe.get()] += work_of(*weight.recipe);
+  }
+  std::vector<const kernel::Kernel*> usual;
+  std::vector<const kernel::Kernel*> hasty;
+  add_kernels_of(program, usual);
+  for (const auto& [recipe, work] : work_by_recipe) {
+    add_kernels_of(*recipe, hastens && work <= kMostHastyWork ? hasty : usual);
+  }
+  Listing listing;
+  print_kernels(usual, target, listing);
+  print_kernels(hasty, target, listing, /*haste=*/true);
+  return listing;
+}
+
 std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program program,
                                        const LoadOptions& options) {
   const std::vector<kernel::Kernel> own_kernels = std::exchange(program.kernels, {});
@@ -146,17 +192,17 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
   for (const kernel::Kernel& kernel : own_kernels) kernels.push_back(&kernel);
   std::vector<int> missing;
   for (int i = 0; i < std::ssize(weights); ++i) {
-    executable.weights.push_back(packed_weights().find(*executable.device, weights[i].key));
+    executable.weights.push_back(
+        packed_weights().find(*executable.device, identity_of(weights[i])));
     if (!executable.weights.back())
       executable.weights.back() = in_place(weights[i], *executable.device);
     if (executable.weights.back()) continue;
     missing.push_back(i);
-    if (!weights[i].recipe) continue;
-    for (const kernel::Kernel& kernel : weights[i].recipe->kernels) kernels.push_back(&kernel);
+    if (weights[i].recipe) add_kernels_of(*weights[i].recipe, kernels);
   }
   place_weights(executable, missing);
   const CompiledKernels compiled =
-      load_kernels(executable.device, kernels, options.progress, options.ready);
+      load_kernels(executable.device, kernels, options.progress, options.ready, options.listing);
   auto next = compiled.begin() + std::ssize(own_kernels);
   executable.kernels.assign(compiled.begin(), next);
 
@@ -180,7 +226,7 @@ std::shared_ptr<const Executable> load(std::shared_ptr<Device> device, Program p
     const bool again =
         done < std::ssize(missing) && weights[missing[done]].sources == weights[i].sources;
     packer.pack(weights[i], std::move(recipes[i]), *executable.weights[i], again);
-    packed_weights().insert(*executable.device, weights[i].key, executable.weights[i]);
+    packed_weights().insert(*executable.device, identity_of(weights[i]), executable.weights[i]);
     if (options.progress) {
       options.progress("packing weights", done, static_cast<int>(missing.size()));
     }

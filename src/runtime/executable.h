@@ -19,7 +19,12 @@ struct LoadOptions {
   /// Set if the program was compiled for their target, and not for the device's own.
   const ReadyKernels* ready = nullptr;
   std::vector<Plan::Choice> choices = {};  ///< Those that the program was compiled with.
+  Listing listing = {};                    ///< The kernels that are printed already.
 };
+
+/// Prints all of a program's kernels, and those of its recipes. If it `hastens`, recipes that have
+/// little to pack are printed in haste.
+Listing print_kernels(const Program& program, const Target& target, bool hastens = false);
 
 /// A part of a device's allocation.
 struct PackedWeight {

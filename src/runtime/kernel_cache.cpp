@@ -5,10 +5,10 @@
 #include <atomic>
 #include <future>
 #include <thread>
-#include <unordered_map>
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "codegen/llvm_abi.h"
 #include "codegen/print.h"
 #include "runtime/disk_cache.h"
 #include "runtime/weak_cache.h"
@@ -33,16 +33,15 @@ bool has_room(std::size_t bytes) {
 }
 
 std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& disk,
-                                              const std::string& kernel,
-                                              const std::string& source) {
+                                              const Printed& kernel) {
   if (!has_room(kCompilerBytes)) {
     fail(ErrorKind::memory, "no memory for the compiler, which needs ", kCompilerBytes,
          " bytes to be free");
   }
   const std::string key =
-      digest(cat(device.target().architecture, '\n', device.compiler(), kernel));
+      digest(cat(device.target().architecture, '\n', device.compiler(), kernel.digest));
   if (const std::optional<std::string> binary = disk.read(key)) return device.load(*binary);
-  const std::string binary = device.compile(source);
+  const std::string binary = device.compile(kernel.source());
   std::unique_ptr<LoadedKernel> loaded = device.load(binary);
   disk.write(key, binary);
   return loaded;
@@ -73,61 +72,65 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-std::string digest_of(const kernel::Kernel& kernel, std::string_view source) {
-  return digest(cat(kernel.threads, ' ', kernel.workgroup_bytes, digest(source)));
+void print_kernels(std::span<const kernel::Kernel* const> kernels, const Target& target,
+                   Listing& listing, bool haste) {
+  const char* heading = haste && target.language == Target::Language::llvm ? kHaste : "";
+  std::vector<Listing::value_type*> missing;
+  for (const kernel::Kernel* kernel : kernels) {
+    if (const auto [entry, is_new] = listing.try_emplace(kernel); is_new)
+      missing.push_back(&*entry);
+  }
+  in_parallel(missing.size(), [&](std::size_t i) {
+    auto& [kernel, printed] = *missing[i];
+    const auto source = std::make_shared<const std::string>(heading + print(*kernel, target));
+    printed = {digest(cat(kernel->threads, ' ', kernel->workgroup_bytes, digest(*source))),
+               [source] { return *source; }};
+  });
 }
 
 CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
                              std::span<const kernel::Kernel* const> kernels,
-                             const Progress& progress, const ReadyKernels* ready) {
+                             const Progress& progress, const ReadyKernels* ready, Listing listing) {
   static auto& in_memory = *new WeakCache<CompiledKernel>;  // Threads may use it during exit.
 
-  const Target& target = ready != nullptr ? ready->target : device->target();
-  std::vector<std::string> sources(kernels.size());
-  std::vector<std::string> keys(kernels.size());
-  // Weights may share a recipe, whose kernels are then printed once.
-  std::unordered_map<const kernel::Kernel*, std::size_t> first_listed;
-  for (std::size_t i = 0; i < kernels.size(); ++i) first_listed.emplace(kernels[i], i);
-  in_parallel(kernels.size(), [&](std::size_t i) {
-    if (first_listed.at(kernels[i]) != i) return;
-    const kernel::Kernel& kernel = *kernels[i];
-    sources[i] = print(kernel, target);
-    keys[i] = digest_of(kernel, sources[i]);
-  });
-
-  CompiledKernels compiled(kernels.size());
-  std::unordered_map<std::string_view, std::size_t> first_with_key;
-  std::vector<std::size_t> missing;
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    if (keys[i].empty()) keys[i] = keys[first_listed[kernels[i]]];
-    if (!first_with_key.emplace(keys[i], i).second) continue;
-    compiled[i] = in_memory.find(*device, keys[i]);
-    if (!compiled[i]) missing.push_back(i);
+  print_kernels(kernels, ready != nullptr ? ready->target : device->target(), listing);
+  std::unordered_map<std::string_view, std::shared_ptr<const CompiledKernel>> by_digest;
+  std::vector<const kernel::Kernel*> missing;
+  for (const kernel::Kernel* kernel : kernels) {
+    const std::string& digest = listing.at(kernel).digest;
+    const auto [entry, is_new] = by_digest.try_emplace(digest);
+    if (is_new) entry->second = in_memory.find(*device, digest);
+    if (is_new && !entry->second) missing.push_back(kernel);
   }
   // The longest go first, so that the threads finish together.
-  std::ranges::sort(missing, std::greater(), [&](std::size_t i) { return sources[i].size(); });
+  std::ranges::sort(missing, std::greater(),
+                    [](const kernel::Kernel* kernel) { return kernel->instructions.size(); });
 
   const DiskCache disk;
   std::mutex progress_mutex;
   int done = 0;
   in_parallel(missing.size(), [&](std::size_t n) {
-    const std::size_t i = missing[n];
-    const bool is_ready = ready != nullptr && ready->binaries.contains(keys[i]);
+    const kernel::Kernel& kernel = *missing[n];
+    const Printed& printed = listing.at(&kernel);
+    const bool is_ready = ready != nullptr && ready->binaries.contains(printed.digest);
     std::unique_ptr<LoadedKernel> loaded = [&] {
       const NoFork no_fork;  // Compilers and loaders have locks of their own.
-      return is_ready ? device->load(ready->binaries.at(keys[i]))
-                      : load_or_compile(*device, disk, keys[i], sources[i]);
+      return is_ready ? device->load(ready->binaries.at(printed.digest))
+                      : load_or_compile(*device, disk, printed);
     }();
-    compiled[i] = std::make_shared<const CompiledKernel>(
-        device, std::move(sources[i]), std::move(loaded), kernels[i]->threads,
-        kernels[i]->workgroup_bytes, kernels[i]->cooperative);
-    in_memory.insert(*device, keys[i], compiled[i]);
+    auto& compiled = by_digest.at(printed.digest);
+    compiled = std::make_shared<const CompiledKernel>(device, printed.source, std::move(loaded),
+                                                      kernel.threads, kernel.workgroup_bytes,
+                                                      kernel.cooperative);
+    in_memory.insert(*device, printed.digest, compiled);
     const std::scoped_lock lock(progress_mutex);
     if (progress)
       progress(is_ready ? "loading kernels" : "compiling kernels", ++done,
                static_cast<int>(missing.size()));
   });
-  for (std::size_t i = 0; i < kernels.size(); ++i) compiled[i] = compiled[first_with_key[keys[i]]];
+  CompiledKernels compiled;
+  for (const kernel::Kernel* kernel : kernels)
+    compiled.push_back(by_digest.at(listing.at(kernel).digest));
   return compiled;
 }
 
