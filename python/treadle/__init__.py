@@ -1,28 +1,9 @@
 """Compiles ONNX models and array programs into fused kernels, and runs them on any device."""
 
-from treadle import (  # noqa: F401
-    _size,
-    capi,
-    config,
-    debug,
-    distributed,
-    dlpack,
-    flatten_util,
-    lax,
-    llm,
-    nn,
-    numpy,
-    ops,
-    optim,
-    random,
-    scipy,
-    signal,
-    tree,
-    tree_util,
-    typing,
-)
-from treadle._array import Array
-from treadle._checkpoints import checkpoint_notes, load_checkpoint, save_checkpoint
+import importlib.util
+from typing import TYPE_CHECKING
+
+from treadle import capi  # noqa: F401
 from treadle._compiled_file import compile_model
 from treadle._core import (
     CompiledFile,
@@ -39,26 +20,6 @@ from treadle._core import (
     measure_device,
     resolve_device,
 )
-from treadle._custom import custom_jvp, custom_vjp
-from treadle._derivatives import (
-    checkpoint,
-    grad,
-    hessian,
-    jacfwd,
-    jacrev,
-    jvp,
-    linearize,
-    value_and_grad,
-    vjp,
-)
-from treadle._devices import (
-    block_until_ready,
-    default_backend,
-    default_device,
-    device_get,
-    device_put,
-    devices,
-)
 from treadle._errors import (
     ArgumentError,
     DeviceError,
@@ -70,8 +31,6 @@ from treadle._errors import (
     UnsupportedError,
 )
 from treadle._host import HostOperator
-from treadle._jit import jit
-from treadle._model import ModelFunction
 from treadle._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -85,12 +44,30 @@ from treadle._options import (
 )
 from treadle._providers import get_all_providers, get_available_providers, get_device, preload_dlls
 from treadle._session import InferenceSession
-from treadle._transforms import ShapeDtypeStruct, eval_shape, pure_callback, vmap
 from treadle._values import IOBinding, OrtValue
 
-jacobian = jacrev
-remat = checkpoint
+if TYPE_CHECKING:
+    from treadle._array_programs import *  # noqa: F403
+else:
 
+    def __getattr__(name: str) -> object:
+        """Array programs take longer to import than a model to start, so they wait for a use."""
+        if (
+            name[:1].isalpha()
+            and name.isidentifier()
+            and importlib.util.find_spec(f"treadle.{name}")
+        ):
+            return importlib.import_module(f"treadle.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module("treadle._array_programs"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+# ruff: noqa: F405
 __all__ = [
     "ArgumentError",
     "Array",

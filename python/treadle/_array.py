@@ -38,6 +38,8 @@ def _scalar(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _restore(elements: Any, weak: bool) -> Array:
+    import treadle.numpy  # noqa: F401 (it gives arrays their methods)
+
     return _core.as_array(elements.item() if weak and elements.ndim == 0 else elements)
 
 

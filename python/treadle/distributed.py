@@ -7,7 +7,7 @@ a tree of them, and a gradient through it is that of the sum of all ranks' value
 from collections.abc import Callable
 from typing import Any, Literal
 
-from treadle import _derivatives
+from treadle import _derivatives, numpy  # noqa: F401 (it gives arrays their methods)
 from treadle._core import distributed as _ranks
 from treadle._errors import ArgumentError
 from treadle._flat import Function, wraps

@@ -9,6 +9,8 @@ from treadle._devices import Device, device_name
 
 def from_dlpack(x: Any, device: Device | None = None, copy: bool | None = None) -> Array:
     """Shares the elements of `x` if it can and `copy` is not set. They must then not change."""
+    import treadle.numpy  # noqa: F401 (it gives arrays their methods)
+
     array = x if isinstance(x, Array) and not copy else _core.import_dlpack(x, copy)
     if device is None:
         return array

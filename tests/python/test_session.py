@@ -1,5 +1,8 @@
 import gc
 import itertools
+import pickle
+import shutil
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -263,3 +266,42 @@ def test_the_device_comes_from_the_argument_then_the_environment(monkeypatch):
     assert InferenceSession(ENCODER, providers=["CPUExecutionProvider"]).device == "cpu"
     with pytest.raises(treadle.DeviceError, match=r'"abacus" \(from TREADLE_DEVICE\)'):
         InferenceSession(ENCODER)
+
+
+def test_a_stored_program_serves_only_its_own_model(tmp_path, monkeypatch):
+    """The compiler drops zero points that are all 0, so even a large constant decides the code."""
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    random = np.random.default_rng(0)
+    x = random.integers(0, 255, (3, 8), np.uint8)
+    text = "(uint8[n, 8] x) => (int32[n, 80] y) { y = MatMulInteger(x, w, , zero) }"
+
+    def start(w, zero):
+        (tmp_path / "m.onnx").write_bytes(model(text, w=w, zero=zero))
+        session = InferenceSession(tmp_path / "m.onnx", "cpu")
+        for rows in (x, x[:2]):
+            expected = rows.astype(np.int32) @ (w.astype(np.int32) - zero)
+            np.testing.assert_array_equal(session.run(None, {"x": rows})[0], expected)
+        return session.plan().sources
+
+    def entries():
+        return {file: file.stat().st_ino for file in tmp_path.glob("programs/*")}
+
+    w, zero = random.integers(-99, 99, (8, 80), np.int8), np.zeros(80, np.int8)
+    sources, first = start(w, zero), entries()
+    shutil.rmtree(tmp_path / "kernels")
+    assert (start(w, zero), entries(), len(first)) == (sources, first, 2)
+    zero[77] = 5
+    start(w, zero)
+    for file in first:
+        file.write_bytes(file.read_bytes()[:-1])
+    assert start(w, np.zeros_like(zero)) == sources
+
+
+def test_array_programs_are_imported_at_their_first_use():
+    script = f"""
+import pickle, sys, treadle
+assert "treadle.numpy" not in sys.modules and "jit" in dir(treadle) and not hasattr(treadle, "jot")
+assert pickle.loads({pickle.dumps(treadle.numpy.ones(3))!r}).reshape(3, 1).shape == (3, 1)
+from treadle import *
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -16,6 +16,7 @@ from numpy import save as save
 from numpy import savez as savez
 from numpy import set_printoptions as set_printoptions
 
+from treadle import _size  # noqa: F401
 from treadle._core import Array as _Array
 from treadle.dlpack import from_dlpack as from_dlpack
 from treadle.numpy import _dtypes, _methods  # noqa: F401
