@@ -122,12 +122,19 @@ class Row:
         return self.times[peer].median_ms / self.times["treadle"].median_ms
 
 
-def measure_row(name: str, arguments: argparse.Namespace, rates: treadle.DeviceRates) -> Row:
+def workload(name: str, arguments: argparse.Namespace) -> tuple[Path, Feeds]:
+    """A row's file, and fresh random input for it."""
     model, length = ROWS.get(name, (name, 0))
     path = model_file(model, arguments)
+    feeds = text_feeds(1, length) if length else zoo.MODELS[model].feeds(zoo.MODELS[model].batch)
+    if model != "minilm":
+        feeds.pop("token_type_ids", None)
+    return path, feeds
+
+
+def measure_row(name: str, arguments: argparse.Namespace, rates: treadle.DeviceRates) -> Row:
+    path, feeds = workload(name, arguments)
     peer = open_onnxruntime(path)
-    offered = text_feeds(1, length) if length else zoo.MODELS[model].feeds(zoo.MODELS[model].batch)
-    feeds = {port.name: offered[port.name] for port in peer.get_inputs()}
     expected = peer.run(None, feeds)[0]
     ours = open_treadle(path)
     error = checked_error(name, ours.run(None, feeds)[0], expected, TOLERANCE)

@@ -1,17 +1,12 @@
 """Pretrained models on the CPU, as programs use them, beside onnxruntime on as many threads."""
 
 import argparse
-import multiprocessing
-import re
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from os import environ
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import treadle
+from fresh_start import Start, open_session, start
 from timing import Timing, checked_error, chosen, interleave, table
 
 Arrays = dict[str, NDArray[Any]]
@@ -102,41 +98,13 @@ def cpu() -> treadle.DeviceInfo:
     return next(device for device in treadle.devices() if device.name == "cpu")
 
 
-def open_session(runtime: str, path: Path) -> Any:
-    if runtime == "treadle":
-        return treadle.InferenceSession(path, device="cpu")
-    import onnxruntime  # It would count towards Treadle's memory.
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cpu().cores
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
 def by_name(session: Any) -> Run:
     names = [port.name for port in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(names, feeds), strict=True))
 
 
-@dataclass(frozen=True)
-class Start:
-    first_result_s: float
-    peak_mib: float
-
-
-def start(runtime: str, name: str, path: Path) -> Start:
-    """Opens the model and does the job once, with an empty kernel cache. It needs a new process."""
-    job = JOBS[name]
-    feeds = job.feeds()
-    with tempfile.TemporaryDirectory() as environ["TREADLE_CACHE_DIR"]:
-        __import__(runtime)
-        began = time.perf_counter()
-        run = by_name(open_session(runtime, path))
-        run(feeds)
-        taken = time.perf_counter() - began
-        job.run(run, feeds)
-    # getrusage would report the parent's peak, if that is higher.
-    peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return Start(taken, int(peak_kib) / 1024)
+def do_job(name: str, feeds: Arrays, session: Any) -> None:
+    JOBS[name].run(by_name(session), feeds)
 
 
 @dataclass(frozen=True)
@@ -157,10 +125,11 @@ class Row:
 
 def measure_row(name: str, path: Path, rounds: int) -> Row:
     job, runtimes = JOBS[name], ("treadle", "onnxruntime")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
-        starts = {runtime: new.submit(start, runtime, name, path).result() for runtime in runtimes}
-    sessions = {runtime: open_session(runtime, path) for runtime in runtimes}
-    feeds = job.feeds()
+    feeds, threads = job.feeds(), cpu().cores
+    whole_job = partial(do_job, name, feeds)
+    with tempfile.TemporaryDirectory() as empty:
+        starts = {each: start(each, path, feeds, threads, empty, whole_job)[0] for each in runtimes}
+    sessions = {runtime: open_session(runtime, path, threads) for runtime in runtimes}
     calls = {runtime: partial(job.run, by_name(sessions[runtime]), feeds) for runtime in runtimes}
     actual, expected = calls["treadle"](), calls["onnxruntime"]()
     error = max(checked_error(f"{name}'s {k}", actual[k], expected[k], TOLERANCE) for k in expected)

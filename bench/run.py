@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
             "attention",
             "training",
             "tuning",
+            "startup",
             "llm",
         ),
         default="models",
