@@ -22,34 +22,65 @@ bool is_slow(const Node& node) {
   return node.is<prim::Map>() && is_transcendental(node.as<prim::Map>()->fn);
 }
 
+/// Whether a kernel meets such a primitive, soon, on its way from `value` to memory.
+template <class Wanted>
+bool goes_through(const Emission& emission, ValueId value, int depth = 8) {
+  if (depth == 0 || emission.fusion.storage[value]) return false;
+  return emission.graph[value].is<Wanted>() ||
+         std::ranges::any_of(emission.graph[value].operands, [&](ValueId operand) {
+           return goes_through<Wanted>(emission, operand, depth - 1);
+         });
+}
+
 /// The body of a sweep.
 struct Body : Sweeping {
   /// Terms of a reduction that later passes read from workgroup memory, and do not compute again.
   using Kept = std::map<ValueId, kernel::MemoryRef>;
 
-  Dim place_of(const Point& inner) const { return flatten(inner.index, space.to_sweep().inner); }
+  /// `point` counts the team's.
+  Dim place_of(std::size_t point, const Point& inner) const {
+    return room_length() * static_cast<std::int64_t>(point) +
+           flatten(inner.index, space.to_sweep().inner);
+  }
+  std::int64_t room_length() const {
+    return product(pick(space.shape, space.inner)).range().max + team.lanes;
+  }
 
-  Elements::Known recall(Elements::Known known, const Kept& kept, const Point& inner) const {
+  Elements::Known recall(Elements::Known known, const Kept& kept, std::size_t point,
+                         const Point& inner) const {
     for (const auto& [value, memory] : kept)
-      known[value] = builder.load(memory, place_of(inner), builder.always());
+      known[value] = builder.load(memory, place_of(point, inner), builder.always());
     return known;
+  }
+
+  /// Whether only this kernel reads `term`, and only at the position in hand.
+  bool is_read_in_place(ValueId term) const {
+    const Graph& graph = emission.graph;
+    return std::ranges::all_of(users_of(graph)[term], [&](ValueId user) {
+      return std::ranges::count(group.members, user) > 0 &&
+             (graph[user].is<prim::Reduce>() ||
+              (graph[user].is<prim::Map>() &&
+               emission.fusion.membership[user].position == generic_index(space.shape)));
+    });
   }
 
   /// Memory for the terms, if they are slow, needed again, and fit a CPU's cache, as in a softmax.
   std::optional<kernel::MemoryRef> room_for(ValueId term) const {
     constexpr std::int64_t kMostKept = 1 << 15;
-    const std::int64_t count = product(pick(space.shape, space.inner)).range().max;
     const auto reads = [&](ValueId member) {
       return std::ranges::count(emission.graph[member].operands, term) > 0;
     };
-    const bool is_term = std::ranges::count(group.members, term) > 0;
-    if (emission.context.target.is_gpu() || !space.sweep.lanes_inner || count > kMostKept ||
-        !is_slow(emission.graph[term]) || !is_term ||
+    if (emission.context.target.is_gpu() || !space.sweep.lanes_inner ||
+        product(pick(space.shape, space.inner)).range().max > kMostKept ||
         std::ranges::count_if(group.members, reads) < 2) {
       return std::nullopt;
     }
+    const bool pays = std::ranges::count(group.members, term) > 0
+                          ? is_slow(emission.graph[term])
+                          : goes_through<prim::Gather>(emission, term) && is_read_in_place(term);
+    if (!pays) return std::nullopt;
     return builder.workgroup_memory(compute_type(emission.graph[term].type.dtype),
-                                    count + team.lanes);
+                                    room_length() * std::ssize(team.points));
   }
 
   void map() const {
@@ -106,7 +137,7 @@ struct Body : Sweeping {
       if (terms.empty()) continue;
       team.each([&](const Point& inner) {
         elements.write(terms, space.index(point, &inner), point.mask & inner.mask, team.active,
-                       recall(known[i], kept, inner));
+                       recall(known[i], kept, i, inner));
       });
     }
   }
@@ -175,13 +206,14 @@ struct Body : Sweeping {
     for (const ValueId value : reductions) {
       const ValueId term = all.emplace_back(start_gathering(value)).term;
       if (kept.contains(term) || rooms.contains(term)) continue;
-      if (const auto room = room_for(term)) rooms[term] = *room;
+      if (const auto room = all.back().contracts ? std::nullopt : room_for(term))
+        rooms[term] = *room;
     }
     team.each([&](const Point& inner) {
       for (std::size_t i = 0; i < known.size(); ++i) {
         const Index index = space.index(team.points[i], &inner);
         const Value mask = team.points[i].mask & inner.mask;
-        const Elements::Known given = recall(known[i], kept, inner);
+        const Elements::Known given = recall(known[i], kept, i, inner);
         const auto get = [&](ValueId v) { return elements.get(v, index, mask, given); };
         for (const auto& [value, term, fn, contracts, partials] : all) {
           const Value before = partials[i].get();
@@ -190,7 +222,7 @@ struct Body : Sweeping {
                                         : builder.map(fn, {before, first});
           partials[i].set(select(inner.mask, after, before));
           if (rooms.contains(term))
-            builder.store(rooms.at(term), place_of(inner), builder.always(), first);
+            builder.store(rooms.at(term), place_of(i, inner), builder.always(), first);
         }
       }
     });
@@ -268,7 +300,7 @@ class SweepEmitter : SweepWriter {
           product(pick(space.shape, space.inner)).range().max <= 4) {
         space.sweep.lanes_inner = false;
       }
-      space.sweep.overlapping = reads_windows(anchor.operands[0]);
+      space.sweep.overlapping = goes_through<prim::Windows>(emission, anchor.operands[0]);
       // Neighbours share loads only if the last axis of the window is the one that is unrolled.
       if (space.sweep.overlapping && !space.sweep.lanes_inner) std::ranges::sort(space.inner);
       if (emission.context.target.is_gpu() && !space.sweep.overlapping)
@@ -320,12 +352,10 @@ class SweepEmitter : SweepWriter {
     return {elements.gathers(), elements.computed(), !elements.checks().empty()};
   }
 
-  /// Whether passes wait for a root of the ones before them, and do little else.
+  /// Whether a pass waits long for the ones before it.
   bool is_norm() const {
-    const auto is_root = [&](ValueId member) { return graph_[member].is(Fn::sqrt); };
-    const auto slow = [&](ValueId member) { return is_slow(graph_[member]); };
-    return std::ranges::any_of(group_.members, is_root) &&
-           std::ranges::none_of(group_.members, slow);
+    return std::ranges::any_of(group_.members,
+                               [&](ValueId member) { return graph_[member].is(Fn::sqrt); });
   }
 
   /// Very long chains overlap less, as their values would not stay in registers.
@@ -415,13 +445,6 @@ class SweepEmitter : SweepWriter {
                                  [&](ValueId operand) { return fits(operand, may_pad); });
     };
     return std::ranges::all_of(group_.outputs, [&](ValueId output) { return fits(output, false); });
-  }
-
-  bool reads_windows(ValueId value, int depth = 8) const {
-    if (depth == 0 || emission.fusion.storage[value]) return false;
-    return graph_[value].is<prim::Windows>() ||
-           std::ranges::any_of(graph_[value].operands,
-                               [&](ValueId operand) { return reads_windows(operand, depth - 1); });
   }
 
   EmittedKernel emit(Space space, void (Body::*work)() const) const {

@@ -9,7 +9,6 @@
 #include "device/choices.h"
 #include "schedules/attention_rows.h"
 #include "schedules/attention_vectors.h"
-#include "schedules/prefetch.h"
 #include "tiles/vector_thin.h"
 
 namespace treadle::kernel {
@@ -207,13 +206,16 @@ class TiledAttention {
     return round;
   }
 
+  /// A CPU then reads a bias or a mask in the order in which it lies, and not by panels.
+  bool weighs_by_row() const { return !is_gpu() && attention_.softmax; }
+
   void weigh_round(const Tiler::Round& round, const Dim& first_key, bool only) {
     const std::size_t last = attention_.scores.size() - 1;
     for (std::size_t i = 0; i <= last; ++i) {
       tiler_->multiply(round[i], [&](const Fragment& part, Value score) {
-        const auto weigh = [&] { score = weighed(part, first_key, score); };
-        if (i == last) is_gpu() ? weigh() : prefetching_weights(builder_, weigh);
-        i == last && !attention_.softmax ? set_weight(part, score) : weights_->set(part, score);
+        if (i < last || weighs_by_row()) return weights_->set(part, score);
+        const Value weight = weighed(part, first_key, score);
+        attention_.softmax ? weights_->set(part, weight) : set_weight(part, weight);
       });
     }
     // A GPU has weighed the whole width of the tile, and needs no second mask.
@@ -245,7 +247,12 @@ class TiledAttention {
   /// Turns logits into weights. Two walks over the rows keep each short enough for a CPU to overlap
   /// one row with the next.
   void normalise(const Dim& first_key, const Dim& keys, bool only) {
-    const auto logit = [&](const Fragment& part) { return weights_->get(part); };
+    const auto logit = [&](const Fragment& part) {
+      if (!weighs_by_row()) return weights_->get(part);
+      const Value value = weighed(part, first_key, weights_->get(part));
+      weights_->set(part, value);
+      return value;
+    };
     tiler_->each_row(rows_, [&](Row& row) {
       const Value before = largest_->get(row.head());
       previous_->set(row.head(), before);
@@ -256,7 +263,7 @@ class TiledAttention {
       fetch(row.head(), by_key(attention_.values, batch_, first_key), keys, attention_.value_width);
       const Value base = softmax_.base(largest_->get(row.head()));
       const Value sum = row.reduce(Fn::add, block_.columns, keys, [&](const Fragment& part) {
-        const Value weight = softmax_.weight(logit(part), base);
+        const Value weight = softmax_.weight(weights_->get(part), base);
         set_weight(part, weight);
         return weight;
       });

@@ -273,6 +273,12 @@ void add_normalisations(Table& row) {
   row("softmax of a middle axis",
       [](In in) { return Outputs{softmax(in[0], 1), log_softmax(in[0], 0)}; },
       {normal({3, 10, 21})});
+  row("softmax and norm of gathered terms",
+      [](In in) {
+        const Array terms = take_along_axis(in[0], in[1], 1);
+        return Outputs{softmax(terms * 2), standardize(terms + 1, {1}, 1e-5)};
+      },
+      {normal({12, 50}), whole({12, 37}, 0, 49)});
   row("softmax of extremes", [](In in) { return softmax(in[0]); },
       {cycle({6, 4}, {1e4, -INFINITY, -1e4, 9999, -3e38, 0, 1})});
   row("layer norm far from zero", [](In in) { return standardize(in[0] + 300, {1}, 1e-5); },
