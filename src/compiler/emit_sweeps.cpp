@@ -39,11 +39,13 @@ struct Body : Sweeping {
 
   /// `point` counts the team's.
   Dim place_of(std::size_t point, const Point& inner) const {
+    const Dim place = flatten(inner.index, space.to_sweep().inner);
     return room_length() * static_cast<std::int64_t>(point) +
-           flatten(inner.index, space.to_sweep().inner);
+           (space.sweep.lanes_inner ? place : place * team.lanes + builder.lane(team.lanes));
   }
+  std::int64_t terms_at_most() const { return product(pick(space.shape, space.inner)).range().max; }
   std::int64_t room_length() const {
-    return product(pick(space.shape, space.inner)).range().max + team.lanes;
+    return space.sweep.lanes_inner ? terms_at_most() + team.lanes : terms_at_most() * team.lanes;
   }
 
   Elements::Known recall(Elements::Known known, const Kept& kept, std::size_t point,
@@ -70,8 +72,8 @@ struct Body : Sweeping {
     const auto reads = [&](ValueId member) {
       return std::ranges::count(emission.graph[member].operands, term) > 0;
     };
-    if (emission.context.target.is_gpu() || !space.sweep.lanes_inner ||
-        product(pick(space.shape, space.inner)).range().max > kMostKept ||
+    if (emission.context.target.is_gpu() ||
+        terms_at_most() > kMostKept / (space.sweep.lanes_inner ? 1 : team.lanes) ||
         std::ranges::count_if(group.members, reads) < 2) {
       return std::nullopt;
     }

@@ -9,6 +9,7 @@
 #include "device/choices.h"
 #include "schedules/attention_rows.h"
 #include "schedules/attention_vectors.h"
+#include "tiles/vector_rows.h"
 #include "tiles/vector_thin.h"
 
 namespace treadle::kernel {
@@ -212,8 +213,11 @@ class TiledAttention {
   void weigh_round(const Tiler::Round& round, const Dim& first_key, bool only) {
     const std::size_t last = attention_.scores.size() - 1;
     for (std::size_t i = 0; i <= last; ++i) {
+      if (i < last || weighs_by_row()) {
+        tiler_->multiply(round[i], IntoTile{weights_.get()});
+        continue;
+      }
       tiler_->multiply(round[i], [&](const Fragment& part, Value score) {
-        if (i < last || weighs_by_row()) return weights_->set(part, score);
         const Value weight = weighed(part, first_key, score);
         attention_.softmax ? weights_->set(part, weight) : set_weight(part, weight);
       });

@@ -28,14 +28,6 @@ int choose_lanes(const Target& target, const Sweep& sweep) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min(lanes, length.max))));
 }
 
-/// Rows that are too short to give `overlap` registers make up for that by their number.
-int rows_together(const Target& target, const Sweep& sweep, int lanes) {
-  int rows = std::max(sweep.overlap * (target.vector_bytes / 4) / lanes, 1);
-  rows = sweep.lanes_inner ? std::min(rows, sweep.overlap) : 1;
-  while (product(sweep.outer).divisor() % rows != 0) --rows;
-  return rows;
-}
-
 /// Shares the indices of `shape`, each worth `elements`, among workgroups.
 void share(Builder& builder, const Shape& shape, const Dim& elements,
            const std::function<void(const Index&)>& visit) {
@@ -44,6 +36,27 @@ void share(Builder& builder, const Shape& shape, const Dim& elements,
   const Dim first = builder.workgroups(ceil_div(count, run)) * run;
   builder.loop(builder.min(count - first, run),
                [&](const Dim& step) { visit(coordinates(builder, first + step, shape)); });
+}
+
+/// Rows that are too short to give `overlap` registers make up for that by their number.
+void share_rows(const Context& context, const Sweep& sweep, Team team, const TeamWork& work) {
+  Builder& builder = context.builder;
+  const int registers = std::max(team.lanes * 4 / context.target.vector_bytes, 1);
+  const int together = sweep.lanes_inner ? std::max(sweep.overlap / registers, 1) : 1;
+  const Dim rows = product(sweep.outer);
+  const auto take = [&](const Dim& first, int count) {
+    team.points.clear();
+    for (int i = 0; i < count; ++i)
+      team.points.push_back({coordinates(builder, first + i, sweep.outer), builder.always()});
+    work(team);
+  };
+  share(builder, {ceil_div(rows, together)}, product(sweep.inner) * together, [&](const Index& at) {
+    const Dim first = at[0] * together;
+    builder.branch(
+        rows % together == 0 ? builder.always() : builder.less(at[0], rows / together),
+        [&] { take(first, together); },
+        [&] { builder.loop(rows % together, [&](const Dim& i) { take(first + i, 1); }); });
+  });
 }
 
 /// The last square overlaps the one before it, so that none needs a mask.
@@ -91,18 +104,7 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
     });
   };
 
-  if (sweep.lanes_inner || sweep.outer.empty()) {
-    const int together = rows_together(context.target, sweep, team.lanes);
-    Shape groups = sweep.outer;
-    if (together > 1) groups = {product(groups) / together};
-    share(builder, groups, product(sweep.inner) * together, [&](const Index& index) {
-      team.points = std::vector(together, Point{index, builder.always()});
-      for (int i = 0; together > 1 && i < together; ++i)
-        team.points[i].index = coordinates(builder, index[0] * together + i, sweep.outer);
-      work(team);
-    });
-    return;
-  }
+  if (sweep.lanes_inner || sweep.outer.empty()) return share_rows(context, sweep, team, work);
 
   // A long last axis is cut into segments, so that there is something to share.
   const int together =

@@ -39,6 +39,13 @@ class CachedTile final : public Tile {
   MemoryRef memory_;
 };
 
+/// The sink that only keeps a product in a tile. A CPU's tiler knows it, and sums right there.
+struct IntoTile {
+  Tile* tile;
+
+  void operator()(const Fragment& at, Value value) const { tile->set(at, value); }
+};
+
 /// A row of such tiles, walked in vectors.
 class VectorRow final : public Row {
  public:

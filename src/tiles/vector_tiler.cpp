@@ -81,8 +81,9 @@ class ProductLoops {
     }
   }
 
-  /// Sums into `sum` if it is given, and else hands the results to `sink`.
-  void run(const CachedTile* sum, const Tiler::Sink& sink) {
+  void run(const Tiler::Sink& sink) {
+    const auto* into = sink.target<IntoTile>();
+    const auto* sum = into != nullptr ? dynamic_cast<const CachedTile*>(into->tile) : nullptr;
     const bool whole = slabs_ == 1;
     std::optional<CachedTile> own;
     if (sum == nullptr)
@@ -99,7 +100,7 @@ class ProductLoops {
         b_.loop(blocks, [&](const Dim& number) {
           const Dim row = number * block_.rows;
           const Dim count = b_.min(product_.rows - row, block_.rows);
-          const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.always()}
+          const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.less(0, slab)}
                                            : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
           ahead_.clear();
           prefetch_right(number, blocks);
@@ -424,7 +425,7 @@ class VectorTiler final : public Tiler {
     const bool second = &product == second_;
     thinly_or_else(product, second ? while_accumulating_ : while_multiplying_, sink, [&] {
       ProductLoops(builder_, guards_, product, plan(second ? product.columns : shape_.columns))
-          .run(nullptr, sink);
+          .run(sink);
     });
   }
 
