@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arrays.h"
+#include "treadle/numpy/types.h"
 #include "treadle/signal.h"
 
 /// Binds functions whose arguments a Python wrapper has already put in order. All of them share one
@@ -34,6 +35,8 @@ template <>
 double From<double>::convert(nb::handle value);
 template <>
 std::string_view From<std::string_view>::convert(nb::handle value);
+template <>
+numpy::Over From<numpy::Over>::convert(nb::handle value);
 
 template <class T>
 T from(nb::handle value) {

@@ -13,9 +13,6 @@
 namespace treadle::python {
 
 template <>
-numpy::Over From<numpy::Over>::convert(nb::handle value);
-
-template <>
 fft::Region From<fft::Region>::convert(nb::handle value) {
   fft::Region region;
   unpack(value, region.sizes, region.axes);

@@ -29,9 +29,6 @@ nb::object to_python(const optim::Schedule& schedule) {
 namespace treadle::python {
 
 template <>
-numpy::Over From<numpy::Over>::convert(nb::handle value);
-
-template <>
 optim::State From<optim::State>::convert(nb::handle value) {
   optim::State state;
   unpack(value, state.arrays, state.inner);

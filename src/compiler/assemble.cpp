@@ -195,11 +195,10 @@ void Assembler::add_step(const Group& group, EmittedKernel emitted) {
     } else {
       step.buffers.push_back(place(tag).buffer);
       // A kernel that picks from a large table touches no more elements than it visits.
-      const Dim count = product(graph_[tag].type.shape);
-      const Dim visited = emitted.flops / 2;
+      const Dim whole = lowered_.fusion.bytes(graph_, tag);
+      const Dim visited = emitted.flops / 2 * byte_width(lowered_.fusion.storage[tag].value());
       const Guards& guards = graph_.guards();
-      step.bytes += (guards.example(visited) < guards.example(count) ? visited : count) *
-                    byte_width(lowered_.fusion.storage[tag].value());
+      step.bytes += guards.example(visited) < guards.example(whole) ? visited : whole;
     }
   }
   if (kernel::streams(draft_.context.target, graph_.guards().example(step.bytes))) {

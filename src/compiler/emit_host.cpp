@@ -158,9 +158,7 @@ void add_prologue(const Emission& emission, std::span<const int> groups, Emitted
     kernel.absorb(sweep);
     kernel.launch = after(std::move(sweep.launch), std::move(kernel.launch));
     for (const ValueId output : emission.fusion.groups[*number].outputs) {
-      const std::int64_t count = product(emission.graph[output].type.shape).value();
-      make_private(kernel.launch, output,
-                   count * byte_width(emission.fusion.storage[output].value()));
+      make_private(kernel.launch, output, emission.fusion.bytes(emission.graph, output).value());
     }
   }
 }

@@ -140,8 +140,7 @@ class HostFinder {
   std::int64_t bytes_of(int number) const {
     Dim bytes;
     for (const ValueId output : groups_[number].outputs) {
-      bytes +=
-          product(graph_[output].type.shape) * byte_width(emission_.fusion.storage[output].value());
+      bytes += emission_.fusion.bytes(graph_, output);
     }
     return bytes.value();
   }

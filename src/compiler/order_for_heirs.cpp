@@ -79,8 +79,7 @@ class GroupOrder {
     });
   }
   std::int64_t bytes_of(ValueId value) const {
-    return graph_.guards().example(product(graph_[value].type.shape)) *
-           byte_width(fusion_.storage[value].value());
+    return graph_.guards().example(fusion_.bytes(graph_, value));
   }
   /// What the groups keep alive for as long as they wait.
   std::int64_t bytes_kept(const std::vector<int>& groups) const {

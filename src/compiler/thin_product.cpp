@@ -82,8 +82,7 @@ std::vector<ValueId> ThinProduct::weights() const {
 
 std::int64_t ThinProduct::step_bytes() const {
   Dim bytes;
-  for (const ValueId value : weights())
-    bytes += product(shape_of(value)) * byte_width(emission_->fusion.storage[value].value());
+  for (const ValueId value : weights()) bytes += emission_->fusion.bytes(emission_->graph, value);
   const Guards& guards = emission_->graph.guards();
   const std::int64_t count = guards.example(product(columns(shape_of(total_))) * steps());
   return std::max<std::int64_t>(guards.example(bytes) / count, 1);
