@@ -13,6 +13,7 @@
 #include "base/scalar.h"
 #include "feeds.h"
 #include "formats/file.h"
+#include "treadle/report.h"
 #include "treadle/treadle.h"
 
 namespace treadle::cli {
@@ -21,6 +22,7 @@ namespace {
 constexpr std::int64_t kElementsShown = 10;
 constexpr int kFewestRuns = 5;
 constexpr int kMostRuns = 100'000;
+constexpr int kMostProfiled = 100;
 
 class Stopwatch {
  public:
@@ -153,31 +155,71 @@ Json time_runs(Session& session, std::span<const Feed> feeds, const Options& opt
           {"median_ms", percentile(50)}, {"p90_ms", percentile(90)}, {"p99_ms", percentile(99)}};
 }
 
-DeviceRates choose_rates(const Session& session, const Options& options) {
-  const bool all_stated = options.peak_gflops > 0 && options.bandwidth > 0;
-  DeviceRates rates = all_stated ? DeviceRates() : measure_device(session.device());
-  if (options.peak_gflops > 0) rates.flops = rates.narrow_flops = options.peak_gflops * 1e9;
-  if (options.bandwidth > 0) rates.bytes = options.bandwidth * 1e9;
-  return rates;
+/// Refuses at once a file that cannot be written, or that the command reads.
+void check_destination(const std::string& path, const Options& options) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(path, options.model, ignored)) {
+    fail(ErrorKind::argument, "the output would replace the model. Give it another name");
+  }
+  formats::check_writable(path);
 }
 
-Json profile(Session& session, std::span<const Feed> feeds, int repeats, const Options& options) {
-  const Plan plan = session.profile(feeds, repeats, options.values);
-  const DeviceRates rates = choose_rates(session, options);
+ReportOptions report_options(const Options& options, const std::vector<NamedTensor>& inputs) {
+  std::vector<std::string> shapes;
+  for (const NamedTensor& input : inputs)
+    shapes.push_back(cat(input.name, ' ', input.tensor.shape()));
+  return {.title = std::filesystem::path(options.model).filename(),
+          .notes = {cat("Precision ", options.precision, shapes.empty() ? "" : ", with ",
+                        options.inputs.empty() && !shapes.empty() ? "random " : "",
+                        join(shapes, ", "))},
+          .peak = options.peak_gflops * 1e9,
+          .bandwidth = options.bandwidth * 1e9};
+}
+
+Json describe_profile(const Plan& plan, const DeviceRates& rates) {
   Json steps = Json::array();
-  for (const Plan::Step& step : plan.steps) {
-    const double peak = bit_width(step.arithmetic) < 32 ? rates.narrow_flops : rates.flops;
-    const double computing = static_cast<double>(step.flops) / peak;
-    const double moving = static_cast<double>(step.bytes) / rates.bytes;
+  for (const Floor& floor : find_floors(plan, rates)) {
+    const Plan::Step& step = plan.steps[steps.size()];
     steps.push_back(describe(step));
-    steps.back().update({{"time_us", step.seconds * 1e6},
-                         {"floor_us", std::max(computing, moving) * 1e6},
-                         {"bound", computing > moving ? "arithmetic" : "memory"}});
+    steps.back().update({{"launches", step.launches},
+                         {"time_us", step.seconds * 1e6},
+                         {"floor_us", floor.seconds * 1e6},
+                         {"bound", floor.by_arithmetic ? "arithmetic" : "memory"}});
+  }
+  Json cached = Json::array();
+  for (const auto& [size, bytes] : rates.cached) {
+    cached.push_back({{"bytes", size}, {"bandwidth_gbs", bytes / 1e9}});
   }
   return {{"peak_gflops", rates.flops / 1e9},
           {"narrow_peak_gflops", rates.narrow_flops / 1e9},
+          {"bf16_peak_gflops", rates.bf16_flops / 1e9},
+          {"int8_peak_gflops", rates.int8_flops / 1e9},
           {"bandwidth_gbs", rates.bytes / 1e9},
+          {"cached", cached},
           {"steps", steps}};
+}
+
+/// Times the steps for about half a second. A model that refuses random inputs, or that needs a
+/// host operator, still gets a page of its `plan`, which says why it has no times.
+void write_page(Session& session, Plan plan, const Options& options, Json& report) {
+  constexpr double kMilliseconds = 500;
+  ReportOptions page = report_options(options, {});
+  try {
+    const std::vector<NamedTensor> inputs = make_inputs(session, options);
+    const std::vector<Feed> feeds = feeds_of(inputs);
+    page = report_options(options, inputs);
+    session.run(feeds, options.values);
+    const Stopwatch one;
+    session.run(feeds, options.values);
+    const double runs = std::clamp<double>(kMilliseconds / one.milliseconds(), 3, kMostProfiled);
+    plan = session.profile(feeds, static_cast<int>(runs), options.values);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::argument && error.kind() != ErrorKind::unsupported) throw;
+    report["untimed"] = error.what();
+    page.notes.push_back(cat("It has no times, since the model did not run: ", error.what()));
+  }
+  write_html(plan, options.html.value(), page);
+  report["saved"] = options.html.value();
 }
 
 /// Sizes alone give the plan of most models. Others need feeds, for their ranks, their values or
@@ -206,6 +248,7 @@ Json describe_file(const std::string& path) {
 }  // namespace
 
 Json run(const Options& options) {
+  if (!options.output.empty()) check_destination(options.output, options);
   const Stopwatch starting;
   Session session = open_session(options);
   const std::vector<NamedTensor> inputs = make_inputs(session, options);
@@ -236,6 +279,7 @@ Json run(const Options& options) {
 }
 
 Json bench(const Options& options) {
+  if (options.trace) check_destination(*options.trace, options);
   const Stopwatch starting;
   Session session = open_session(options);
   std::vector<NamedTensor> inputs = make_inputs(session, options);
@@ -249,13 +293,23 @@ Json bench(const Options& options) {
   const std::vector<Feed> feeds = feeds_of(resident);
   report.update(time_runs(session, feeds, options));
   if (session.device() != "cpu") report["from_host"] = time_runs(session, host_feeds, options);
-  if (options.profile) {
-    report["profile"] = profile(session, feeds, std::min(report["runs"].get<int>(), 100), options);
+  if (!options.profile && !options.trace) return report;
+
+  const int runs = std::min(report["runs"].get<int>(), kMostProfiled);
+  const Plan plan = session.profile(feeds, runs, options.values);
+  ReportOptions shown = report_options(options, inputs);
+  if (options.profile) report["profile"] = describe_profile(plan, rates_for(plan, shown));
+  if (options.trace) {
+    const auto median_us = std::llround(report["median_ms"].get<double>() * 1e3);
+    shown.notes.push_back(cat("A whole call, with no step timed, takes ", median_us, " us"));
+    write_trace(plan, *options.trace, shown);
+    report["saved"] = *options.trace;
   }
   return report;
 }
 
 Json inspect(const Options& options) {
+  if (options.html) check_destination(*options.html, options);
   Session session = open_session(options);
   Json report = start_report(session, options);
   report.update({{"inputs", describe(session.inputs())}, {"outputs", describe(session.outputs())}});
@@ -284,6 +338,7 @@ Json inspect(const Options& options) {
       report["sources"].push_back({{"kernel", i}, {"source", plan.sources[i]}});
     }
   }
+  if (options.html) write_page(session, plan, options, report);
   return report;
 }
 

@@ -61,6 +61,23 @@ CLI::App* add_session_command(CLI::App& app, const char* name, const char* summa
   return command;
 }
 
+std::string positive(const std::string& text) {
+  return std::strtod(text.c_str(), nullptr) > 0 && CLI::PositiveNumber(text).empty()
+             ? ""
+             : text + " is not a positive number";
+}
+
+void add_rates(CLI::App* command, Options& options) {
+  command
+      ->add_option("--peak", options.peak_gflops,
+                   "GFLOP/s for the floors. The default is to measure")
+      ->check(positive);
+  command
+      ->add_option("--bandwidth", options.bandwidth,
+                   "GB/s for the floors. The default is to measure")
+      ->check(positive);
+}
+
 void add_host_operators(CLI::App* command, Options& options) {
   add_list(command, "--host-operator", options.host_operators, "DOMAIN.NAME",
            "Plan as if the host computed this operator");
@@ -99,22 +116,24 @@ std::vector<Command> add_commands(CLI::App& app, Options& options) {
   running->add_option("-o,--output", options.output, "Save the outputs")->type_name("FILE.npz");
 
   CLI::App* timing = add_session_command(app, "bench", "Time a model", options);
-  const auto positive = [](const std::string& text) {
-    return std::strtod(text.c_str(), nullptr) > 0 && CLI::PositiveNumber(text).empty()
-               ? ""
-               : text + " is not a positive number";
-  };
-  const auto add_positive = [&](const char* flag, auto& value, const char* help) {
-    return timing->add_option(flag, value, help)->check(positive);
-  };
-  CLI::Option* seconds = add_positive("--seconds", options.seconds, "How long to time, if not 1 s");
-  add_positive("--runs", options.runs, "How many runs to time")->excludes(seconds);
+  CLI::Option* seconds =
+      timing->add_option("--seconds", options.seconds, "How long to time, if not 1 s");
+  seconds->check(positive);
+  timing->add_option("--runs", options.runs, "How many runs to time")
+      ->check(positive)
+      ->excludes(seconds);
   timing->add_flag("--profile", options.profile, "Show the time of each kernel beside its floor");
-  add_positive("--peak", options.peak_gflops, "GFLOP/s for the floors. The default is to measure");
-  add_positive("--bandwidth", options.bandwidth, "GB/s for the floors. The default is to measure");
+  timing->add_option("--trace", options.trace, "Write those times as a trace for Perfetto")
+      ->type_name("FILE");
+  add_rates(timing, options);
 
   CLI::App* inspecting = add_session_command(
       app, "inspect", "Show a model's inputs, outputs, kernels and arena", options);
+  inspecting
+      ->add_option("--html", options.html,
+                   "Time the kernels, and write a page with the graph, the arena and their sources")
+      ->type_name("FILE");
+  add_rates(inspecting, options);
   inspecting->add_flag("--source", options.source, "Show the source of every kernel");
   inspecting->add_option("--kernel", options.kernel, "Show the source of this kernel")
       ->check(CLI::Validator(CLI::NonNegativeNumber).description(""));

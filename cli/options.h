@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,9 +31,11 @@ struct Options {
   int runs = 0;
   double seconds = 1;
   bool profile = false;
+  std::optional<std::string> trace;
   double peak_gflops = 0;
   double bandwidth = 0;
 
+  std::optional<std::string> html;
   bool source = false;
   int kernel = -1;
   bool arena = false;

@@ -54,6 +54,10 @@ std::string heading(const Json& report) {
              plain(report["precision"]), '\n');
 }
 
+std::string saved_text(const Json& report) {
+  return report.contains("saved") ? cat("Saved to ", plain(report["saved"]), '\n') : "";
+}
+
 std::string tensors_text(std::string_view title, const Json& tensors) {
   std::vector<Row> rows;
   for (const Json& tensor : tensors) {
@@ -107,7 +111,8 @@ std::string profile_text(const Json& profile) {
   for (const Json& step : profile["steps"]) {
     const double time = step["time_us"];
     const double floor = step["floor_us"];
-    const auto rate = [&](double amount) { return time > 0 ? amount / time / 1e3 : 0; };
+    const double launches = step["launches"];
+    const auto rate = [&](double each) { return time > 0 ? each * launches / time / 1e3 : 0; };
     rows.push_back({cat(rows.size() - 1), plain(step["kernel"]), number("%.1f", time),
                     number("%.1f", floor), floor > 0 ? number("%.2fx", time / floor) : "",
                     step["bound"], number("%.0f", rate(step["flops"])),
@@ -117,10 +122,15 @@ std::string profile_text(const Json& profile) {
   }
   rows.push_back({"all", "", number("%.1f", total), number("%.1f", total_floor),
                   total_floor > 0 ? number("%.2fx", total / total_floor) : ""});
+  const Json& cached = profile["cached"];
+  const std::string in_cache =
+      cached.empty() ? "" : number(" (up to %.0f in cache)", cached[0]["bandwidth_gbs"]);
   return cat("\nFloors are for ", number("%.0f", profile["peak_gflops"]), " GFLOP/s (",
-             number("%.0f", profile["narrow_peak_gflops"]), " with 16-bit factors) and ",
-             number("%.1f", profile["bandwidth_gbs"]),
-             " GB/s. A step in cache can beat its floor.\n", table("rrrrrlrrll", rows));
+             number("%.0f", profile["narrow_peak_gflops"]), " for f16, ",
+             number("%.0f", profile["bf16_peak_gflops"]), " for bf16, ",
+             number("%.0f", profile["int8_peak_gflops"]), " for bytes) and ",
+             number("%.1f", profile["bandwidth_gbs"]), " GB/s", in_cache, ".\n",
+             table("rrrrrlrrll", rows));
 }
 
 std::string steps_text(const Json& report) {
@@ -160,8 +170,7 @@ std::string run_text(const Json& report) {
       report.contains("seed") ? cat("Inputs (random, seed ", plain(report["seed"]), ')') : "Inputs";
   return cat(heading(report), tensors_text(inputs, report["inputs"]),
              tensors_text("Outputs", report["outputs"]), "Loaded, compiled and ran in ",
-             number("%.1f", report["first_result_ms"]), " ms\n",
-             report.contains("saved") ? cat("Saved to ", plain(report["saved"]), '\n') : "");
+             number("%.1f", report["first_result_ms"]), " ms\n", saved_text(report));
 }
 
 std::string bench_text(const Json& report) {
@@ -171,7 +180,7 @@ std::string bench_text(const Json& report) {
   if (report.contains("from_host"))
     text += "From and to the host: " + times_text(report["from_host"]);
   if (report.contains("profile")) text += profile_text(report["profile"]);
-  return text;
+  return text + saved_text(report);
 }
 
 std::string inspect_text(const Json& report) {
@@ -193,7 +202,11 @@ std::string inspect_text(const Json& report) {
   for (const Json& entry : report.value("sources", Json::array())) {
     text += cat("\nKernel ", plain(entry["kernel"]), ":\n", plain(entry["source"]));
   }
-  return text;
+  if (report.contains("untimed")) {
+    text +=
+        cat("The page has no times, since the model did not run: ", plain(report["untimed"]), '\n');
+  }
+  return text + saved_text(report);
 }
 
 std::string compile_text(const Json& report) {
@@ -220,9 +233,7 @@ std::string members_text(const Json& report) {
   return table("rl", rows);
 }
 
-std::string extract_text(const Json& report) {
-  return cat("Saved to ", plain(report["saved"]), '\n');
-}
+std::string extract_text(const Json& report) { return saved_text(report); }
 
 std::string devices_text(const Json& report) {
   std::vector<Row> rows;

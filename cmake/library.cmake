@@ -2,7 +2,7 @@
 # exports only Treadle's API.
 add_library(treadle SHARED $<TARGET_OBJECTS:treadle_api> $<TARGET_OBJECTS:treadle_offload>
   $<TARGET_OBJECTS:treadle_array> $<TARGET_OBJECTS:treadle_numpy> $<TARGET_OBJECTS:treadle_llm>
-  $<TARGET_OBJECTS:treadle_training>)
+  $<TARGET_OBJECTS:treadle_training> $<TARGET_OBJECTS:treadle_report>)
 add_library(treadle::treadle ALIAS treadle)
 target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC

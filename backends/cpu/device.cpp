@@ -56,26 +56,27 @@ class CpuRecording : public Recording {
 
   std::vector<double> profile(std::span<void* const> slots) override {
     using Clock = std::chrono::steady_clock;
-    std::vector<double> seconds;
-    seconds.reserve(commands_.size());
-    Clock::time_point start = Clock::now();
-    execute(slots, [&] {
-      const Clock::time_point end = Clock::now();
-      seconds.push_back(std::chrono::duration<double>(end - start).count());
-      start = end;
-    });
+    std::vector<Clock::time_point> marks(commands_.size() + 1);
+    auto next = marks.begin();
+    execute(slots, [&] { *next++ = Clock::now(); });
+    std::vector<double> seconds(commands_.size());
+    for (std::size_t i = 0; i < seconds.size(); ++i) {
+      seconds[i] = std::chrono::duration<double>(marks[i + 1] - marks[i]).count();
+    }
     return seconds;
   }
 
  private:
+  /// Calls `mark` before the first command, and after each.
   template <class Callback>
-  void execute(std::span<void* const> slots, const Callback& after_each, std::int64_t times = 1) {
+  void execute(std::span<void* const> slots, const Callback& mark, std::int64_t times = 1) {
     const StandardMode mode;
     bind(slots);
     std::unique_lock pool(*pool_, std::defer_lock);
     const bool helped = shares_ && pool.try_lock();
     if (helped) pool_->prepare(workgroup_bytes_);
     const Scratch& own = fixed_ ? *fixed_ : own_scratch(helped ? 0 : workgroup_bytes_);
+    mark();
     for (; times > 0; --times) {
       for (const Task& task : tasks_) {
         if (helped && task.workgroups > 0) {
@@ -83,7 +84,7 @@ class CpuRecording : public Recording {
         } else if (task.workgroups > 0) {
           own.lend_to(task).run(0, 0, task.workgroups);
         }
-        after_each();
+        mark();
       }
     }
   }

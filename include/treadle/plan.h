@@ -56,7 +56,7 @@ struct Plan {
     int arm = 0;
   };
 
-  /// A node of the model's main graph, and what became of it.
+  /// A node of the model, and what became of it.
   struct Node {
     enum class Fate : std::uint8_t {
       computed,  ///< Its steps compute it.

@@ -13,6 +13,7 @@
 #include "compiled_file.h"
 #include "functions.h"
 #include "llm.h"
+#include "plan.h"
 #include "treadle/treadle.h"
 #include "tree.h"
 
@@ -65,6 +66,8 @@ void bind_devices(nb::module_& module) {
   nb::class_<DeviceRates>(module, "DeviceRates", "What a device can do at best, in one second.")
       .def_ro("flops", &DeviceRates::flops)
       .def_ro("narrow_flops", &DeviceRates::narrow_flops)
+      .def_ro("bf16_flops", &DeviceRates::bf16_flops)
+      .def_ro("int8_flops", &DeviceRates::int8_flops)
       .def_ro("bytes", &DeviceRates::bytes);
   module.def(
       "measure_device",
@@ -108,6 +111,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = treadle::version();
   bind_devices(module);
   bind_tensor(module);
+  bind_plan(module);
   bind_session(module);
   bind_compiled_file(module);
   bind_array(module);

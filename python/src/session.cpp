@@ -273,56 +273,6 @@ void bind_port(nb::module_& module) {
       });
 }
 
-void bind_plan(nb::module_& module) {
-  nb::class_<Plan::Value>(module, "PlanValue", "A value in the arena.")
-      .def_ro("name", &Plan::Value::name)
-      .def_prop_ro("dtype", [](const Plan::Value& value) { return numpy_dtype(value.dtype); })
-      .def_ro("shape", &Plan::Value::shape)
-      .def_ro("offset", &Plan::Value::offset)
-      .def_ro("bytes", &Plan::Value::bytes)
-      .def_ro("first_step", &Plan::Value::first_step)
-      .def_ro("last_step", &Plan::Value::last_step)
-      .def("__repr__", [](const Plan::Value& value) {
-        return cat("PlanValue(\"", value.name, "\", ", value.bytes, " bytes at ", value.offset,
-                   ", steps ", value.first_step, " to ", value.last_step, ')');
-      });
-  nb::class_<Plan::Step>(module, "PlanStep", "The launch of one fused kernel.")
-      .def_ro("label", &Plan::Step::label)
-      .def_ro("origins", &Plan::Step::origins)
-      .def_ro("kernel", &Plan::Step::kernel)
-      .def_ro("workgroups", &Plan::Step::workgroups)
-      .def_ro("flops", &Plan::Step::flops)
-      .def_ro("bytes", &Plan::Step::bytes)
-      .def_ro("seconds", &Plan::Step::seconds)
-      .def_ro("depth", &Plan::Step::depth)
-      .def_ro("form", &Plan::Step::form)
-      .def_ro("reason", &Plan::Step::reason)
-      .def_ro("downloads", &Plan::Step::downloads)
-      .def_ro("uploads", &Plan::Step::uploads)
-      .def("__repr__", [](const Plan::Step& step) {
-        return cat("PlanStep(", step.label, ", computing ", step.origins, ')');
-      });
-  nb::class_<Plan::Choice>(module, "PlanChoice", "Work for which tuning found a faster candidate.")
-      .def_ro("work", &Plan::Choice::work)
-      .def_ro("chosen", &Plan::Choice::chosen)
-      .def_ro("replaced", &Plan::Choice::replaced)
-      .def_ro("gain", &Plan::Choice::gain)
-      .def("__repr__", [](const Plan::Choice& choice) {
-        return cat("PlanChoice(", choice.work, ": ", choice.chosen, ')');
-      });
-  nb::class_<Plan>(module, "Plan", "How a model runs for one set of sizes.")
-      .def_ro("values", &Plan::values)
-      .def_ro("steps", &Plan::steps)
-      .def_ro("choices", &Plan::choices)
-      .def_ro("sources", &Plan::sources)
-      .def_ro("arena_bytes", &Plan::arena_bytes)
-      .def_ro("most_alive_bytes", &Plan::most_alive_bytes)
-      .def_ro("weight_bytes", &Plan::weight_bytes)
-      .def("__repr__", [](const Plan& plan) {
-        return cat("Plan(", plan.steps.size(), " steps, arena of ", plan.arena_bytes, " bytes)");
-      });
-}
-
 }  // namespace
 
 TensorView Borrowed::view(std::string_view name, nb::handle value) {
@@ -365,7 +315,6 @@ std::span<const Feed> Borrowed::feeds(nb::handle mapping, std::span<const Port> 
 
 void bind_session(nb::module_& module) {
   bind_port(module);
-  bind_plan(module);
   bind_onnxruntime_parts(module);
   nb::class_<Session>(module, "Session", "The compiled part of InferenceSession.")
       .def("__init__", construct, "model"_a, "device"_a, "precision"_a, "libraries"_a,

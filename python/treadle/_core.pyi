@@ -66,6 +66,10 @@ class DeviceRates:
     @property
     def narrow_flops(self) -> float: ...
     @property
+    def bf16_flops(self) -> float: ...
+    @property
+    def int8_flops(self) -> float: ...
+    @property
     def bytes(self) -> float: ...
 
 def measure_device(name: str | None = None) -> DeviceRates:
@@ -158,7 +162,26 @@ class PlanStep:
     def uploads(self) -> list[int]: ...
     @property
     def seconds(self) -> float:
-        """Only `InferenceSession.profile` sets it."""
+        """In a profile: its time in one run, over all its `launches`."""
+    @property
+    def launches(self) -> int: ...
+
+class PlanNode:
+    """A node of the model, and what became of it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> str: ...
+    @property
+    def inputs(self) -> list[str]: ...
+    @property
+    def outputs(self) -> list[str]: ...
+    @property
+    def fate(self) -> str:
+        """One of "computed", "merged", "constant" and "unused"."""
+    @property
+    def steps(self) -> list[int]: ...
 
 class PlanChoice:
     """Work for which tuning found a faster candidate than the default."""
@@ -183,6 +206,8 @@ class Plan:
     @property
     def choices(self) -> list[PlanChoice]: ...
     @property
+    def nodes(self) -> list[PlanNode]: ...
+    @property
     def sources(self) -> list[str]: ...
     @property
     def arena_bytes(self) -> int: ...
@@ -190,6 +215,27 @@ class Plan:
     def most_alive_bytes(self) -> int: ...
     @property
     def weight_bytes(self) -> int: ...
+    def write_html(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "",
+        peak: float = 0,
+        bandwidth: float = 0,
+    ) -> None:
+        """Writes a page of the graph, the arena, the sources and any times.
+
+        Floors are for `peak` operations and `bandwidth` bytes a second. What is 0 gets measured.
+        """
+    def write_trace(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "",
+        peak: float = 0,
+        bandwidth: float = 0,
+    ) -> None:
+        """Writes a profile as a trace that Perfetto opens."""
 
 class ModelMetadata:
     """What a model's file says about itself."""

@@ -6,6 +6,8 @@
 
 #include "api/bound_run.h"
 #include "api/custom_operators.h"
+#include "api/plan_nodes.h"
+#include "api/plans.h"
 #include "api/workers.h"
 #include "api/workloads.h"
 #include "base/error.h"
@@ -60,6 +62,14 @@ void retype_narrow(std::span<Tensor> results, const std::vector<Port>& ports,
     if (port == ports.end() || !is_narrow(port->dtype)) continue;
     result = Tensor(port->dtype, result.shape(), result.memory(), result.device());
   }
+}
+
+/// Adds what a session knows, and its programs do not.
+Plan completed(Plan plan, const std::string& device, const onnx::Model& model,
+               std::span<const std::string> outputs) {
+  plan.device = device;
+  plan.nodes = trace_nodes(plan, model, outputs);
+  return plan;
 }
 
 }  // namespace
@@ -272,8 +282,11 @@ void Session::run_into(std::span<const Binding> inputs, std::span<const Binding>
 
 Plan Session::profile(std::span<const Feed> feeds, int repeats,
                       std::span<const std::string> outputs) {
-  return state_->with_worker(
-      feeds, [&](Worker& worker) { return worker.profile(feeds, outputs, repeats); });
+  return state_->with_worker(feeds, [&](Worker& worker) {
+    const Programs& programs = *worker.programs();
+    return completed(worker.profile(feeds, outputs, repeats), device(), programs.model(),
+                     programs.outputs(outputs));
+  });
 }
 
 void Session::prepare(const std::map<std::string, SizeRange>& ranges,
@@ -287,15 +300,15 @@ Plan Session::plan(const std::map<std::string, std::int64_t>& sizes,
     state_->require_tensors();
     const std::shared_ptr<Programs> programs = state_->programs();
     const auto latest = sizes.empty() ? programs->latest() : std::nullopt;
-    if (latest && outputs.empty()) {
-      if (latest->variant->stages) return programs->plan_stages(*latest->variant, latest->sizes);
-      return describe(*latest->variant->executable, latest->sizes.symbols);
-    }
+    const auto plan_of = [&](const Variant& variant, const InputSizes& given) {
+      return completed(variant.stages ? programs->plan_stages(variant, given)
+                                      : describe(*variant.executable, given.symbols),
+                       device(), programs->model(), variant.outputs);
+    };
+    if (latest && outputs.empty()) return plan_of(*latest->variant, latest->sizes);
     const Request request{latest ? latest->sizes : state_->setup.signature.sizes(sizes),
                           programs->outputs(outputs)};
-    const std::shared_ptr<const Variant> variant = programs->get(request);
-    if (variant->stages) return programs->plan_stages(*variant, request.sizes);
-    return describe(*variant->executable, request.sizes.symbols);
+    return plan_of(*programs->get(request), request.sizes);
   });
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "api/worker.h"
+#include "api/plan_stages.h"
 #include "base/error.h"
 
 namespace treadle {
@@ -17,74 +17,6 @@ std::vector<std::string> port_names(const std::vector<Port>& ports) {
   for (const Port& port : ports) names.push_back(port.name);
   return names;
 }
-
-/// Joins the plans of stages, each under a step that says what the host does before it.
-class Describer {
- public:
-  explicit Describer(const Visits& visits) : visits_(visits) {}
-
-  void add(const onnx::Outline& outline, int depth) {
-    for (int position = 0; position < outline.size();) {
-      const auto found = visits_.find({&outline, position});
-      if (found == visits_.end()) {
-        return add_step("later stages", depth, "not compiled yet", "no run has come this far");
-      }
-      const Stage& stage = *found->second.stage;
-      if (stage.executable) add_program(found->second, depth);
-      if (stage.host) {
-        add_step(stage.host->description, depth, "directed by the host",
-                 stage.host->bodies.empty() ? "the number or the sizes of its tensors vary"
-                                            : "shapes in it depend on the data or on the trip");
-        for (const auto& body : stage.host->bodies) add(*body, depth + 1);
-      }
-      position = stage.end;
-    }
-  }
-
-  Plan plan;
-
- private:
-  void add_step(std::string label, int depth, std::string form, std::string reason) {
-    plan.steps.push_back({.label = std::move(label),
-                          .kernel = -1,
-                          .depth = depth,
-                          .form = std::move(form),
-                          .reason = std::move(reason)});
-  }
-
-  void add_program(const Visit& visit, int depth) {
-    std::vector<std::string> read;
-    for (const Stage::Use& use : visit.stage->uses) {
-      const auto is_read = [](const Stage::Pattern& item) { return item.elements.has_value(); };
-      if (std::ranges::any_of(use.items, is_read)) read.push_back(use.name);
-    }
-    add_step(cat("stage ", ++stages_), depth, "one program",
-             read.empty() ? "" : "the host first reads " + quote_all(read));
-
-    Plan part = describe(*visit.stage->executable, visit.sizes);
-    const auto first = static_cast<int>(plan.steps.size());
-    for (std::size_t i = 0; i < part.steps.size(); ++i) {
-      Plan::Step& step = plan.steps.emplace_back(std::move(part.steps[i]));
-      step.depth += depth + 1;
-      if (step.kernel >= 0) step.kernel += static_cast<int>(plan.sources.size());
-      if (visit.times.empty()) continue;
-      step.seconds = visit.times[i].seconds;
-      step.launches = visit.times[i].launches;
-    }
-    for (Plan::Value& value : part.values) {
-      value.first_step += first;
-      value.last_step += first;
-      plan.values.push_back(std::move(value));
-    }
-    std::ranges::move(part.sources, std::back_inserter(plan.sources));
-    plan.arena_bytes = std::max(plan.arena_bytes, part.arena_bytes);
-    plan.most_alive_bytes = std::max(plan.most_alive_bytes, part.most_alive_bytes);
-    plan.weight_bytes += part.weight_bytes;
-  }
-
-  const Visits& visits_;
-  int stages_ = 0;
-};
 
 }  // namespace
 
@@ -151,11 +83,7 @@ void Stages::note(Position position, Visit visit) {
   latest_[position] = std::move(visit);
 }
 
-Plan Stages::describe(const Visits& visits) const {
-  Describer describer(visits);
-  describer.add(main_, 0);
-  return std::move(describer.plan);
-}
+Plan Stages::describe(const Visits& visits) const { return describe_stages(main_, visits); }
 
 Plan Stages::describe() {
   std::unique_lock lock(mutex_);

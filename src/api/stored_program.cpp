@@ -125,7 +125,8 @@ OutlinedProgram StoredProgram::outline(const Program& program, const Listing& li
       {.buffers = program.buffers, .steps = program.steps, .checks = program.checks}};
   for (const kernel::Kernel& kernel : program.kernels) {
     outlined.kernels.push_back({add_member(encode(kernel), members), listing.at(&kernel).digest,
-                                kernel.threads, kernel.workgroup_bytes, kernel.cooperative});
+                                kernel.threads, kernel.workgroup_bytes, kernel.cooperative,
+                                kernel.buffer_count, kernel.memories});
   }
   std::map<const Program*, std::string> recipes{{nullptr, ""}};
   for (const Program::Weight& weight : program.weights) {
@@ -172,12 +173,15 @@ void StoredProgram::add_kernels(OutlinedProgram& outlined, const FindMember& mem
                                 Listing& listing) const {
   std::vector<kernel::Kernel>& kernels = outlined.program.kernels;
   kernels.reserve(outlined.kernels.size());  // The listing goes by their addresses.
-  for (const auto& [name, digest, threads, workgroup_bytes, cooperative] : outlined.kernels) {
-    kernels.push_back(
-        {.threads = threads, .cooperative = cooperative, .workgroup_bytes = workgroup_bytes});
-    const auto bytes = std::make_shared<const std::string>(member(name));
+  for (const OutlinedProgram::Kernel& stored : outlined.kernels) {
+    kernels.push_back({.threads = stored.threads,
+                       .cooperative = stored.cooperative,
+                       .buffer_count = stored.buffer_count,
+                       .workgroup_bytes = stored.workgroup_bytes,
+                       .memories = stored.memories});
+    const auto bytes = std::make_shared<const std::string>(member(stored.name));
     listing[&kernels.back()] = {
-        digest, [bytes, target = target_] { return print(decode_kernel(*bytes), *target); }};
+        stored.digest, [bytes, target = target_] { return print(decode_kernel(*bytes), *target); }};
   }
 }
 

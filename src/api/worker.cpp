@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "api/plans.h"
 #include "api/recordings.h"
 #include "api/staged_run.h"
 #include "base/error.h"
-#include "base/exchange.h"
 #include "base/untamed.h"
-#include "runtime/round_trip.h"
 
 namespace treadle {
 namespace {
@@ -18,32 +17,6 @@ void append_with_length(std::string& key, std::span<const T> items) {
   const std::size_t length = items.size();
   key.append(reinterpret_cast<const char*>(&length), sizeof length);
   key.append(reinterpret_cast<const char*>(items.data()), items.size_bytes());
-}
-
-Plan::Step describe_step(const Executable& executable, int number, const ArenaPlan& arena,
-                         const Bindings& sizes) {
-  const Program::Step& step = executable.program.steps[number];
-  Plan::Step described{step.label,
-                       step.origins,
-                       step.kernel,
-                       step.workgroups.evaluate(sizes),
-                       step.flops.evaluate(sizes),
-                       step.bytes.evaluate(sizes),
-                       step.arithmetic};
-  described.form = step.form;
-  described.reason = step.reason;
-  if (const auto* repeat = std::get_if<Program::Repeat>(&step.control)) {
-    described.label += cat(" x", repeat->length.evaluate(sizes));
-  }
-  const auto* host = std::get_if<Program::Host>(&step.control);
-  if (host == nullptr || exchange_of(*host->function) != nullptr) return described;
-  const RoundTrip trip = plan_round_trip(executable, number, arena, sizes);
-  for (const auto& transfer : trip.downloads) described.downloads.push_back(transfer.bytes);
-  for (const auto& transfer : trip.uploads) described.uploads.push_back(transfer.bytes);
-  const bool shared = executable.device->shares_memory();
-  described.form = shared ? "on the host, in place" : "on the host, by a round trip";
-  described.reason = cat("the device ", shared ? "shares its" : "has its own", " memory");
-  return described;
 }
 
 /// A pointer that owns nothing, to memory that is only read.
@@ -63,20 +36,6 @@ Tensor hand_over(Held output, const NamedDevice& place, bool stay) {
 }
 
 }  // namespace
-
-void set_medians(Plan& plan, int repeats, const std::function<StepTimes()>& measure) {
-  std::vector<StepTimes> times(plan.steps.size());
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    const StepTimes run = measure();
-    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(run[step]);
-  }
-  for (std::size_t step = 0; step < times.size(); ++step) {
-    std::ranges::sort(times[step], {}, &StepTime::seconds);
-    plan.steps[step].seconds = times[step][repeats / 2].seconds;
-    plan.steps[step].launches = times[step][repeats / 2].launches;
-  }
-  plan.runs = repeats;
-}
 
 template <class Work>
 auto Worker::serve(std::span<const Feed> feeds, std::span<const std::string> outputs,
@@ -326,32 +285,6 @@ void Worker::stage_outputs(Instance& instance) {
   for (int i = 0; i < std::ssize(instance.outputs()); ++i) {
     instance.bind_output(i, context_.stage_output(i, instance.outputs()[i].bytes));
   }
-}
-
-Plan describe(const Executable& executable, const Bindings& sizes) {
-  const Program& program = executable.program;
-  const ArenaPlan arena = executable.plan(sizes);
-  const std::vector<Lifetime> lifetimes = executable.lifetimes(sizes);
-  Plan plan{.arena_bytes = arena.bytes, .most_alive_bytes = arena.most_alive};
-  for (std::size_t i = 0; i < program.buffers.size(); ++i) {
-    const Program::Buffer& buffer = program.buffers[i];
-    const auto [bytes, first, last] = lifetimes[i];
-    if (buffer.pool == Program::Pool::weight) plan.weight_bytes += bytes;
-    if (buffer.pool != Program::Pool::scratch || first < 0) continue;
-    plan.values.push_back({buffer.name, buffer.dtype, evaluate(buffer.shape, sizes),
-                           arena.offsets[i], bytes, first, last});
-  }
-  plan.steps.resize(program.steps.size());
-  for (int number = 0; number < std::ssize(program.steps); ++number) {
-    const int depth = plan.steps[number].depth;
-    plan.steps[number] = describe_step(executable, number, arena, sizes);
-    for (int i = 0; i <= program.steps[number].governed(); ++i) {
-      plan.steps[number + i].depth = i == 0 ? depth : depth + 1;
-    }
-  }
-  for (const auto& kernel : executable.kernels) plan.sources.push_back(kernel->source());
-  plan.choices = executable.choices;
-  return plan;
 }
 
 }  // namespace treadle

@@ -84,9 +84,4 @@ class Worker {
   std::vector<std::byte> value_;
 };
 
-/// The plan of an executable for these sizes.
-Plan describe(const Executable& executable, const Bindings& sizes);
-/// Gives each step the median of the times that `measure` finds for it.
-void set_medians(Plan& plan, int repeats, const std::function<StepTimes()>& measure);
-
 }  // namespace treadle

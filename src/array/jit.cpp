@@ -5,12 +5,13 @@
 #include <map>
 #include <unordered_map>
 
-#include "api/worker.h"
+#include "api/plans.h"
 #include "array/compiled.h"
 #include "array/functions.h"
 #include "base/error.h"
 #include "base/fork.h"
 #include "treadle/interruption.h"
+#include "treadle/session.h"
 
 namespace treadle::flat {
 
@@ -170,6 +171,21 @@ Call bound(std::shared_ptr<const Variant> variant, Bindings sizes) {
   return {std::move(variant), std::move(sizes), std::move(results)};
 }
 
+constexpr int kFewestProfiled = 3;
+
+/// A quick function is timed often, for steady medians. One that calls the host is not: the calls
+/// may have effects, and ranks must agree on the number.
+int runs_worth_timing(const Plan& profile) {
+  constexpr double kSeconds = 0.05;
+  constexpr double kMostRuns = 100;
+  double seconds = kSeconds / kMostRuns;
+  for (const Plan::Step& step : profile.steps) {
+    if (step.kind == Plan::Step::Kind::host) return 0;
+    seconds += step.seconds;
+  }
+  return static_cast<int>(kSeconds / seconds);
+}
+
 }  // namespace
 
 class Jit::State {
@@ -189,21 +205,25 @@ class Jit::State {
     return remember(calls_, key, resolve(f, arguments, place, key));
   }
 
-  /// With the median times of so many `runs`, if there are any.
-  Plan plan(const Function& f, const Arrays& arguments, int runs) {
+  Plan plan(const Function& f, const Arrays& arguments, bool timed) {
     const Untraced untraced;
     const Arrays inputs = as_arguments(arguments);
-    const auto call = prepare(f, inputs, *location(inputs).place);
+    const Place& place = *location(inputs).place;
+    const auto call = prepare(f, inputs, place);
     if (call->variant->needs_wide_numbers)
-      return plan(f, widen_numbers_anyway(inputs).value_or(inputs), runs);
+      return plan(f, widen_numbers_anyway(inputs).value_or(inputs), timed);
     Compiled& compiled = *call->variant->compiled;
     Plan found = describe(*compiled.executable(), call->sizes);
-    if (runs == 0) return found;
-    set_medians(found, runs, [&] {
+    found.device = place.name;
+    if (!timed) return found;
+    const auto measure = [&] {
       StepTimes times;
       compiled.run(inputs, call->results, false, call->sizes, &times);
       return times;
-    });
+    };
+    set_medians(found, kFewestProfiled, measure);
+    if (const int runs = runs_worth_timing(found); runs > found.runs)
+      set_medians(found, runs, measure);
     return found;
   }
 
@@ -347,11 +367,12 @@ Jit::Outcome Jit::call(const Function& f, const Arrays& arguments) {
           call->variant->structure};
 }
 
-Plan Jit::plan(const Function& f, const Arrays& arguments) { return state_->plan(f, arguments, 0); }
+Plan Jit::plan(const Function& f, const Arrays& arguments) {
+  return state_->plan(f, arguments, /*timed=*/false);
+}
 
 Plan Jit::profile(const Function& f, const Arrays& arguments) {
-  constexpr int kRuns = 3;
-  return state_->plan(f, arguments, kRuns);
+  return state_->plan(f, arguments, /*timed=*/true);
 }
 
 int Jit::compilations() const { return state_->compilations; }

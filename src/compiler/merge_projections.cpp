@@ -106,6 +106,7 @@ class Merger {
       const ValueId wide = out.add(prim::Broadcast{out[merged].type.shape}, {bias});
       merged = out.add(prim::Map{Fn::add}, {merged, wide});
     }
+    out.set_origin({});  // The kernels that read the slice do not compute the projection.
     return out.add(prim::Slice{last, start, graph_[old].type.shape[last], 1}, {merged});
   }
 

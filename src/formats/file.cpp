@@ -84,6 +84,48 @@ bool give_name(int unnamed, const std::filesystem::path& path) {
                 AT_SYMLINK_FOLLOW) == 0;
 }
 
+/// A new file beside `path`, which either takes that name with all its content or goes again.
+class DraftFile {
+ public:
+  explicit DraftFile(const std::string& path) : path_(path), name_(path) {
+    struct stat status{};
+    const bool replaces = stat(path.c_str(), &status) == 0;
+    if (!replaces && (path.empty() || errno == ENAMETOOLONG)) refuse();
+    if (replaces && !S_ISREG(status.st_mode)) refuse("it is not a regular file");
+    name_.replace_filename(cat(".treadle-", std::random_device()()));
+    opened_ = open_unnamed_beside(name_);
+    is_named_ = opened_ < 0;
+    if (is_named_) opened_ = open(name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (opened_ < 0) refuse();
+    if (replaces)
+      fchmod(opened_, status.st_mode & ACCESSPERMS);  // Not every file system has modes.
+  }
+  DraftFile(const DraftFile&) = delete;
+  DraftFile& operator=(const DraftFile&) = delete;
+  ~DraftFile() {
+    close(opened_);
+    unlink(name_.c_str());
+  }
+
+  void publish(std::span<const std::string_view> parts) const {
+    const bool done = write_all(opened_, parts) && fsync(opened_) == 0 &&
+                      (is_named_ || give_name(opened_, name_)) &&
+                      rename(name_.c_str(), path_.c_str()) == 0;
+    if (!done) refuse();
+  }
+
+ private:
+  [[noreturn]] void refuse(
+      const std::string& cause = std::generic_category().message(errno)) const {
+    fail(ErrorKind::argument, "cannot write \"", path_, "\": ", cause);
+  }
+
+  std::string path_;
+  std::filesystem::path name_;
+  int opened_ = -1;
+  bool is_named_ = false;
+};
+
 }  // namespace
 
 struct File::Descriptor {
@@ -170,27 +212,9 @@ void File::check_not_a_pointer() const {
 }
 
 void write_atomically(const std::string& path, std::span<const std::string_view> parts) {
-  const auto refuse = [&](std::string_view cause) {
-    fail(ErrorKind::argument, "cannot write \"", path, "\": ", cause);
-  };
-  struct stat status{};
-  const bool replaces = stat(path.c_str(), &status) == 0;
-  if (replaces && !S_ISREG(status.st_mode)) refuse("it is not a regular file");
-  const std::filesystem::path draft =
-      std::filesystem::path(path).replace_filename(cat(".treadle-", std::random_device()()));
-  const int unnamed = open_unnamed_beside(draft);
-  const int opened =
-      unnamed >= 0 ? unnamed : open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (opened < 0) refuse(std::generic_category().message(errno));
-  if (replaces) fchmod(opened, status.st_mode & ACCESSPERMS);  // Not every file system has modes.
-  const bool done = write_all(opened, parts) && fsync(opened) == 0 &&
-                    (unnamed < 0 || give_name(unnamed, draft)) &&
-                    rename(draft.c_str(), path.c_str()) == 0;
-  const int cause = errno;
-  close(opened);
-  if (done) return;
-  unlink(draft.c_str());
-  refuse(std::generic_category().message(cause));
+  DraftFile(path).publish(parts);
 }
+
+void check_writable(const std::string& path) { const DraftFile draft(path); }
 
 }  // namespace treadle::formats

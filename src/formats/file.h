@@ -56,5 +56,7 @@ class File {
 /// Writes the parts end to end. Whatever happens, `path` then holds all of them or what it held
 /// before. Throws `ErrorKind::argument`.
 void write_atomically(const std::string& path, std::span<const std::string_view> parts);
+/// Throws now what that would throw for a bad path, so that no long work is done in vain.
+void check_writable(const std::string& path);
 
 }  // namespace treadle::formats

@@ -16,13 +16,15 @@ namespace treadle {
 
 /// A program whose large parts lie elsewhere, under names that the caller gives them.
 struct OutlinedProgram {
-  /// Where a kernel lies, and all that it takes to launch it.
+  /// Where a kernel lies, and all that it takes to launch it and to plan it.
   struct Kernel {
     std::string name;
     std::string digest;
     int threads = 1;
     std::int64_t workgroup_bytes = 0;
     bool cooperative = false;
+    int buffer_count = 0;
+    std::vector<kernel::Memory> memories;
   };
   /// The graph's constant with this number, or with -1 what the other members say.
   struct Source {

@@ -246,7 +246,9 @@ Plan Model::profile(std::int64_t length, std::int64_t rows, int repeats) const {
     fail(ErrorKind::argument, "a profile needs at least 1 run, and from 1 to ", kChunkRows,
          " rows that end within the context of ", info().context);
   }
-  return Sequences(engine_->programs, 1).profile(length, rows, repeats);
+  Plan plan = Sequences(engine_->programs, 1).profile(length, rows, repeats);
+  plan.device = engine_->programs.device().name;
+  return plan;
 }
 
 }  // namespace treadle::llm

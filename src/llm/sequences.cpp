@@ -5,7 +5,7 @@
 #include <limits>
 #include <random>
 
-#include "api/worker.h"
+#include "api/plans.h"
 #include "base/error.h"
 
 namespace treadle::llm {

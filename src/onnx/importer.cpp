@@ -91,7 +91,8 @@ Value Importer::weight(const Body& body, const std::string& name, const Literal&
 void Importer::execute(const Statement& statement, Scope& scope) {
   const bool outermost = scope.depth == 0 || scope.supply;
   const std::string origin = graph_->origin();
-  if (outermost) graph_->set_origin(statement.outputs[0]);
+  // The names inside a function are the same in all its calls, so they would tell less.
+  if (outermost || scope.caller == nullptr) graph_->set_origin(statement.outputs[0]);
   try {
     convert(statement, scope);
   } catch (const NeedsValue&) {

@@ -254,7 +254,7 @@ std::optional<HostStep> Outline::for_host(Importer& importer, const Load& load, 
   Scope& scope = open(opening);
   const Call call(importer, scope, statement, opening.no_inputs);
 
-  HostStep step{*kind, to_string(statement)};
+  HostStep step{*kind, to_string(statement), statement.outputs[0]};
   for (const std::string& name : statement.outputs) step.results.push_back(slot_of(name));
   const auto enter = [&](const Body& body) {
     step.bodies.emplace_back(

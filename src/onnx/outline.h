@@ -33,6 +33,7 @@ struct HostStep {
   };
   Kind kind;
   std::string description;
+  std::string origin;         ///< The name of its first result.
   std::vector<int> operands;  ///< Slots, or `kNoSlot`.
   std::vector<int> results;
   /// A branch has its else first.

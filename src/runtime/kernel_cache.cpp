@@ -47,6 +47,14 @@ std::unique_ptr<LoadedKernel> load_or_compile(Device& device, const DiskCache& d
   return loaded;
 }
 
+std::vector<bool> written_arguments(const kernel::Kernel& kernel) {
+  std::vector<bool> writes(kernel.buffer_count);
+  for (const kernel::Memory& memory : kernel.memories) {
+    if (memory.kind == kernel::Memory::Kind::output) writes[memory.position] = true;
+  }
+  return writes;
+}
+
 }  // namespace
 
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
@@ -119,9 +127,9 @@ CompiledKernels load_kernels(const std::shared_ptr<Device>& device,
                       : load_or_compile(*device, disk, printed);
     }();
     auto& compiled = by_digest.at(printed.digest);
-    compiled = std::make_shared<const CompiledKernel>(device, printed.source, std::move(loaded),
-                                                      kernel.threads, kernel.workgroup_bytes,
-                                                      kernel.cooperative);
+    compiled = std::make_shared<const CompiledKernel>(
+        device, printed.source, std::move(loaded), kernel.threads, kernel.workgroup_bytes,
+        kernel.cooperative, written_arguments(kernel));
     in_memory.insert(*device, printed.digest, compiled);
     const std::scoped_lock lock(progress_mutex);
     if (progress)

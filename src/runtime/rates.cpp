@@ -18,6 +18,7 @@ constexpr int kRepeats = 5;
 constexpr int kChains = 12;
 /// Several times the largest caches.
 constexpr std::int64_t kStreamBytes = std::int64_t{1} << 29;
+constexpr std::int64_t kLeastCachedBytes = std::int64_t{1} << 19;
 
 /// A launch that fills the device.
 struct Grid {
@@ -36,7 +37,7 @@ struct Grid {
 /// Updates each chain `steps` times, and stores their sum so that no work can be dropped. `update`
 /// gets the chain's value and a position in buffer 0 that no other step, chain or thread has.
 template <class Update>
-kernel::Launch chains_kernel(const Grid& grid, std::int64_t steps, const Update& update) {
+kernel::Launch chains_kernel(const Grid& grid, const Dim& steps, const Update& update) {
   Builder b(DType::i64);
   const Dim group = b.workgroups(grid.workgroups, grid.threads);
   const Dim lane = b.thread() * grid.lanes + b.lane(grid.lanes);
@@ -64,16 +65,48 @@ kernel::Launch chains_kernel(const Grid& grid, std::int64_t steps, const Update&
   return b.finish();
 }
 
-double least_seconds(const std::shared_ptr<Device>& device, const kernel::Launch& launch,
-                     std::span<void* const> slots) {
-  const kernel::Kernel* kernel = &launch.kernel;
-  const CompiledKernels compiled = load_kernels(device, {&kernel, 1});
-  Command command{compiled[0]->loaded.get(), launch.workgroups.value(), kernel->threads};
-  for (const int tag : launch.buffers) command.buffers.push_back({tag});
-  const std::unique_ptr<Recording> recording = device->record({command});
-  std::vector<double> seconds(kRepeats);
-  for (double& time : seconds) time = recording->profile(slots).front();
-  return std::ranges::min(seconds);
+/// Times a kernel whose loop takes any number of steps.
+class Trial {
+ public:
+  template <class Update>
+  Trial(std::shared_ptr<Device> device, std::span<void* const> slots, const Update& update)
+      : device_(std::move(device)),
+        slots_(slots),
+        launch_(chains_kernel(Grid(device_->target()), Dim::symbol(kSteps, {1, 1 << 20}), update)) {
+    const kernel::Kernel* kernel = &launch_.kernel;
+    compiled_ = load_kernels(device_, {&kernel, 1});
+  }
+
+  /// The best of some launches. They follow one another, as the steps of a model do.
+  double least_seconds(std::int64_t steps, int launches = kRepeats) const {
+    Command command{compiled_[0]->loaded.get(), launch_.workgroups.value(), launch_.kernel.threads};
+    command.scalars = evaluate(launch_.scalars, {{kSteps, steps}});
+    for (const int tag : launch_.buffers) command.buffers.push_back({tag});
+    return std::ranges::min(device_->record(std::vector(launches, command))->profile(slots_));
+  }
+
+ private:
+  static constexpr const char* kSteps = "steps";
+
+  std::shared_ptr<Device> device_;
+  std::span<void* const> slots_;
+  kernel::Launch launch_;
+  CompiledKernels compiled_;
+};
+
+/// Reads ever larger buffers, and keeps the rates that beat main memory's.
+void measure_caches(const Trial& reading, std::int64_t step_bytes, DeviceRates& rates) {
+  std::int64_t steps = std::max<std::int64_t>(kLeastCachedBytes / step_bytes, 1);
+  for (; steps * step_bytes < kStreamBytes / 4; steps *= 2) {
+    const std::int64_t size = steps * step_bytes;
+    const auto launches =
+        static_cast<int>(std::max<std::int64_t>(kStreamBytes / 8 / size, kRepeats));
+    const double rate = static_cast<double>(size) / reading.least_seconds(steps, launches);
+    // A small buffer is no slower to read than a large one: its time was that of the launch.
+    for (DeviceRates::Cached& smaller : rates.cached) smaller.bytes = std::max(smaller.bytes, rate);
+    rates.cached.push_back({size, rate});
+  }
+  std::erase_if(rates.cached, [&](const auto& cached) { return cached.bytes < 1.1 * rates.bytes; });
 }
 
 /// How many times faster than f32 arithmetic the target's matrix instructions are at best.
@@ -81,7 +114,17 @@ double matrix_speedup(const Target& target) {
   switch (target.matrix) {
     case Target::Matrix::quad: return 14;
     case Target::Matrix::subgroup: return 8;
-    default: return target.bf16_dot ? 2 : 1;
+    default: return 1;
+  }
+}
+
+/// The same for bytes, of which an instruction multiplies two or four in the place of a float.
+double byte_speedup(const Target& target) {
+  if (target.matrix != Target::Matrix::none) return 2 * matrix_speedup(target);
+  switch (target.byte_dot) {
+    case Target::ByteDot::none: return 1;
+    case Target::ByteDot::pairs: return 2;
+    default: return 4;
   }
 }
 
@@ -96,20 +139,25 @@ DeviceRates measure_rates(const std::shared_ptr<Device>& device) {
   for (std::int64_t at = 0; at < kStreamBytes; at += std::ssize(filler)) {
     device->upload(input.get(), at, filler);
   }
-  const auto rate = [&](std::int64_t steps, double per_element, const auto& update) {
-    const std::vector<void*> slots{input.get(), output.get()};
-    const double seconds = least_seconds(device, chains_kernel(grid, steps, update), slots);
-    return per_element * static_cast<double>(grid.elements() * kChains * steps) / seconds;
-  };
+  const std::array slots{input.get(), output.get()};
+  const std::int64_t step_elements = grid.elements() * kChains;
+  const Target& target = device->target();
+  DeviceRates rates;
 
-  const std::int64_t arithmetic_steps = device->target().is_gpu() ? 1 << 13 : 1 << 18;
-  const double flops = rate(arithmetic_steps, 2, [](Value chain, const auto& /*load*/) {
+  const Trial computing(device, slots, [](Value chain, const auto& /*load*/) {
     return fma(chain, chain.like(0.999), chain.like(0.001));
   });
-  const std::int64_t stream_steps = kStreamBytes / 4 / kChains / grid.elements();
-  const double bytes =
-      rate(stream_steps, 4, [](Value chain, const auto& load) { return chain + load(); });
-  return {flops, flops * matrix_speedup(device->target()), bytes};
+  std::int64_t steps = target.is_gpu() ? 1 << 13 : 1 << 18;
+  rates.flops = static_cast<double>(2 * step_elements * steps) / computing.least_seconds(steps);
+  rates.narrow_flops = rates.flops * matrix_speedup(target);
+  rates.bf16_flops = target.bf16_dot ? 2 * rates.flops : rates.narrow_flops;
+  rates.int8_flops = rates.flops * byte_speedup(target);
+
+  const Trial reading(device, slots, [](Value chain, const auto& load) { return chain + load(); });
+  steps = kStreamBytes / 4 / step_elements;
+  rates.bytes = static_cast<double>(4 * step_elements * steps) / reading.least_seconds(steps);
+  measure_caches(reading, 4 * step_elements, rates);
+  return rates;
 }
 
 }  // namespace treadle
