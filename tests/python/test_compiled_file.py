@@ -77,6 +77,19 @@ def test_it_runs_with_no_compiler_on_any_number_of_cores(encoder, bare, sizes, t
     assert_close(outputs["pooled"], encode(feeds)["pooled"])
 
 
+def test_words_of_bf16_run_only_where_they_are_known(folder, bare):
+    text = "(float[40,64] x, float[64,48] w) => (float[40,48] y) { y = MatMul(x, w) }"
+    Path("m").write_bytes(model(text))
+    treadle.compile_model("m", "f", "cpu:avx512-bf16", precision="bf16", threads=2)
+    feeds = {"x": np.round(normal(40, 64) * 9), "w": np.round(normal(64, 48) * 9)}
+    assert "LLVM module" in bare(folder / "f", feeds, "-p", "bf16", TREADLE_CPU_ISA="avx512-vnni")
+    treadle.compile_model("m", "f", "cpu", precision="bf16", threads=2)
+    assert any(name.startswith("cpu-avx512-bf16/") for name in treadle.CompiledFile("f").names())
+    for isa in ["", "avx512-vnni"]:
+        outputs = bare(folder / "f", feeds, "-p", "bf16", TREADLE_CPU_ISA=isa)
+        np.testing.assert_array_equal(outputs["y"], feeds["x"] @ feeds["w"])
+
+
 def test_what_it_lacks_takes_the_compiler(encoder, bare):
     assert "LLVM module" in bare(encoder, request(2, 9), TREADLE_CPU_ISA="sse4")
     assert "LLVM module" in bare(encoder, request(2, 9), "-p", "bf16")
