@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compiler/assembler.h"
+#include "compiler/bands.h"
 #include "compiler/index_maps.h"
 #include "compiler/loops/loop_kernel.h"
 #include "compiler/rewrite.h"
@@ -33,6 +34,14 @@ Program::Buffer buffer_for(const Lowered& lowered, ValueId value, Pool pool, int
   const Node& node = lowered.graph[value];
   return {pool, number, lowered.fusion.storage[value].value(),
           pick(node.type.shape, lowered.layouts.order(value)), node.origin};
+}
+
+/// The last group of a chain, with the results of all.
+Group whole_of(const Fusion& fusion, const Bands& bands) {
+  Group whole{fusion.groups[bands.back().group].anchor};
+  for (const BandStage& stage : bands)
+    std::ranges::copy(fusion.groups[stage.group].outputs, std::back_inserter(whole.outputs));
+  return whole;
 }
 
 /// A joint launch has the results of several groups.
@@ -92,12 +101,16 @@ Assembler::Assembler(Draft& draft, const Lowered& lowered, Surroundings around,
 
 void Assembler::run() {
   const Hosts hosts = find_hosts(emission_, std::bind_front(&Assembler::memory_of, this));
+  const std::map<int, Bands> chains = find_bands(emission_, lowered_.aliases);
   for (int number = 0; number < std::ssize(lowered_.fusion.groups); ++number) {
     const Group& group = lowered_.fusion.groups[number];
     const Node& anchor = graph_[group.anchor];
     const Choices::Site site(anchor.origin);
     if (needs_memory(anchor.primitive)) release();
-    if (anchor.is<prim::Scan, prim::While>()) {
+    if (const auto chain = chains.find(number); chain != chains.end()) {
+      number = chain->second.back().group;
+      hold(whole_of(lowered_.fusion, chain->second), emit_bands(emission_, chain->second), false);
+    } else if (anchor.is<prim::Scan, prim::While>()) {
       add_loop(group);
     } else if (anchor.is<prim::Cond>()) {
       add_cond(group);

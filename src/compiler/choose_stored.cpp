@@ -231,6 +231,11 @@ class Chooser {
     }
     if (is_small_part_of_updated(value)) return true;
     const bool member = group_of(value) != Membership::kNone;
+    // A part needs the axes of the whole, to lie in its memory.
+    if (member && !context_.target.is_gpu() &&
+        (node.is<prim::Transpose>() || keeps_position(node)) && is_part_of_stored(value)) {
+      return true;
+    }
     if (node.is<prim::Reshape>() && (member || demand.factor)) {
       return !graph_[node.operands[0]].is<prim::Broadcast>() && !layouts_.keeps_rows(value);
     }
@@ -244,6 +249,13 @@ class Chooser {
     if (demand.windows) return true;
     if (member) return !follows_from_stored(value);
     return demand.reader == Demand::kMany && facts_[value].cost > kCheap;
+  }
+
+  bool is_part_of_stored(ValueId value) const {
+    return std::ranges::any_of(users_[value], [&](ValueId user) {
+      return graph_[user].is<prim::Concat>() && !facts_[user].output &&
+             (fusion_.storage[user] || is_part_of_stored(user));
+    });
   }
 
   /// Such a part is taken out at once. Read later, it would keep the whole from being updated in

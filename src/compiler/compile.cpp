@@ -9,6 +9,7 @@
 #include "compiler/attention.h"
 #include "compiler/donations.h"
 #include "compiler/narrow_factors.h"
+#include "compiler/narrow_groups.h"
 #include "compiler/overlap.h"
 #include "compiler/quantized/decode_ahead.h"
 #include "compiler/quantized/quantized.h"
@@ -19,14 +20,16 @@
 namespace treadle {
 namespace {
 
-constexpr std::array kPasses{
-    use_winograd,   simplify,          prune_control,      cut_long_loops,
-    plan_loops,     carry_predicates,  quantize_products,  recompute_late_values,
-    shape_products, sink_scales,       bound_keys,         merge_projections,
-    keep_axes,      split_cumulatives, fix_scattered_sums, key_sorts,
-    split_fouriers, split_reductions,  align_channels,     use_libraries,
-    narrow_factors, round_to_words,    pack_factors,       optimize_bodies,
-    simplify,       decode_ahead,      hasten_exchanges};
+constexpr std::array kPasses{use_winograd,       span_narrow_groups, simplify,
+                             prune_control,      cut_long_loops,     plan_loops,
+                             carry_predicates,   quantize_products,  recompute_late_values,
+                             shape_products,     sink_scales,        bound_keys,
+                             merge_projections,  keep_axes,          split_cumulatives,
+                             fix_scattered_sums, key_sorts,          split_fouriers,
+                             split_reductions,   align_channels,     use_libraries,
+                             narrow_factors,     round_to_words,     pack_factors,
+                             optimize_bodies,    simplify,           decode_ahead,
+                             hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {
   std::vector<Role> roles(hoisted.graph.inputs().size() - hoisted.weights.size());

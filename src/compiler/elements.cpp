@@ -37,6 +37,8 @@ class Elements::Walk {
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
       if (node.type.shape[axis] == 1) index[axis] = 0;
     }
+    if (const auto found = owner_.diverted_.find(value); found != owner_.diverted_.end())
+      return found->second(value, index, mask);
     if (!owner_.is_computed_here(value)) return owner_.load(value, index, mask);
     if (is_view(node)) return get(node.operands[0], index_in_operand(graph_, node, index), mask);
 
@@ -121,9 +123,10 @@ class Elements::Walk {
     if (inside.is_false()) {
       return rest.value_or(builder_.constant(compute_type(at.node.type.dtype), 0));
     }
-    // One field of a record is always in range. Without a mask, the fields share their work.
-    const bool field =
-        at.node.is<prim::Concat>() && axis == at.node.type.rank() - 1 && end == start + 1;
+    // One field of a record is always in range. Without a mask, the fields share their work, and
+    // so do the lanes of a vector that crosses them.
+    const bool field = at.node.is<prim::Concat>() && end == start + 1 &&
+                       (axis == at.node.type.rank() - 1 || inside.lanes() > 1);
     const Value element = get(part, std::move(index), field ? at.mask : at.mask & inside);
     return rest ? select(inside, element, *rest) : element;
   }
@@ -284,7 +287,9 @@ kernel::MemoryRef Elements::memory(ValueId value) {
 Dim Elements::offset(ValueId value, const Index& index) const {
   Dim within = emission_.layouts.offset(value, index);
   if (emission_.starts.empty()) return within;
-  return within + emission_.starts[value].substitute([&](const Dim::Atom& symbol) {
+  // A band has strides of its own, so where a value starts may depend on the index.
+  const Dim start = instantiate({emission_.starts[value]}, index)[0];
+  return within + start.substitute([&](const Dim::Atom& symbol) {
     const auto found = counters_.find(symbol.name);
     return found != counters_.end() ? std::optional(found->second) : std::nullopt;
   });

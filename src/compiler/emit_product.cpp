@@ -4,6 +4,7 @@
 #include "compiler/abreast.h"
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
+#include "compiler/portion.h"
 #include "compiler/quantized/seen.h"
 #include "compiler/quantized/word_reader.h"
 #include "compiler/rewrite.h"
@@ -21,7 +22,7 @@ using kernel::Value;
 class Matrices {
  public:
   Matrices(const Emission& emission, kernel::Builder& builder, Elements& elements, ValueId value,
-           bool blocked = false)
+           bool blocked = false, const Portion* portion = nullptr)
       : elements_(elements),
         words_(emission, builder, elements),
         node_(emission.graph[value]),
@@ -31,6 +32,11 @@ class Matrices {
     const Shape& right = emission.graph[node_.operands[1]].type.shape;
     batch_ = {left.begin(), left.begin() + dot.batch};
     rows_ = {left.begin() + dot.batch, left.end() - dot.depth};
+    first_row_.resize(rows_.size());
+    for (std::size_t i = 0; portion != nullptr && i < rows_.size(); ++i) {
+      rows_[i] = portion->extent[dot.batch + i];
+      first_row_[i] = portion->origin[dot.batch + i];
+    }
     depth_ = {left.end() - dot.depth, left.end()};
     columns_ = {right.begin() + dot.batch + dot.depth, right.end()};
     const auto terms = blocked ? DType::i8 : words_.terms_of(node_);
@@ -57,14 +63,13 @@ class Matrices {
   }
 
   Index result_index(const Cell& cell) const {
-    return joined(unflatten(cell.batch, batch_), unflatten(cell.row, rows_),
+    return joined(unflatten(cell.batch, batch_), row_index(cell.row),
                   unflatten(cell.column, columns_));
   }
 
   kernel::ReadFactor left() const {
     return [this](const Dim& batch, const Dim& row, const Index& depth, Value mask) {
-      const Index index =
-          joined(unflatten(batch, batch_), unflatten(row, rows_), depth_index(depth));
+      const Index index = joined(unflatten(batch, batch_), row_index(row), depth_index(depth));
       return read(0, index, index.size() - 1, mask);
     };
   }
@@ -84,6 +89,12 @@ class Matrices {
                        kernel::terms_in_word(*shape_.terms), mask);
   }
 
+  Index row_index(const Dim& row) const {
+    Index index = unflatten(row, rows_);
+    for (std::size_t i = 0; i < index.size(); ++i) index[i] += first_row_[i];
+    return index;
+  }
+
   /// Puts back the axes of size 1.
   Index depth_index(const Index& depth) const {
     Index index;
@@ -98,6 +109,7 @@ class Matrices {
   std::vector<ValueId> factors_;
   Shape batch_;
   Shape rows_;
+  Index first_row_;
   Shape depth_;
   Shape columns_;
   kernel::ProductShape shape_{};
@@ -139,6 +151,11 @@ bool is_coded(const Emission& emission, ValueId factor) {
 }
 
 EmittedKernel emit_product(const Emission& emission, int number, DType index_type) {
+  return emit_product(emission, number, index_type, nullptr);
+}
+
+EmittedKernel emit_product(const Emission& emission, int number, DType index_type,
+                           const Portion* portion) {
   const Graph& graph = emission.graph;
   const Group& group = emission.fusion.groups[number];
   kernel::Builder builder(index_type);
@@ -150,7 +167,7 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   if (total != group.members.end())
     return emit_block_sum(emission, number, *total, builder, elements);
 
-  const Matrices last(emission, builder, elements, group.anchor);
+  const Matrices last(emission, builder, elements, group.anchor, /*blocked=*/false, portion);
   const kernel::WriteResult write = [&](const Cell& cell, Value sum) {
     elements.write(group.outputs, last.result_index(cell), cell.mask, cell.mask,
                    {{group.anchor, sum}});

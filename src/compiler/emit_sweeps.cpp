@@ -254,49 +254,18 @@ struct Body : Sweeping {
                      {{group.anchor, builder.map(fn, {before, prefix})}});
     });
   }
-
-  /// One thread holds the whole of the mixed axes, and transforms them one after another.
-  void mix() const {
-    const auto& [matrix, axes] = *anchor().as<prim::Mix>();
-    const Point& point = team.points[0];
-    std::map<std::pair<int, std::int64_t>, Value> stages;
-    // The element at `index` once the first `done` axes are mixed.
-    const std::function<Value(int, Index)> mixed = [&](int done, Index index) {
-      if (done == 0) return elements.get(anchor().operands[0], index, point.mask);
-      const Shape bounds(axes, std::ssize(matrix) + std::ssize(matrix[0]));
-      const std::pair key{done, flatten(index, bounds).value()};
-      if (const auto found = stages.find(key); found != stages.end()) return found->second;
-      const std::vector<double>& row = matrix[index[done - 1].value()];
-      std::optional<Value> sum;
-      for (std::int64_t i = 0; i < std::ssize(row); ++i) {
-        if (row[i] == 0) continue;
-        index[done - 1] = i;
-        const Value term = mixed(done - 1, index);
-        sum = sum ? fma(term, term.like(row[i]), *sum) : term * term.like(row[i]);
-      }
-      return stages[key] = sum.value_or(builder.constant(compute_type(anchor().type.dtype), 0));
-    };
-    const Shape sizes(axes, std::ssize(matrix));
-    for (std::int64_t place = 0; place < product(sizes).value(); ++place) {
-      Index index = space.index(point);
-      std::ranges::copy(unflatten(place, sizes), index.begin());
-      elements.write(group.outputs, index, point.mask, team.active,
-                     {{group.anchor, mixed(axes, index)}});
-    }
-  }
 };
 
 class SweepEmitter : SweepWriter {
  public:
-  SweepEmitter(const Emission& emission, int group, DType index_type, int threads)
-      : SweepWriter{emission, group, index_type, threads},
-        graph_(emission.graph),
-        group_(emission.fusion.groups[group]) {}
+  explicit SweepEmitter(const SweepWriter& writer)
+      : SweepWriter(writer), graph_(emission.graph), group_(group()) {}
 
   std::vector<EmittedKernel> run() const {
     const Node& anchor = graph_[group_.anchor];
     if (const auto* reduce = anchor.as<prim::Reduce>()) {
       Space space = space_of(anchor.operands[0], reduce->axes);
+      if (auto stencil = emit_stencil(*this, space)) return {std::move(*stencil)};
       // Vectors along a very short axis are mostly empty, so they had better cross it.
       if (space.sweep.lanes_inner && !space.outer.empty() &&
           product(pick(space.shape, space.inner)).range().max <= 4) {
@@ -320,7 +289,7 @@ class SweepEmitter : SweepWriter {
       return {emit(space, &Body::cumulative)};
     }
     if (const auto* mix = anchor.as<prim::Mix>()) {
-      return {emit(space_of(group_.anchor, axis_range(0, mix->axes)).ordered(), &Body::mix)};
+      return {write(space_of(group_.anchor, axis_range(0, mix->axes)).ordered(), write_mix)};
     }
     if (anchor.is<prim::Scatter>()) return emit_scatter(*this);
     if (const auto records = in_records()) return {emit(*records, &Body::map_records)};
@@ -350,6 +319,8 @@ class SweepEmitter : SweepWriter {
     const Index along =
         unflatten(index[axes.back()] * lanes + builder.lane(lanes), pick(shape, axes));
     for (std::size_t i = 0; i < axes.size(); ++i) index[axes[i]] = along[i];
+    for (std::size_t i = 0; portion != nullptr && i < index.size(); ++i)
+      index[i] += portion->origin[i];
     for (const ValueId output : group_.outputs) elements.get(output, index, builder.always());
     return {elements.gathers(), elements.computed(), !elements.checks().empty()};
   }
@@ -464,7 +435,11 @@ std::vector<EmittedKernel> emit_sweeps(const Emission& emission, int group, DTyp
   const Node& anchor = emission.graph[emission.fusion.groups[group].anchor];
   if (anchor.is<prim::Sort>()) return emit_sort(emission, group, index_type);
   if (anchor.is<prim::Fourier>()) return {emit_fourier(emission, group, index_type)};
-  return SweepEmitter(emission, group, index_type, threads).run();
+  return SweepEmitter({emission, group, index_type, threads}).run();
+}
+
+EmittedKernel emit_sweep(const Emission& emission, int number, const Portion& portion) {
+  return SweepEmitter({emission, number, DType::i64, 0, &portion}).run().at(0);
 }
 
 }  // namespace treadle

@@ -91,6 +91,16 @@ class Grouper {
            std::ranges::none_of(group.members, is_sum);
   }
 
+  /// Whether `node` cuts the ends off a Mix's results, which nothing else reads. Its kernel then
+  /// masks them.
+  bool crops_mix(const Node& node) const {
+    const auto* slice = node.as<prim::Slice>();
+    if (slice == nullptr || slice->start != 0 || slice->step != 1) return false;
+    ValueId value = node.operands[0];
+    while (is_view(graph_[value]) && users_[value].size() == 1) value = graph_[value].operands[0];
+    return graph_[value].is<prim::Mix>() && users_[value].size() == 1;
+  }
+
   /// Where `node` is computed in `group`, if each of its elements can be, exactly once.
   std::optional<Membership> place_in(int group, const Node& node) const {
     if (group == Membership::kNone) return std::nullopt;
@@ -107,7 +117,8 @@ class Grouper {
       if (other.reduced && fusion_.groups[group].attention) return std::nullopt;
       place = other;
     }
-    if (!place || node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Stored>()) return place;
+    if (!place || node.is<prim::Map, prim::Cast, prim::Bitcast, prim::Stored>() || crops_mix(node))
+      return place;
 
     const Shape& from = graph_[node.operands[0]].type.shape;
     if (const auto* transpose = node.as<prim::Transpose>()) {

@@ -25,17 +25,48 @@ std::vector<double> typical_strides(const Shape& shape, const Guards& guards) {
   return strides;
 }
 
+/// For each value, whether a product or a window reads it, or what follows from it.
+std::vector<bool> find_convolved(const Graph& graph) {
+  std::vector<bool> convolved(graph.size());
+  for (ValueId value = graph.size() - 1; value >= 0; --value) {
+    if (!convolved[value] && !graph[value].is<prim::Dot, prim::Windows>()) continue;
+    for (const ValueId operand : graph[value].operands) convolved[operand] = true;
+  }
+  return convolved;
+}
+
+/// The order of a Gather's `rank` axes in which it copies whole rows of its data, if there is one.
+std::optional<Axes> keeping_rows(const Axes& follows, const Axes& data, int rank) {
+  if (data.empty() || follows[data.back()] == prim::kIndexed) return std::nullopt;
+  Axes order;
+  for (const int followed : pick(follows, data)) {
+    for (int axis = 0; axis < rank; ++axis) {
+      const bool chooses = followed == prim::kIndexed && std::ranges::count(follows, axis) == 0;
+      if ((axis == followed || chooses) && std::ranges::count(order, axis) == 0)
+        order.push_back(axis);
+    }
+  }
+  return std::ssize(order) == rank ? std::optional(order) : std::nullopt;
+}
+
 }  // namespace
 
 Layouts::Layouts(const Graph& graph) : graph_(graph) {
   std::vector<bool> is_output(graph.size());
   for (const ValueId output : graph.outputs()) is_output[output] = true;
+  const std::vector<bool> convolved = find_convolved(graph);
   for (ValueId value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     const bool pinned =
         is_output[value] || node.operands.empty() ||
         node.is<prim::Dot, prim::Mix, prim::Sort, prim::Fourier, prim::Stored, prim::Result>();
     orders_.push_back(pinned ? axis_range(0, node.type.rank()) : choose(node));
+    // An image stays channels-last as it is resampled, unless it is on its way to an output.
+    if (const auto* gather = node.as<prim::Gather>(); gather && !pinned && convolved[value]) {
+      const Axes& data = orders_[node.operands[0]];
+      const auto order = keeping_rows(gather->follows, data, node.type.rank());
+      if (order && !std::ranges::is_sorted(data)) orders_.back() = *order;
+    }
     // The latest product or reduction leads, as the kernel that computes the value is likely its.
     int weight = node.operands.empty() ? 1 : weights_[leading_operand(node)];
     if (node.is<prim::Dot, prim::Reduce>()) weight = value + 2;
@@ -65,19 +96,32 @@ Axes Layouts::choose(const Node& node) const {
 }
 
 Axes Layouts::through_reshape(const Node& node) const {
-  // Each axis goes where the operand's axis that holds its unit step is.
+  // Each axis goes where the fastest of the operand's axes that it has a part of is.
   const ValueId operand = node.operands[0];
   const std::vector<double> from = typical_strides(graph_[operand].type.shape, graph_.guards());
   const std::vector<double> to = typical_strides(node.type.shape, graph_.guards());
   Axes order = axis_range(0, node.type.rank());
   std::ranges::stable_sort(order, {}, [&](int axis) {
-    const auto holder = std::ranges::find_if(from, [&](double step) { return step <= to[axis]; });
-    return position_of(static_cast<int>(holder - from.begin()), orders_[operand]);
+    int holder = static_cast<int>(
+        std::ranges::find_if(from, [&](double step) { return step <= to[axis]; }) - from.begin());
+    int place = position_of(holder, orders_[operand]);
+    while (holder-- > 0 && (axis == 0 || from[holder] < to[axis - 1])) {
+      if (graph_[operand].type.shape[holder] != 1)
+        place = std::max(place, position_of(holder, orders_[operand]));
+    }
+    return place;
   });
   return order;
 }
 
 Dim Layouts::offset(ValueId value, const Index& index) const {
+  if (const auto found = embedded_.find(value); found != embedded_.end()) {
+    Index place = found->second.start;
+    for (std::size_t axis = 0; axis < place.size(); ++axis) {
+      if (graph_[value].type.shape[axis] != 1) place[axis] += index[axis];
+    }
+    return offset(found->second.whole, place);
+  }
   const Shape& shape = graph_[value].type.shape;
   Dim offset;
   for (const int axis : orders_[value]) {

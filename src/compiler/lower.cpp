@@ -4,6 +4,7 @@
 
 #include "compiler/control.h"
 #include "compiler/heirs.h"
+#include "compiler/join_in_place.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
@@ -52,6 +53,7 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
   choose_stored(fusion, graph, layouts, weights, packed, context);
   order_for_heirs(fusion, graph, roles, context);
   aliases = assign_aliases(graph, fusion, layouts, roles);
+  join_in_place(*this, context.target);
 
   for (const Group& group : fusion.groups) {
     const Node& node = graph[group.anchor];

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "compiler/excerpt.h"
+#include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 
 namespace treadle {
@@ -14,6 +15,8 @@ std::string kernel_form(const Emission& emission, int number, const Excerpt& exc
   for (const ValueId value : excerpt.values) {
     const Membership& member = fusion.membership[value];
     form += cat(';', emission.layouts.order(value));
+    if (emission.layouts.embedded().contains(value))
+      form += cat(emission.layouts.offset(value, generic_index(emission.graph[value].type.shape)));
     if (member.group == number) form += cat(member.position, member.reduced);
     if (const auto& stored = fusion.storage[value]) {
       const auto element = uniform_value(emission.graph, value);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "compiler/attention.h"
 #include "compiler/passes.h"
@@ -129,6 +130,7 @@ class Simplifier {
   Result rule(const prim::Reshape& reshape, const Node& node) {
     const Node inner = operand(node);
     if (inner.is<prim::Reshape>()) return add(reshape, inner.operands);
+    if (const auto stacked = as_stack(inner, reshape.shape)) return stacked;
     if (inner.is<prim::Broadcast>() && product(operand(inner).type.shape) == 1) {
       return broadcast_scalar(inner.operands[0], reshape.shape);
     }
@@ -136,6 +138,25 @@ class Simplifier {
     const auto small = reshaped_source(operand(inner).type.shape, inner.type.shape, reshape.shape);
     return small ? Result(then_broadcast(prim::Reshape{*small}, inner.operands, node))
                  : std::nullopt;
+  }
+
+  /// If `shape` gives the equal parts of `joined` an axis of their own, as a shuffle of channels
+  /// does, they are stacked along that. A CPU can then read each of them in whole vectors.
+  Result as_stack(const Node& joined, const Shape& shape) {
+    const auto* concat = joined.as<prim::Concat>();
+    if (concat == nullptr || target_.is_gpu() || std::ssize(shape) <= joined.type.rank())
+      return std::nullopt;
+    const int axis = concat->axis;
+    const TensorType type = operand(joined).type;
+    const auto is_alike = [&](ValueId part) { return graph_[part].type == type; };
+    Shape each = type.shape;
+    each.insert(each.begin() + axis, std::ssize(joined.operands));
+    if (each != shape || type.shape[axis] == 1 || !std::ranges::all_of(joined.operands, is_alike))
+      return std::nullopt;
+    each[axis] = 1;
+    std::vector<ValueId> parts = joined.operands;
+    for (ValueId& part : parts) part = add(prim::Reshape{each}, {part});
+    return add(*concat, parts);
   }
 
   Result rule(const prim::Transpose& transpose, const Node& node) {
@@ -200,6 +221,15 @@ class Simplifier {
     std::vector<ValueId> parts = node.operands;
     std::erase_if(parts, [&](ValueId part) { return is_empty(part); });
     if (parts.size() == 1) return parts[0];
+    if (target_.is_gpu()) return join(concat, parts);
+    // A list that grows, as in a DenseNet, extends the one before, and so can lie in its memory.
+    const auto before = joined_.find({concat.axis, {parts.begin(), parts.end() - 1}});
+    const ValueId result =
+        join(concat, before != joined_.end() ? std::vector{before->second, parts.back()} : parts);
+    return joined_[{concat.axis, parts}] = result;
+  }
+
+  ValueId join(const prim::Concat& concat, const std::vector<ValueId>& parts) {
     // An element is chosen among all the parts, so a long list is joined in stages.
     constexpr std::size_t kMostParts = 8;
     if (parts.size() <= kMostParts) return graph_.add(concat, parts);
@@ -366,6 +396,7 @@ class Simplifier {
   Graph& graph_;
   const Target& target_;
   std::vector<std::vector<ValueId>> calls_;
+  std::map<std::pair<int, std::vector<ValueId>>, ValueId> joined_;  ///< By axis and parts.
 };
 
 }  // namespace

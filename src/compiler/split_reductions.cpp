@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/attention.h"
+#include "compiler/layout.h"
 #include "compiler/passes.h"
 #include "compiler/rewrite.h"
 #include "ops/ops.h"
@@ -68,6 +69,25 @@ ValueId reduce_in_steps(Graph& graph, const prim::Reduce& reduce, ValueId value,
   return reduce_in_steps(graph, reduce, graph.add(prim::Reshape{partials}, {value}), target);
 }
 
+/// The axis of a large image's rows, if `value` pools all its pixels for a product, as a
+/// squeeze-and-excite block does. A CPU's cores would share that by channels, and so each read
+/// what the other has just written. They had better pool their own rows first.
+std::optional<int> pooled_rows(const Graph& graph, ValueId value, const Layouts& layouts,
+                               const std::vector<std::vector<ValueId>>& users) {
+  const Node& node = graph[value];
+  const Shape& shape = graph[node.operands[0]].type.shape;
+  const auto is_reduced = [&](int axis) { return node.type.shape[axis] != shape[axis]; };
+  Axes order = layouts.order(node.operands[0]);
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  if (order.size() != 3 || !is_reduced(order[0]) || !is_reduced(order[1]) || is_reduced(order[2]) ||
+      graph.guards().example(shape[order[1]]) < 14) {
+    return std::nullopt;
+  }
+  while (users[value].size() == 1 && !graph[value].is<prim::Broadcast, prim::Dot>())
+    value = users[value][0];
+  return graph[value].is<prim::Dot>() ? std::optional(order[0]) : std::nullopt;
+}
+
 /// Whether a CPU would add very many updates to a short vector, on one core.
 bool is_crowded(const Graph& graph, const Node& node, const Target& target) {
   const auto* scatter = node.as<prim::Scatter>();
@@ -110,6 +130,9 @@ Graph split_reductions(const Graph& graph, const PassContext& context) {
     if (const auto softmax = find_softmax(graph, graph[value]))
       stays[softmax->largest] = stays[softmax->total] = true;
   }
+  const Layouts layouts(graph);
+  const std::vector<std::vector<ValueId>> users = users_of(graph);
+  const bool has_own_caches = !context.target.is_gpu() && context.target.cores > 1;
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     if (is_crowded(graph, graph[old], context.target))
       return add_in_parts(out, operands, context.target.cores);
@@ -117,8 +140,15 @@ Graph split_reductions(const Graph& graph, const PassContext& context) {
     if (reduce == nullptr || stays[old]) return out.add(graph[old].primitive, std::move(operands));
     // Partial results keep the compute type.
     const DType dtype = graph[old].type.dtype;
-    if (compute_type(dtype) == dtype)
+    if (compute_type(dtype) == dtype) {
+      if (const auto rows =
+              has_own_caches ? pooled_rows(graph, old, layouts, users) : std::nullopt) {
+        prim::Reduce within = *reduce;
+        std::erase(within.axes, *rows);
+        operands[0] = reduce_in_steps(out, within, operands[0], context.target);
+      }
       return reduce_in_steps(out, *reduce, operands[0], context.target);
+    }
     const ValueId wide = out.add(prim::Cast{compute_type(dtype)}, {operands[0]});
     const ValueId result = reduce_in_steps(out, *reduce, wide, context.target);
     return out[result].operands[0] == wide ? out.add(*reduce, std::move(operands))

@@ -6,7 +6,8 @@
 
 namespace treadle {
 
-Space::Space(Shape whole, const Axes& order, const Axes& inner_axes) : shape(std::move(whole)) {
+Space::Space(Shape whole, const Axes& order, const Axes& inner_axes)
+    : shape(std::move(whole)), origin(shape.size()) {
   for (const int axis : order) {
     if (shape[axis] == 1) continue;
     sweep.lanes_inner = std::ranges::count(inner_axes, axis) > 0;
@@ -34,14 +35,14 @@ kernel::Sweep Space::to_sweep() const {
 }
 
 Index Space::index(const kernel::Point& point, const kernel::Point* within) const {
-  Index result(shape.size());
+  Index result = origin;
   const auto fill = [&](const Axes& axes, Index positions) {
     if (&axes == &vector_axes() && merged > 1) {
       const Index tail = unflatten(positions.back(), pick(shape, std::span(axes).last(merged)));
       positions.pop_back();
       positions = joined(positions, tail);
     }
-    for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] = positions[i];
+    for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] += positions[i];
   };
   fill(outer, point.index);
   if (within != nullptr) fill(inner, within->index);
@@ -49,7 +50,11 @@ Index Space::index(const kernel::Point& point, const kernel::Point* within) cons
 }
 
 Space SweepWriter::space_of(ValueId value, const Axes& inner) const {
-  return {emission.graph[value].type.shape, emission.layouts.order(value), inner};
+  const Axes& order = emission.layouts.order(value);
+  if (portion == nullptr) return {emission.graph[value].type.shape, order, inner};
+  Space space(portion->extent, order, inner);
+  space.origin = portion->origin;
+  return space;
 }
 
 EmittedKernel SweepWriter::write(Space space,

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "compiler/emit.h"
+#include "compiler/portion.h"
 #include "schedules/sweep.h"
 
 namespace treadle {
@@ -16,6 +17,7 @@ struct Space {
   kernel::Sweep sweep;
   int merged = 1;
   bool keeps_axes = false;  ///< None may be merged.
+  Index origin;             ///< Where the shape begins, if it is a `Portion`.
 
   /// `order` has the axes in memory order.
   Space(Shape whole, const Axes& order, const Axes& inner_axes);
@@ -45,13 +47,21 @@ struct SweepWriter {
   const Emission& emission;
   int number;
   DType index_type;
-  int threads = 0;  ///< See `Sweep::threads`.
+  int threads = 0;                   ///< See `Sweep::threads`.
+  const Portion* portion = nullptr;  ///< If set, the kernel does only that.
 
   const Group& group() const { return emission.fusion.groups[number]; }
   Space space_of(ValueId value, const Axes& inner = {}) const;
   /// Merges as many axes as help to fill vectors, so long as memory is still read in whole ones.
   EmittedKernel write(Space space, const std::function<void(const Sweeping&)>& body) const;
 };
+
+/// The body of a sweep for a Mix.
+void write_mix(const Sweeping& sweeping);
+
+/// On a CPU, writes the kernel of a depthwise convolution or a pooling. There is none for a
+/// reduction of another form.
+std::optional<EmittedKernel> emit_stencil(const SweepWriter& writer, const Space& space);
 
 /// Writes the kernels of a Scatter, of which the first copies the data.
 std::vector<EmittedKernel> emit_scatter(const SweepWriter& writer);

@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "base/untamed.h"
-#include "compiler/composites.h"
+#include "compiler/convolution_node.h"
 #include "compiler/passes.h"
-#include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
 #include "compiler/without_winograd.h"
 #include "device/choices.h"
@@ -15,9 +14,17 @@
 namespace treadle {
 namespace {
 
-using Ints = std::vector<std::int64_t>;
+using ops::Array;
 using Matrix = std::vector<std::vector<double>>;
-constexpr int kTaps = 3;
+
+/// Magnitudes on both sides of 1 lose less to rounding than the usual 1 and 2 do.
+std::vector<double> finite_points(int count) {
+  const Matrix magnitudes{{1}, {0.625, 1.5}, {0.375, 1, 1.75}};
+  std::vector<double> points(count % 2, 0.0);
+  for (const double magnitude : magnitudes.at(count / 2 - 1))
+    points.insert(points.end(), {magnitude, -magnitude});
+  return points;
+}
 
 /// The Toom-Cook construction: evaluate at some points and at infinity, multiply, interpolate.
 struct Transforms {
@@ -25,10 +32,8 @@ struct Transforms {
   Matrix filter;
   Matrix output;
 
-  explicit Transforms(int tile) : output(tile) {
-    // Magnitudes on both sides of 1 lose less to rounding than the usual 1 and 2 do.
-    const std::vector<double> points =
-        tile == 2 ? std::vector{0.0, 1.0, -1.0} : std::vector{0.0, 0.625, -0.625, 1.5, -1.5};
+  Transforms(int tile, int taps) : output(tile) {
+    const std::vector<double> points = finite_points(tile + taps - 2);
     for (std::size_t j = 0; j <= points.size(); ++j) {
       const bool finite = j < points.size();
       const auto power = [&](int exponent, int highest) {
@@ -46,99 +51,223 @@ struct Transforms {
       }
       input.push_back(polynomial);
       filter.emplace_back();
-      for (int tap = 0; tap < kTaps; ++tap) filter.back().push_back(power(tap, kTaps - 1) / value);
+      for (int tap = 0; tap < taps; ++tap) filter.back().push_back(power(tap, taps - 1) / value);
       for (int i = 0; i < tile; ++i) output[i].push_back(power(i, tile - 1));
     }
   }
 };
 
-bool is_eligible(const Graph& graph, const Node& node) {
-  if (!is_composite(node, "conv") || node.type.rank() != 4 || node.type.dtype != DType::f32) {
-    return false;
+/// Along `axes` spatial axes from `first` on, makes `tile` outputs at once from `taps` weights.
+///
+/// A longer window is cut into pieces as long as a tile, so that each piece meets the transform of
+/// a later tile. Those pieces, and the window along other axes, are summed by the product.
+struct Tiling {
+  int tile = 1;
+  int taps = 1;
+  int first = 0;
+  int axes = 0;  ///< 0 is the direct method.
+
+  bool covers(int axis) const { return axis >= first && axis < first + axes; }
+  int points() const { return tile + taps - 1; }
+  /// How many places along `axis` the product sums over.
+  std::int64_t pieces(const ConvolutionNode& conv, int axis) const {
+    return ceil_div(conv.window(axis), covers(axis) ? taps : 1).value();
   }
-  const Shape& filter = graph[node.operands[1]].type.shape;
-  return filter[2] == kTaps && filter[3] == kTaps && attribute<std::int64_t>(node, "groups") == 1 &&
-         attribute<Ints>(node, "strides") == Ints{1, 1} &&
-         attribute<Ints>(node, "dilations") == Ints{1, 1} &&
-         std::ranges::min(attribute<Ints>(node, "pads")) >= 0;
+  /// How many outputs along `axis` are made together. A dilated window makes them in phases.
+  std::int64_t unit(const ConvolutionNode& conv, int axis) const {
+    return covers(axis) ? tile * conv.sliding.dilations[axis] : 1;
+  }
+};
+
+std::string to_string(const Tiling& tiling) {
+  return tiling.axes == 0 ? "1"
+                          : cat(tiling.tile, " along ",
+                                axis_range(2 + tiling.first, 2 + tiling.first + tiling.axes));
 }
 
-/// The side of the output tile that should be fastest, or 1 for the direct method.
-int choose_tile(const Ints& result, double inputs, const Target& target) {
-  const auto outputs = static_cast<double>(result[1]);
-  const double weights = inputs * outputs;
-  const double per_cycle = target.is_gpu() ? 88 : target.vector_bytes / 2.0;  // Multiply-adds.
-  const auto cycles = [&](int tile) {
-    const std::int64_t down = (result[2] + tile - 1) / tile;
-    const std::int64_t across = (result[3] + tile - 1) / tile;
-    const auto tiles = static_cast<double>(result[0] * down * across);
-    const int points = (tile + kTaps - 1) * (tile + kTaps - 1);
-    if (target.is_gpu()) {
-      // A transform passes through main memory, and its two kernels take some 5 µs to start.
-      constexpr double kStart = 10'000;
-      const double transforms = points * tiles * (inputs + outputs) * 1.5 + kStart * target.cores;
-      return points * weights * std::max(tiles, 64.0) / per_cycle + (tile == 1 ? 0 : transforms);
-    }
-    // A weight takes about a cycle to come from main memory, and as long to pass through a
-    // transform.
-    const double transforms = tile == 1 ? 0 : tiles * (inputs + outputs);
-    return points * (weights * std::max(tiles / per_cycle, 1.0) + transforms);
+/// Those that are accurate enough.
+std::vector<Tiling> find_tilings(const Graph& graph, const Node& node) {
+  std::vector<Tiling> found;
+  const auto conv = ConvolutionNode::of(graph, node);
+  constexpr int kNarrowestGroup = 16;
+  if (!conv || (conv->groups > 1 && conv->filter[0].value() < kNarrowestGroup * conv->groups))
+    return found;
+  const auto window = [&](int axis) {
+    return axis < conv->rank() && conv->sliding.strides[axis] == 1 ? conv->window(axis) : 1;
   };
-  return choose(target, cat("Winograd's tile, for ", inputs, " channels to ", result),
-                std::ranges::min({1, 2, 4}, {}, cycles), {4, 2, 1});
+  for (int axis = conv->rank() - 1; axis >= 0; --axis) {
+    if (window(axis) < 2) continue;
+    const int taps = window(axis) <= 5 ? static_cast<int>(window(axis)) : 4;
+    const int axes = taps <= 3 && window(axis + 1) == taps ? 2 : 1;
+    if (taps == 3) found.push_back({2, taps, axis, axes});
+    found.push_back({4, taps, axis, axes});
+  }
+  return found;
+}
+
+double cycles_of(const ConvolutionNode& conv, const Tiling& tiling, const Guards& guards,
+                 const Target& target) {
+  const auto channels =
+      static_cast<double>((conv.filter[0] + conv.filter[1] * conv.groups).value());
+  const int lanes = target.is_gpu() ? 1 : target.vector_bytes / 4;
+  const auto columns =
+      static_cast<double>(round_up(conv.filter[0] / conv.groups, lanes).value() * conv.groups);
+  auto weights = columns * static_cast<double>(conv.filter[1].value());
+  auto tiles = static_cast<double>(guards.example(conv.result[0]));
+  for (int axis = 0; axis < conv.rank(); ++axis) {
+    weights *= static_cast<double>(tiling.pieces(conv, axis));
+    const Dim covered = round_up(conv.result[2 + axis], tiling.unit(conv, axis));
+    tiles *= static_cast<double>(guards.example(covered)) / (tiling.covers(axis) ? tiling.tile : 1);
+  }
+  const double points = std::pow(tiling.points(), tiling.axes);
+  const double transformed = points * tiles * channels;
+  if (target.is_gpu()) {
+    // A transform passes through main memory, and its two kernels take some 5 µs to start.
+    const double transforms = transformed * 1.5 + 10'000.0 * target.cores;
+    return points * weights * std::max(tiles, 64.0) / 88 + (tiling.axes == 0 ? 0 : transforms);
+  }
+  // A weight takes about a cycle to come from main memory, and a sum as long to store as a few
+  // terms. The constant is for starting kernels.
+  const double transforms = transformed * 0.5 + 20'000;
+  return points * (weights + 8 * columns) * std::max(tiles / (2 * lanes), 1.0) +
+         (tiling.axes == 0 ? 0 : transforms);
+}
+
+Tiling choose_tiling(const Graph& graph, const Node& node, const Target& target) {
+  std::vector<Tiling> tilings = find_tilings(graph, node);
+  if (tilings.empty()) return {};
+  const ConvolutionNode conv = ConvolutionNode::of(graph, node).value();
+  // On a GPU, the others save too little beside their kernels.
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    return target.is_gpu() && (conv.groups > 1 || tiling.axes < 2 || tiling.taps != 3 ||
+                               conv.sliding.dilations != ops::Ints{1, 1});
+  });
+  tilings.emplace_back();
+  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) {
+    return cycles_of(conv, tiling, graph.guards(), target);
+  });
+  const std::string work =
+      cat("Winograd's tile, for a filter of ", conv.filter, " with strides ", conv.sliding.strides,
+          " and dilations ", conv.sliding.dilations, " to ", graph.guards().example(conv.result));
+  return choose(target, work, tilings[0], tilings);
 }
 
 /// The outputs of a tile share their rounding errors, and any NaN or infinity. So the run must fail
 /// if a pixel of `image` is not finite, could overflow, or dwarfs another. Gives -0, which a result
 /// must add to keep the test alive.
-ops::Array test_range(const ops::Array& image) {
+Array test_range(const Array& image) {
   // The bits of magnitudes are in their order, with NaN last.
   constexpr auto kOne = std::bit_cast<std::int32_t>(1.0F);
   constexpr auto kSpread = std::bit_cast<std::int32_t>(256.0F) - kOne;
   constexpr auto kLargest = std::bit_cast<std::int32_t>(1e30F);
   Graph& graph = image.graph();
   const Axes all = axis_range(0, image.rank());
-  const ops::Array bits = ops::apply(prim::Bitcast{DType::i32}, {image}) & 0x7fff'ffff;
-  const ops::Array pixels = max(bits, {1}, ops::kKeepDims);
-  const ops::Array limit = clip(min(pixels, all, ops::kKeepDims), kOne, kLargest) + kSpread;
-  const ops::Array position = max(cast(pixels > limit, DType::i32), all) * 2;
+  // The barrier keeps the kernel that makes the image from storing these too.
+  const Array bits =
+      ops::apply(prim::Bitcast{DType::i32}, {ops::apply(prim::Barrier{}, {image})}) & 0x7fff'ffff;
+  const Array pixels = max(bits, {1}, ops::kKeepDims);
+  const Array limit = clip(min(pixels, all, ops::kKeepDims), kOne, kLargest) + kSpread;
+  const Array position = max(cast(pixels > limit, DType::i32), all) * 2;
 
   const std::string origin = graph.origin();
   graph.set_origin(std::string(Untamed::kOrigin));
   const std::vector zeros(2, Scalar::of(DType::f32, -0.0));
-  const ops::Array zero =
-      take(ops::constant(graph, Literal::of(DType::f32, {2}, zeros)), position, 0);
+  const Array zero = take(ops::constant(graph, Literal::of(DType::f32, {2}, zeros)), position, 0);
   graph.set_origin(origin);
   return zero;
 }
 
-ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& operands, int tile) {
-  const Ints& pads = attribute<Ints>(conv, "pads");
-  const Shape& result = conv.type.shape;
-  const Transforms transforms(tile);
-  const Shape covered{round_up(result[2], tile), round_up(result[3], tile)};
-
-  ValueId x = operands[0];
-  const ops::Array zero = test_range({graph, x});
-  const auto then = [&](Primitive primitive) { x = graph.add(std::move(primitive), {x}); };
-  for (const int side : {1, 0}) {
-    const prim::Pad pad{2 + side, pads[side], pads[2 + side] + covered[side] - result[2 + side]};
-    x = graph.add(pad, {x, add_filled(graph, {DType::f32, 0}, {})});
-    then(prim::Windows{2 + side, tile + kTaps - 1, tile, 1});
+/// [points..., batch, space..., channel]. A covered axis counts tiles, and is followed by its
+/// phases if it has any.
+Array tiles_of(Array x, const ConvolutionNode& conv, const Tiling& tiling) {
+  const Array zero(x.graph(), add_filled(x.graph(), {DType::f32, 0}, {}));
+  x = move_axis(x, 1, -1);
+  for (int axis = conv.rank() - 1, place = conv.rank(); axis >= 0; --axis, --place) {
+    const Dim& before = conv.sliding.before[axis];
+    const std::int64_t phases = conv.sliding.dilations[axis];
+    if (!tiling.covers(axis)) {
+      x = pad(x, place, before, conv.sliding.after[axis]);
+      continue;
+    }
+    const Dim length = ceil_div(conv.result[2 + axis], tiling.unit(conv, axis)) * tiling.tile +
+                       tiling.pieces(conv, axis) * tiling.taps - 1;
+    x = ops::apply(prim::Pad{place, before, length * phases - before - x.size(place)}, {x, zero});
+    if (phases > 1) x = split_axis(x, place, {length, phases});
+    x = move_axis(windows(x, place, tiling.points(), tiling.tile), place + 1, 0);
+    ++place;
   }
-  then(prim::Transpose{{3, 5, 0, 2, 4, 1}});  // [point, point, batch, tile, tile, channel]
-  then(prim::Mix{transforms.input, 2});
-
-  const ValueId taps = graph.add(prim::Transpose{{2, 3, 1, 0}}, {operands[1]});
-  x = graph.add(prim::Dot{2, 1}, {x, graph.add(prim::Mix{transforms.filter, 2}, {taps})});
-
-  then(prim::Mix{transforms.output, 2});
-  x = (ops::Array(graph, x) + zero).id();
-  then(prim::Transpose{{2, 3, 0, 4, 1, 5}});
-  then(prim::Reshape{{result[0], covered[0], covered[1], result[1]}});
-  for (const int side : {0, 1}) then(prim::Slice{1 + side, 0, result[2 + side], 1});
-  then(prim::Transpose{{0, 3, 1, 2}});
   return x;
+}
+
+/// The sums over channels and pieces, at each point. `weights` are [points..., pieces..., input,
+/// output].
+Array multiply_points(Array x, const Array& weights, const ConvolutionNode& conv,
+                      const Tiling& tiling) {
+  Shape shape(tiling.axes, tiling.points());
+  for (int axis = 0, place = tiling.axes + 1; axis < conv.rank(); ++axis) {
+    const std::int64_t pieces = tiling.pieces(conv, axis);
+    const std::int64_t stride = conv.sliding.strides[axis];
+    const std::int64_t dilation = conv.sliding.dilations[axis];
+    if (pieces > 1 || stride > 1) {
+      x = windows(x, place, pieces, stride, tiling.covers(axis) ? 1 : dilation);
+      x = move_axis(x, place + 1, -2);
+      shape.emplace_back(pieces);
+    }
+    place += tiling.covers(axis) && dilation > 1 ? 2 : 1;
+  }
+  const int depth = static_cast<int>(shape.size()) - tiling.axes + 1;
+  shape.insert(shape.end(), {conv.filter[1], conv.filter[0]});
+  if (conv.groups == 1) return dot(x, reshape(weights, shape), tiling.axes, depth);
+  const auto grouped = [&](const Array& a) {
+    return move_axis(split_axis(a, -1, {conv.groups, a.size(-1) / conv.groups}), -2, tiling.axes);
+  };
+  x = dot(grouped(x), grouped(reshape(weights, shape)), tiling.axes + 1, depth);
+  x = merge_axes(move_axis(x, tiling.axes, -2), x.rank() - 2, x.rank());
+  return ops::apply(prim::Stored{}, {x});
+}
+
+/// [taps..., pieces..., input, output]
+Array pieces_of(const Array& weight, const ConvolutionNode& conv, const Tiling& tiling) {
+  Array x = move_axis(move_axis(weight, 1, -1), 0, -1);
+  const int place = tiling.first + tiling.axes - 1;
+  for (int axis = place; axis >= tiling.first; --axis) {
+    const std::int64_t pieces = tiling.pieces(conv, axis);
+    x = pad(x, place, 0, pieces * tiling.taps - conv.window(axis));
+    x = move_axis(split_axis(x, place, {pieces, tiling.taps}), place + 1, 0);
+  }
+  return x;
+}
+
+/// Puts the outputs of each tile, whose axes lead, in their places.
+Array untiled(const Array& x, const ConvolutionNode& conv, const Tiling& tiling) {
+  Axes order{tiling.axes};
+  Shape covered{conv.result[0]};
+  int next = tiling.axes + 1;
+  for (int axis = 0; axis < conv.rank(); ++axis) {
+    order.push_back(next++);
+    if (tiling.covers(axis)) order.push_back(axis - tiling.first);
+    if (tiling.unit(conv, axis) > tiling.tile) order.push_back(next++);
+    covered.push_back(round_up(conv.result[2 + axis], tiling.unit(conv, axis)));
+  }
+  order.push_back(next);
+  covered.push_back(conv.result[1]);
+  Array image = reshape(transpose(x, order), covered);
+  for (int axis = tiling.first; axis < tiling.first + tiling.axes; ++axis)
+    image = ops::apply(prim::Slice{1 + axis, 0, conv.result[2 + axis], 1}, {image});
+  return image;
+}
+
+Array convolve(const Array& image, const Array& weight, const ConvolutionNode& conv,
+               const Tiling& tiling) {
+  const Transforms transforms(tiling.tile, tiling.taps);
+  const auto mixed = [&](const Matrix& matrix, const Array& x) {
+    return ops::apply(prim::Mix{matrix, tiling.axes}, {x});
+  };
+  const Array zero = test_range(image);
+  const Array weights = mixed(transforms.filter, pieces_of(weight, conv, tiling));
+  const Array tiles = mixed(transforms.input, tiles_of(image, conv, tiling));
+  const Array sums = mixed(transforms.output, multiply_points(tiles, weights, conv, tiling));
+  return move_axis(untiled(sums, conv, tiling) + zero, -1, 1);
 }
 
 }  // namespace
@@ -146,7 +275,7 @@ ValueId convolve(Graph& graph, const Node& conv, const std::vector<ValueId>& ope
 Graph without_winograd(const Graph& graph) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
-    if (is_eligible(graph, node)) {
+    if (!find_tilings(graph, node).empty()) {
       return inline_graph(out, *node.as<prim::Composite>()->body, operands)[0];
     }
     // Composites and calls are inlined after `use_winograd`, which sees nothing in them.
@@ -158,15 +287,14 @@ Graph without_winograd(const Graph& graph) {
 Graph use_winograd(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph);
   const bool suits = context.options.precision == DType::f32;
-  const auto integers = [&](const Node& conv) {
-    return is_quantized(graph, conv.operands[0]) && is_quantized(graph, conv.operands[1]);
-  };
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
-    if (suits && is_eligible(graph, node) && fixed[node.operands[1]] && !integers(node)) {
-      const auto inputs = static_cast<double>(graph[node.operands[1]].type.shape[1].value());
-      const int tile = choose_tile(graph.guards().example(node.type.shape), inputs, context.target);
-      if (tile > 1) return convolve(out, node, operands, tile);
+    if (suits && is_composite(node, "conv") && fixed[node.operands[1]] &&
+        !convolves_integers(graph, node)) {
+      if (const Tiling tiling = choose_tiling(graph, node, context.target); tiling.axes > 0) {
+        const ConvolutionNode conv = ConvolutionNode::of(graph, node).value();
+        return convolve({out, operands[0]}, {out, operands[1]}, conv, tiling).id();
+      }
     }
     return out.add(node.primitive, std::move(operands));
   });

@@ -68,6 +68,22 @@ std::vector<Value> masks_of_records(Value mask, int size) {
   return mask.lanes() == 1 || mask.constant() ? masks : interleave(masks);
 }
 
+/// The elements from `start` on that a lane which is on picks. Several lanes may pick one.
+Value wanted_by(Value mask, std::vector<int> picks, int start) {
+  const int lanes = mask.lanes();
+  const std::array masks{mask, mask.builder->constant(Scalar{DType::boolean, 0}, lanes)};
+  for (Value wanted = masks[1];;) {
+    std::vector<int> readers;
+    for (int element = start; element < start + lanes; ++element) {
+      const auto reader = std::ranges::find(picks, element);
+      readers.push_back(static_cast<int>(reader - picks.begin()));
+      if (reader != picks.end()) *reader = -1;
+    }
+    if (std::ranges::min(readers) == lanes) return wanted;
+    wanted = wanted | permute(masks, std::move(readers));
+  }
+}
+
 }  // namespace
 
 Value load_nearby(Builder& builder, MemoryRef memory, const Dim& offset, Value mask) {
@@ -87,21 +103,10 @@ Value load_nearby(Builder& builder, MemoryRef memory, const Dim& offset, Value m
   const auto [low, high] = std::ranges::minmax(picks);
   for (int& pick : picks) pick -= low;
 
-  // An element is read if a lane that wants it is on. Lanes that share one may disagree.
-  const bool shared =
-      std::ranges::any_of(picks, [&](int pick) { return std::ranges::count(picks, pick) > 1; });
-  if (shared && mask.lanes() > 1) return plainly();
-  const std::array masks{splat(mask, lanes), builder.constant(Scalar{DType::boolean, 0}, lanes)};
   std::vector<Value> vectors;
   for (int start = 0; start <= high - low; start += lanes) {
     Value wanted = mask & builder.less(lane + start, high - low + 1);
-    if (mask.lanes() > 1) {
-      std::vector<int> readers(lanes);
-      for (int i = 0; i < lanes; ++i) {
-        readers[i] = static_cast<int>(std::ranges::find(picks, start + i) - picks.begin());
-      }
-      wanted = permute(masks, std::move(readers));
-    }
+    if (mask.lanes() > 1) wanted = wanted_by(mask, picks, start);
     vectors.push_back(splat(builder.load(memory, first + low + start + lane, wanted), lanes));
   }
   return permute(vectors, std::move(picks));

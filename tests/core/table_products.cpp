@@ -227,6 +227,8 @@ void add_convolutions(Table& row) {
            {"depthwise strided", {1, 19, 14, 15}, {19, 1, 5, 5}, same(2, 2), 19},
            {"depthwise 7x7", {1, 32, 7, 7}, {32, 1, 7, 7}, same(3), 32},
            {"depthwise doubling", {1, 6, 8, 8}, {12, 1, 3, 3}, same(1), 6},
+           {"in narrow groups", {1, 40, 6, 9}, {40, 4, 3, 3}, same(1), 10},
+           {"1d of a long dilated window", {1, 64, kM + 150}, {64, 64, 7}, {{}, {3}, {9}, {9}}},
            {"to one channel", {1, 8, 9, 9}, {1, 8, 3, 3}, same(1)},
            {"1d", {2, 6, kM + 4}, {10, 6, 5}},
            {"3d", {1, 3, 5, 6, 7}, {4, 3, 2, 3, 3}},

@@ -142,7 +142,14 @@ Array resize(const Call& call) {
   const DType dtype = call[0].dtype();
   Array x = call[0];
   Array outside = constant(call.graph(), Scalar::of(DType::boolean, false));
-  for (const Stretch& stretch : stretches_of(call, crops)) {
+  std::vector<Stretch> stretches = stretches_of(call, crops);
+  // The last axis needs a gather for each element, so it goes when the image is smallest. Integers
+  // are truncated, which could turn another order's rounding into a whole step.
+  const auto turn = [&](const Stretch& stretch) {
+    return call.guards().example(stretch.to - stretch.from) > 0 ? -stretch.axis : -x.rank();
+  };
+  if (is_float(dtype)) std::ranges::stable_sort(stretches, {}, turn);
+  for (const Stretch& stretch : stretches) {
     const Interpolation how = interpolation_of(call, stretch);
     if (const std::optional<Dim> count = repeats_of(stretch, mode, how)) {
       x = repeat(x, stretch.axis, *count);
