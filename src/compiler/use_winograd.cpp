@@ -106,7 +106,8 @@ std::vector<Tiling> find_tilings(const Graph& graph, const Node& node) {
 }
 
 double cycles_of(const ConvolutionNode& conv, const Tiling& tiling, const Guards& guards,
-                 const Target& target) {
+                 const PassContext& context) {
+  const Target& target = context.target;
   const auto channels =
       static_cast<double>((conv.filter[0] + conv.filter[1] * conv.groups).value());
   const int lanes = target.is_gpu() ? 1 : target.vector_bytes / 4;
@@ -129,11 +130,13 @@ double cycles_of(const ConvolutionNode& conv, const Tiling& tiling, const Guards
   // A weight takes about a cycle to come from main memory, and a sum as long to store as a few
   // terms. The constant is for starting kernels.
   const double transforms = transformed * 0.5 + 20'000;
+  if (context.options.precision == DType::bf16) weights /= 2;  // They go in words.
   return points * (weights + 8 * columns) * std::max(tiles / (2 * lanes), 1.0) +
          (tiling.axes == 0 ? 0 : transforms);
 }
 
-Tiling choose_tiling(const Graph& graph, const Node& node, const Target& target) {
+Tiling choose_tiling(const Graph& graph, const Node& node, const PassContext& context) {
+  const Target& target = context.target;
   std::vector<Tiling> tilings = find_tilings(graph, node);
   if (tilings.empty()) return {};
   const ConvolutionNode conv = ConvolutionNode::of(graph, node).value();
@@ -142,9 +145,12 @@ Tiling choose_tiling(const Graph& graph, const Node& node, const Target& target)
     return target.is_gpu() && (conv.groups > 1 || tiling.axes < 2 || tiling.taps != 3 ||
                                conv.sliding.dilations != ops::Ints{1, 1});
   });
+  // Larger tiles would magnify the rounding of narrow factors too much.
+  if (context.options.precision != DType::f32)
+    std::erase_if(tilings, [](const Tiling& tiling) { return tiling.tile > 2; });
   tilings.emplace_back();
   std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) {
-    return cycles_of(conv, tiling, graph.guards(), target);
+    return cycles_of(conv, tiling, graph.guards(), context);
   });
   const std::string work =
       cat("Winograd's tile, for a filter of ", conv.filter, " with strides ", conv.sliding.strides,
@@ -286,12 +292,14 @@ Graph without_winograd(const Graph& graph) {
 
 Graph use_winograd(const Graph& graph, const PassContext& context) {
   const std::vector<bool> fixed = find_fixed(graph);
-  const bool suits = context.options.precision == DType::f32;
+  const DType precision = context.options.precision;
+  const bool suits =
+      precision == DType::f32 || (precision == DType::bf16 && context.target.bf16_dot);
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
     if (suits && is_composite(node, "conv") && fixed[node.operands[1]] &&
         !convolves_integers(graph, node)) {
-      if (const Tiling tiling = choose_tiling(graph, node, context.target); tiling.axes > 0) {
+      if (const Tiling tiling = choose_tiling(graph, node, context); tiling.axes > 0) {
         const ConvolutionNode conv = ConvolutionNode::of(graph, node).value();
         return convolve({out, operands[0]}, {out, operands[1]}, conv, tiling).id();
       }

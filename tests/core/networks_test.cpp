@@ -38,15 +38,16 @@ class Network {
   }
 
   /// Compares `result` with the interpreter's, and gives the labels of the steps.
-  std::vector<std::string> check(const Array& result) {
+  std::vector<std::string> check(const Array& result, DType precision = DType::f32) {
     trace_.graph.add_output(result.id());
     const std::shared_ptr<Device> device = open_device("cpu").device;
     Target target = device->target();
     target.cores = 2;
     target.workgroup_bytes = 48 << 10;
+    target.bf16_dot = true;
     Choices asked;
     target.choices = &asked;
-    compile(trace_.graph, target);
+    compile(trace_.graph, target, {precision});
     Choices::Answers answers;
     for (const auto& [work, candidates, sites] : asked.questions()) {
       if (work.starts_with("Bands")) answers[work] = "eagerly";
@@ -54,13 +55,14 @@ class Network {
     }
     Choices given(answers);
     target.choices = &given;
-    Program program = compile(trace_.graph, target);
+    Program program = compile(trace_.graph, target, {precision});
     std::vector<std::string> labels;
     for (const Program::Step& step : program.steps) labels.push_back(step.label);
     SCOPED_TRACE(cat(labels));
     const std::vector inputs{trace_.inputs[0].sample(sizes_, 0)};
     expect_close(execute(device, std::move(program), inputs, sizes_)[0],
-                 reference::interpret(trace_.graph, inputs, sizes_)[0], 1e-4);
+                 reference::interpret(trace_.graph, inputs, sizes_)[0],
+                 precision == DType::f32 ? 1e-4 : 5e-2);
     return labels;
   }
 
@@ -104,7 +106,7 @@ TEST(Networks, RandomOnesMatchTheReference) {
     Network net({batch, 3, random.between(1, 25), random.between(5, 35)});
     Array x = net.convolved(net.input(), 4 * random.between(4, 9));
     for (int layer = 0; layer < 2; ++layer) x = random_layer(net, x, random);
-    net.check(net.convolved(x, 4));
+    net.check(net.convolved(x, 4), seed % 3 == 2 ? DType::bf16 : DType::f32);
   }
 }
 
