@@ -186,7 +186,14 @@ class Contest:
         session = treadle.InferenceSession(self.case.path, "cuda", precision)
         actual = np.asarray(session.run(None, on_gpu)[0])
         self.row.first_result_s[precision] = time.perf_counter() - start
-        self.row.errors[precision] = self.case.error("the result", actual, TOLERANCES[precision])
+        # Some networks with random weights magnify rounding so much that no runtime keeps the
+        # tolerance. Such a row fails, but is timed if PyTorch is about as far off.
+        tolerance = TOLERANCES[precision]
+        excused = 2 * self.row.errors.get("eager", 0) if precision == "f16" else 0
+        error = self.case.error("the result", actual, max(tolerance, excused))
+        self.row.errors[precision] = error
+        if error > tolerance:
+            self.row.failures[precision] = f"an error of {error:.1e}, above {tolerance:.0e}"
         self.calls[precision] = partial(session.run, None, on_gpu)
         if precision == "f16":
             self.calls["from host"] = partial(session.run, None, self.case.on_host)
@@ -230,20 +237,23 @@ class Report:
     rows: dict[str, Row]
     matmul_tflops: dict[str, float]
 
-    def ratios(self, peer: str) -> dict[str, float]:
+    def beside(self, peer: str) -> dict[str, float]:
         timed = {name: row for name, row in self.rows.items() if {"f16", peer} <= set(row.times)}
         return {name: row.ratio(peer) for name, row in timed.items()}
+
+    def ratios(self) -> dict[str, dict[str, float]]:
+        return {f"PyTorch, {peer}": self.beside(peer) for peer in filter(self.beside, PEERS)}
 
     def time_table(self) -> str:
         header = ["Model-batch", "Treadle, ms"]
         lines = [[name, *cells(row.times, ["f16"])] for name, row in self.rows.items()]
         means = ["Geometric mean", ""]
-        for peer in filter(self.ratios, PEERS):
-            ratios = {name: f"{ratio:.2f}x" for name, ratio in self.ratios(peer).items()}
+        for peer in filter(self.beside, PEERS):
+            ratios = {name: f"{ratio:.2f}x" for name, ratio in self.beside(peer).items()}
             header += [f"{peer.capitalize()} + graph, ms", "Ratio"]
             for line, (name, row) in zip(lines, self.rows.items(), strict=True):
                 line += cells(row.times, [peer]) + cells(ratios, [name])
-            mean = statistics.geometric_mean(self.ratios(peer).values())
+            mean = statistics.geometric_mean(self.beside(peer).values())
             means += [f"{len(ratios)} of {len(self.rows)} rows", f"{mean:.2f}x"]
         return table(header, [*lines, means])
 
