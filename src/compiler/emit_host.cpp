@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "compiler/hosts.h"
 #include "compiler/index_maps.h"
+#include "compiler/rewrite.h"
 #include "compiler/thin_product.h"
 #include "kernel/splice.h"
 #include "schedules/thin.h"
@@ -142,11 +143,25 @@ bool needs_each_once(HostWriter& writer, Dealing& dealing, const Graph& graph) {
   dealing.step_bytes = 0;
   for (const Need& need : needs) dealing.step_bytes += writer.product_of(need).step_bytes();
   const auto fits = [&](const ThinProduct& thin) {
-    return thin.rows() == rows_of(dealing) &&
+    return thin.rows() == (dealing.spreads ? 1 : rows_of(dealing)) &&
            std::ranges::count(needs, thin.total(), &Need::total) * items ==
                product(thin.columns(graph[thin.total()].type.shape));
   };
   return !writer.masked && std::ranges::all_of(writer.thin, fits);
+}
+
+/// Whether a host's results are few enough to do without vectors, and lie item by item in memory.
+bool may_spread(const Emission& emission, int number, const Dealing& dealing) {
+  constexpr std::int64_t kMostResults = 1 << 20;
+  const Group& group = emission.fusion.groups[number];
+  const auto runs_along_items = [&](ValueId output) {
+    Axes order = emission.layouts.order(output);
+    std::erase_if(order, [&](int axis) { return dealing.space[axis] == 1; });
+    return !order.empty() && std::ranges::count(dealing.columns, order.back()) > 0;
+  };
+  return !is_anchor(emission.graph[group.anchor]) &&
+         product(dealing.space).range().max <= kMostResults &&
+         std::ranges::all_of(group.outputs, runs_along_items);
 }
 
 /// Puts the groups of a prologue before `kernel`, with their outputs in the workgroup's memory.
@@ -179,6 +194,11 @@ std::optional<Dealing> deal_out(const Emission& emission, int number,
     if (std::ranges::any_of(needs, chooses)) dealing.columns.push_back(axis);
   }
   if (needs_each_once(writer, dealing, emission.graph)) return dealing;
+  if (may_spread(emission, number, dealing)) {
+    Dealing spread = dealing;
+    spread.spreads = true;
+    if (needs_each_once(writer, spread, emission.graph)) return spread;
+  }
   const Axes columns = dealing.columns;
   for (dealing.partners = 2; dealing.partners <= kMostPartners; ++dealing.partners) {
     for (int axis = static_cast<int>(generic.size()) - 1; axis >= 0; --axis) {
@@ -202,19 +222,14 @@ EmittedKernel emit_host(const Emission& emission, int number, const Host& host, 
   Guards& guards = emission.graph.guards();
   const Dealing& dealing = host.dealing;
   const Dim rows = rows_of(dealing);
-  const std::int64_t together =
-      guards.less(1, rows) ? std::min<std::int64_t>(rows.range().max, kernel::kThinRows) : 1;
 
   std::vector<Index> points;
   std::vector<Value> masks;
   std::vector<Need> needs;
-  const auto ask = [&](const Dim& band, const Dim& own) {
-    for (std::int64_t i = 0; i < together; ++i) {
-      const Dim row = band * together + i;
-      const Dim clamped =
-          builder.name(builder.value(builder.min(row, rows - 1)), {0, rows.range().max - 1});
-      for (Index& point : points_of(dealing, clamped, own)) points.push_back(std::move(point));
-      masks.resize(points.size(), builder.less(row, rows));
+  const auto ask = [&](std::span<const kernel::ThinProducts::Row> own_rows, const Dim& own) {
+    for (const auto& [row, exists] : own_rows) {
+      for (Index& point : points_of(dealing, row, own)) points.push_back(std::move(point));
+      masks.resize(points.size(), exists);
     }
     needs = writer.find_needs(points);
     std::vector<kernel::ThinSum> sums;
@@ -247,14 +262,14 @@ EmittedKernel emit_host(const Emission& emission, int number, const Host& host, 
   std::vector<ValueId> weights;
   for (const ThinProduct& thin : writer.thin) {
     steps = std::max(steps, guards.example(thin.steps()));
-    flops += rows * thin.weight_count() * 2;
+    flops += thin.rows() * thin.weight_count() * 2;
     std::ranges::copy(thin.weights(), std::back_inserter(weights));
   }
   // Each workgroup rounds the rows for blocks of integers anew, so there should be few.
   const bool blocked = writer.thin[0].is_blocked();
   const int threads = blocked ? 512 : 256;
   schedule({builder, emission.context.target, guards},
-           kernel::ThinProducts{ceil_div(rows, together), product(items_of(dealing)), steps,
+           kernel::ThinProducts{rows, dealing.spreads, product(items_of(dealing)), steps,
                                 dealing.step_bytes, threads, ask, write});
   EmittedKernel kernel{builder.finish(), writer.elements.checks(), writer.elements.computed(),
                        flops, blocked ? DType::i8 : DType::f32};

@@ -11,7 +11,7 @@
 /// - A small sweep that makes its rows, such as a norm, is repeated by each workgroup.
 /// - Where one sweep, update or thin product is all that reads it, that becomes the host, and
 ///   computes elements of the product as it needs them. It may need several for a result, as a
-///   gated unit or a rotation does.
+///   gated unit or a rotation does, or one for many results, as squeeze and excitation do.
 namespace treadle {
 
 /// How the points of a host's space are dealt out, so that each weight is read once.
@@ -23,7 +23,9 @@ struct Dealing {
   int shared = 0;
   int partners = 1;
   Dim distance = 1;
-  std::int64_t step_bytes = 0;  ///< See `ThinProducts`.
+  /// See `ThinProducts` for these.
+  std::int64_t step_bytes = 0;
+  bool spreads = false;
 };
 
 struct Host {

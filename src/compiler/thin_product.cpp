@@ -17,6 +17,7 @@ using kernel::Value;
 
 /// So many codes of 4 bits fill a thread's widest load.
 constexpr std::int64_t kCodesInStep = 32;
+constexpr std::int64_t kMostShallowWeights = 1 << 16;
 
 }  // namespace
 
@@ -30,8 +31,11 @@ std::optional<ThinProduct> ThinProduct::of(const Emission& emission, int number)
     if (graph[member].is<prim::Reduce>()) return ThinProduct(emission, number, member);
   }
   const ValueId right = node.operands[1];
-  if (node.as<prim::Dot>()->batch > 0 || !is_float(node.type.dtype) || !emission.packed[right] ||
-      emission.context.is_shallow(*node.as<prim::Dot>(), graph[right].type)) {
+  if (node.as<prim::Dot>()->batch > 0 || !is_float(node.type.dtype) || !emission.packed[right])
+    return std::nullopt;
+  // Very short sums leave most of a team idle, which only a small matrix can afford.
+  if (emission.context.is_shallow(*node.as<prim::Dot>(), graph[right].type) &&
+      product(graph[right].type.shape).range().max > kMostShallowWeights) {
     return std::nullopt;
   }
   // Tiles do too well at plain weights for those to be worth a second program.

@@ -23,7 +23,7 @@ struct ThinPlan {
 
 /// The plan whose busiest core has the fewest instructions. A small matrix is in registers by the
 /// time that its rows are ready, so those are all that is left to wait for.
-ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
+ThinPlan plan_thin(const Context& context, const ThinProducts& products, const Dim& bands) {
   // The weights that a thread holds. With more, fewer workgroups fit beside the kernel before.
   constexpr std::int64_t kHeldBytes = 144;
   constexpr int kMostItems = 8;
@@ -32,7 +32,7 @@ ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
   const Target& target = context.target;
   const auto threads =
       static_cast<int>(std::bit_floor<unsigned>(std::min(products.threads, target.max_threads)));
-  const std::int64_t items = context.guards.example(products.bands * products.items);
+  const std::int64_t items = context.guards.example(bands * products.items);
   const auto rounds = [&](const ThinPlan& plan) {
     return ceil_div(products.steps, plan.members).value();
   };
@@ -53,6 +53,19 @@ ThinPlan plan_thin(const Context& context, const ThinProducts& products) {
     }
   }
   return best;
+}
+
+/// How many rows a thread takes.
+std::int64_t rows_together(const Context& context, const ThinProducts& products) {
+  if (products.spreads || !context.guards.less(1, products.rows)) return 1;
+  return std::min<std::int64_t>(products.rows.range().max, kThinRows);
+}
+
+/// The same where sums are spread. Each band adds them up anew, so the bands just fill the device.
+std::int64_t rows_spread(const Context& context, const Dim& workgroups) {
+  constexpr std::int64_t kMost = 8;
+  return std::min(ceil_div(context.guards.example(workgroups), context.target.cores).value(),
+                  kMost);
 }
 
 /// This member's share of each sum of each of `items`.
@@ -119,9 +132,14 @@ std::vector<Value> add_across(Builder& builder, std::vector<Value> shares, const
 // Items past the end repeat the last, so that loads need no mask.
 void schedule(const Context& context, const ThinProducts& products) {
   Builder& builder = context.builder;
-  const ThinPlan plan = plan_thin(context, products);
+  std::int64_t together = rows_together(context, products);
+  const ThinPlan plan =
+      plan_thin(context, products, products.spreads ? 1 : ceil_div(products.rows, together));
   const int taken = plan.teams * plan.items;
-  const Shape grid{ceil_div(products.items, taken), products.bands};
+  const Dim blocks = ceil_div(products.items, taken);
+  const int writers = products.spreads ? plan.threads / taken : 1;  // For each item.
+  if (products.spreads) together = rows_spread(context, blocks * ceil_div(products.rows, writers));
+  const Shape grid{blocks, ceil_div(products.rows, together * writers)};
   const Index at = coordinates(builder, builder.workgroups(product(grid), plan.threads), grid);
   const Index seat =
       coordinates(builder, builder.thread(), {ceil_div(plan.threads, plan.members), plan.members});
@@ -131,7 +149,15 @@ void schedule(const Context& context, const ThinProducts& products) {
     return builder.name(value, {0, products.items.range().max - 1});
   };
 
-  const std::vector<ThinSum> sums = products.ask(at[1], item(builder.thread() % taken));
+  const Dim own = builder.thread() % taken;
+  std::vector<ThinProducts::Row> rows;
+  for (std::int64_t i = 0; i < together; ++i) {
+    const Dim row = (at[1] * together + i) * writers + builder.thread() / taken % writers;
+    const Value clamped = builder.value(builder.min(row, products.rows - 1));
+    rows.push_back({builder.name(clamped, {0, products.rows.range().max - 1}),
+                    builder.less(row, products.rows)});
+  }
+  const std::vector<ThinSum> sums = products.ask(rows, item(own));
   Index items;
   for (int i = 0; i < plan.items; ++i) items.push_back(item(seat[0] * plan.items + i));
   const int width = plan.width(context.target);
@@ -147,8 +173,8 @@ void schedule(const Context& context, const ThinProducts& products) {
                   builder.less(number, count) & builder.less(seat[0], plan.teams), shares[i]);
   }
   builder.barrier();
-  const Dim own = builder.thread();
-  builder.branch(builder.less(own, taken) & builder.less(at[0] * taken + own, products.items), [&] {
+  const Value writes = builder.less(builder.thread(), taken * writers);
+  builder.branch(writes & builder.less(at[0] * taken + own, products.items), [&] {
     std::vector<Value> totals;
     for (std::int64_t i = 0; i < std::ssize(sums); ++i) {
       const int lanes = std::gcd(parts, 4);

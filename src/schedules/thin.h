@@ -23,15 +23,24 @@ struct ThinSum {
   std::function<Value(const Dim& item, const Dim& step)> term;
 };
 
-/// An item is some results that need the same few sums. Items of other bands have other rows.
+/// An item is some results that need the same few sums, in each of the rows.
 struct ThinProducts {
-  Dim bands;
-  Dim items;                ///< In a band.
+  /// A row whose results a thread writes, unless it lies past the end and repeats the last.
+  struct Row {
+    Dim number;
+    Value exists;
+  };
+
+  Dim rows;
+  /// Whether all rows need the very same sums, as the pixels of an image whose channels are gated.
+  /// There may then be many, and all threads write results.
+  bool spreads;
+  Dim items;
   std::int64_t steps;       ///< Of the longest sum.
   std::int64_t step_bytes;  ///< The weights that an item reads in a step.
   int threads;              ///< For a workgroup, if the target allows.
-  /// Gives the sums of any item of the band. This thread may have to write `item`.
-  std::function<std::vector<ThinSum>(const Dim& band, const Dim& item)> ask;
+  /// Gives the sums of any item in `rows`. This thread may have to write `item`.
+  std::function<std::vector<ThinSum>(std::span<const Row> rows, const Dim& item)> ask;
   std::function<void(std::span<const Value> sums)> write;
 };
 

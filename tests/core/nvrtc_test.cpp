@@ -43,6 +43,7 @@ TEST(ThinProducts, ShareTheirLaunchesWithTheWorkAroundThem) {
       {"gated unit of two formats and 1 thin rows", 1},
       {"thin product read in pairs", 1},
       {"thin product read in quarters", 1},
+      {"thin product spread over an image", 1},
       {"thin product read by index", 2}};
   for (const auto& [name, count] : launches) {
     const auto row = std::ranges::find(operation_table(), name, &Case::name);

@@ -77,6 +77,9 @@ void add_thin_readers(Table& row) {
     const Array places = slice(in[1], 0, 0, 1);
     return put_along_axis(in[0], places, slice(in[0], 0, 1, 1) * 2, 0);
   });
+  row("thin product spread over an image",
+      [](In in) { return in[0] * sigmoid(matmul(in[1], in[2])) + in[3]; },
+      {normal({1, 37, 29, 70}), normal({1, 12}), projection(12, 70), normal({37, 29, 1})});
   row("thin product over its donated factor",
       [](In in) { return in[0] + flip(matmul(rms_norm(in[0], in[2], 1e-5), in[1]), 1); },
       {normal({1, 600}), projection(600, 600), weight(normal({600}))})
