@@ -35,21 +35,23 @@ bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& e
   const Target& target = emission.context.target;
   const kernel::Launch& a = first.kernel.launch;
   const kernel::Launch& b = second.kernel.launch;
-  const auto form = [](const kernel::Kernel& kernel) {
-    return std::tuple(kernel.threads, kernel.parts, kernel.residents);
-  };
   const auto is_plain = [](const EmittedKernel& kernel) {
     return kernel.temporaries.empty() && !kernel.launch.kernel.cooperative;
   };
-  const std::int64_t workgroups =
-      emission.graph.guards().example(a.workgroups + b.workgroups) * a.kernel.parts;
-  const bool small = workgroups <= std::int64_t{std::max(a.kernel.residents, 2)} * target.cores;
+  const std::int64_t workgroups = emission.graph.guards().example(a.workgroups * a.kernel.parts +
+                                                                  b.workgroups * b.kernel.parts);
+  const std::int64_t bytes = std::max(a.kernel.workgroup_bytes, b.kernel.workgroup_bytes);
+  const std::int64_t residents =
+      std::clamp<std::int64_t>(target.workgroup_bytes / (bytes + 1), 2, 4);
+  const auto [fewer, more] = std::minmax(a.kernel.parts, b.kernel.parts);
+  const bool small = workgroups <= residents * target.cores && (fewer == more || fewer == 1);
   const auto is_sweep = [&](const JointLaunch& launch) {
     return !launch.thin && is_plain_sweep(emission.graph[launch.group.anchor]);
   };
   const bool alike = (first.thin && second.thin) || (is_sweep(first) && is_sweep(second));
-  return first.count < kMostJoined && (small || alike) && form(a.kernel) == form(b.kernel) &&
-         is_plain(first.kernel) && is_plain(second.kernel) &&
+  return first.count < kMostJoined && (small || (alike && fewer == more)) &&
+         a.kernel.threads == b.kernel.threads && is_plain(first.kernel) &&
+         is_plain(second.kernel) &&
          a.buffers.size() + b.buffers.size() <= most_joint_buffers(target);
 }
 
@@ -62,23 +64,24 @@ void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emi
   const bool joins = target.is_gpu() && target.language != Target::Language::spirv &&
                      emission.context.options.fuse;
   const int values = emission.graph.size();
-  for (JointLaunch& joint : launches | std::views::reverse) {
-    kernel::Launch& launch = joint.kernel.launch;
+  // The earliest is best, as it leaves the later ones to the kernels that follow from this one.
+  JointLaunch* joint = nullptr;
+  for (JointLaunch& other : launches | std::views::reverse) {
     // What passes between the kernels of one group has no value to be known by.
-    if (!joins || joint.group.anchor == next.group.anchor ||
-        disturbs(launch, next.kernel.launch, values, memory_of) ||
-        disturbs(next.kernel.launch, launch, values, memory_of)) {
+    if (!joins || other.group.anchor == next.group.anchor ||
+        disturbs(other.kernel.launch, next.kernel.launch, values, memory_of) ||
+        disturbs(next.kernel.launch, other.kernel.launch, values, memory_of)) {
       break;
     }
-    if (!suit(joint, next, emission)) continue;
-    joint.kernel.absorb(next.kernel);
-    launch = side_by_side(std::move(launch), std::move(next.kernel.launch));
-    std::ranges::copy(next.group.outputs, std::back_inserter(joint.group.outputs));
-    joint.thin = joint.thin && next.thin;
-    ++joint.count;
-    return;
+    if (suit(other, next, emission)) joint = &other;
   }
-  launches.push_back(std::move(next));
+  if (joint == nullptr) return launches.push_back(std::move(next));
+  joint->kernel.absorb(next.kernel);
+  kernel::Launch& launch = joint->kernel.launch;
+  launch = side_by_side(std::move(launch), std::move(next.kernel.launch));
+  std::ranges::copy(next.group.outputs, std::back_inserter(joint->group.outputs));
+  joint->thin = joint->thin && next.thin;
+  ++joint->count;
 }
 
 }  // namespace treadle

@@ -21,6 +21,6 @@ void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emi
                  const std::function<int(ValueId)>& memory_of);
 
 /// How many of the last launches may yet be joined.
-inline constexpr std::size_t kOpenLaunches = 4;
+inline constexpr std::size_t kOpenLaunches = 12;
 
 }  // namespace treadle

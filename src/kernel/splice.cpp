@@ -18,6 +18,10 @@ Id append(Kernel& kernel, Instruction instruction, Block& block) {
   return block.emplace_back(std::ssize(kernel.instructions) - 1);
 }
 
+Instruction binary(Fn fn, Type type, Id a, Id b) {
+  return {Op::map, type, {a, b}, static_cast<int>(fn)};
+}
+
 /// Moves the instructions and arguments of `part` into `whole`, and gives its body. Its workgroup
 /// memory then begins at byte `start`, and it takes `workgroup` for its number.
 Block adopt(Launch& whole, Launch part, std::int64_t start, const Instruction& workgroup) {
@@ -60,24 +64,51 @@ std::int64_t end_of_memory(const Kernel& kernel) {
   return round_up(kernel.workgroup_bytes, 64).value();
 }
 
+/// The same work, with the workgroups of `launch` as the parts of fewer.
+Launch as_parts(Launch launch, int parts) {
+  Launch whole = empty_like(launch);
+  whole.workgroups = ceil_div(launch.workgroups, parts);
+  whole.scalars = {launch.workgroups};
+  Kernel& kernel = whole.kernel;
+  kernel.parts = parts;
+  const Type index{kernel.index_type};
+  const auto add = [&](Instruction in) { return append(kernel, std::move(in), kernel.body); };
+  const Id size = add({Op::constant, index, {}, parts});
+  const Id first = add(binary(Fn::mul, index, add({Op::workgroup, index}), size));
+  const Instruction number = binary(Fn::add, index, first, add({Op::part, index}));
+  const Id count = add({Op::cast, index, {add({Op::argument, {DType::i64}})}});
+  const Id branch = add({Op::branch, {}, {add(binary(Fn::less, {}, add(number), count))}});
+  Block body = adopt(whole, std::move(launch), 0, number);
+  // The parts that are left over are a kernel too, which does nothing.
+  Block idle;
+  append(kernel, {Op::constant, index}, idle);
+  kernel.instructions[branch].body = std::move(body);
+  kernel.instructions[branch].otherwise = std::move(idle);
+  return whole;
+}
+
 }  // namespace
 
 Launch side_by_side(Launch first, Launch second) {
+  const int parts = std::max(first.kernel.parts, second.kernel.parts);
+  for (Launch* launch : {&first, &second}) {
+    if (launch->kernel.parts < parts) *launch = as_parts(std::move(*launch), parts);
+  }
   Launch whole = empty_like(first);
+  // Neither may be left with fewer registers than it had.
+  const auto [fewer, more] = std::minmax(first.kernel.residents, second.kernel.residents);
+  whole.kernel.residents = fewer > 0 ? fewer : more;
   whole.workgroups += second.workgroups;
   whole.scalars = {first.workgroups};
   Kernel& kernel = whole.kernel;
   const Type index{kernel.index_type};
   const auto add = [&](Instruction in) { return append(kernel, std::move(in), kernel.body); };
-  const auto map = [](Fn fn, Type type, Id a, Id b) {
-    return Instruction{Op::map, type, {a, b}, static_cast<int>(fn)};
-  };
   const Id number = add({Op::workgroup, index});
   const Id zero = add({Op::constant, index});
   const Id boundary = add({Op::cast, index, {add({Op::argument, {DType::i64}})}});
-  const Id branch = add({Op::branch, {}, {add(map(Fn::less, {}, number, boundary))}});
-  Block body = adopt(whole, std::move(first), 0, map(Fn::sub, index, number, zero));
-  Block otherwise = adopt(whole, std::move(second), 0, map(Fn::sub, index, number, boundary));
+  const Id branch = add({Op::branch, {}, {add(binary(Fn::less, {}, number, boundary))}});
+  Block body = adopt(whole, std::move(first), 0, binary(Fn::sub, index, number, zero));
+  Block otherwise = adopt(whole, std::move(second), 0, binary(Fn::sub, index, number, boundary));
   kernel.instructions[branch].body = std::move(body);
   kernel.instructions[branch].otherwise = std::move(otherwise);
   return whole;
