@@ -7,8 +7,8 @@ target_include_directories(treadle_nvrtc PUBLIC ..)
 target_include_directories(treadle_nvrtc SYSTEM PRIVATE ${CUDA_HEADERS})
 target_link_libraries(treadle_nvrtc PUBLIC treadle_base ${CMAKE_DL_LIBS})
 
-add_library(treadle_cuda MODULE blas.cpp device.cpp driver.cpp nccl.cpp queue.cpp recording.cpp
-  reservation.cpp)
+add_library(treadle_cuda MODULE blas.cpp boxes.cpp device.cpp driver.cpp nccl.cpp queue.cpp
+  recording.cpp reservation.cpp)
 target_include_directories(treadle_cuda SYSTEM PRIVATE ${CUDA_HEADERS})
 target_link_libraries(treadle_cuda PRIVATE treadle_device treadle_nvrtc)
 treadle_self_contained(treadle_cuda backends/exports.map)

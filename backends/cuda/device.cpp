@@ -117,6 +117,7 @@ class CudaDevice final : public Device, public Linkable {
     check(api.cuFuncGetAttribute(&parts, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT, handle),
           kLoading);
     function->parts = std::max(parts, 1);
+    function->box_maps = box_maps_of(function->module.get());
     return function;
   }
 

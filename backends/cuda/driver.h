@@ -42,6 +42,8 @@ struct Driver : Library {
   TREADLE_IMPORT(cuModuleLoadData);
   TREADLE_IMPORT(cuModuleUnload);
   TREADLE_IMPORT(cuModuleGetFunction);
+  TREADLE_IMPORT(cuModuleGetGlobal);
+  TREADLE_IMPORT(cuTensorMapEncodeTiled);
   TREADLE_IMPORT(cuFuncGetAttribute);
   TREADLE_IMPORT(cuFuncSetAttribute);
   TREADLE_IMPORT(cuLaunchKernel);

@@ -21,8 +21,12 @@ class Launch {
            command_.workgroups, " workgroups. Use smaller inputs");
     }
     arguments_.insert(arguments_.end(), command_.scalars.begin(), command_.scalars.end());
-    pointers_.resize(arguments_.size());
-    if (command_.library) product_ = prepare(*command_.library, command_.scalars);
+    if (command_.library) {
+      product_ = prepare(*command_.library, command_.scalars);
+    } else {
+      maps_.resize(function().box_maps.size());
+    }
+    pointers_.resize(arguments_.size() + maps_.size());
   }
 
   bool is_cooperative() const { return command_.cooperative; }
@@ -42,12 +46,19 @@ class Launch {
     return changed;
   }
 
+  /// Brings the descriptions of its matrices up to date with the arguments.
+  void encode_maps() {
+    for (std::size_t i = 0; i < maps_.size(); ++i)
+      maps_[i] = encode(function().box_maps[i], arguments_);
+  }
+
   CUDA_KERNEL_NODE_PARAMS parameters() {
-    std::ranges::transform(arguments_, pointers_.begin(), [](auto& value) { return &value; });
-    const auto& function = static_cast<const Function&>(*command_.kernel);
-    return {.func = function.handle,
+    const auto address = [](auto& value) -> void* { return &value; };
+    std::ranges::transform(
+        maps_, std::ranges::transform(arguments_, pointers_.begin(), address).out, address);
+    return {.func = function().handle,
             .gridDimX = static_cast<unsigned>(command_.workgroups),
-            .gridDimY = static_cast<unsigned>(function.parts),
+            .gridDimY = static_cast<unsigned>(function().parts),
             .gridDimZ = 1,
             .blockDimX = static_cast<unsigned>(command_.threads),
             .blockDimY = 1,
@@ -57,9 +68,12 @@ class Launch {
   }
 
  private:
+  const Function& function() const { return static_cast<const Function&>(*command_.kernel); }
+
   Command command_;
   std::size_t number_;
   std::vector<std::int64_t> arguments_;
+  std::vector<CUtensorMap> maps_;
   std::vector<void*> pointers_;
   std::unique_ptr<LibraryProduct> product_;
 };
@@ -99,6 +113,7 @@ class Chain {
   }
 
   void update(std::size_t node, Launch& launch) {
+    launch.encode_maps();
     const CUDA_KERNEL_NODE_PARAMS parameters = launch.parameters();
     check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[node], &parameters),
           "binding a kernel's arguments");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/boxes.h"
 #include "cuda/driver.h"
 #include "cuda/queue.h"
 #include "device/device.h"
@@ -16,6 +17,7 @@ struct Function : LoadedKernel {
   CUfunction handle = nullptr;
   /// The blocks of a cluster, which make one workgroup and lie along the grid's second axis.
   int parts = 1;
+  std::vector<BoxMap> box_maps;
 };
 
 /// Records commands as one CUDA graph. With `overlap`, each kernel may start before the previous

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "codegen/cuda_order.h"
-#include "codegen/cuda_syntax.h"
+#include "codegen/cuda_ptx.h"
 #include "codegen/print.h"
 #include "device/device.h"
 
@@ -14,46 +14,18 @@ namespace {
 
 using kernel::Block;
 using kernel::Id;
-using kernel::Instruction;
 using kernel::Kernel;
 using kernel::Memory;
 using kernel::Op;
-
-/// The operands of an asm statement. Outputs come first.
-class Operands {
- public:
-  /// Returns the placeholders of the values, as a PTX vector if there are several.
-  std::string add(std::string_view constraint, const Expressions& values) {
-    Expressions placeholders;
-    for (const std::string& value : values) {
-      placeholders.push_back(cat("%", outputs_.size() + inputs_.size()));
-      (constraint.size() > 1 ? outputs_ : inputs_)
-          .push_back(cat('"', constraint, "\"(", value, ")"));
-    }
-    return values.size() == 1 ? placeholders[0] : cat("{", join(placeholders, ", "), "}");
-  }
-
-  std::string statement(std::string_view ptx, bool touches_memory = true) const {
-    return cat("asm volatile(\"", ptx, "\" : ", join(outputs_, ", "), " : ", join(inputs_, ", "),
-               touches_memory ? " : \"memory\");" : ");");
-  }
-
- private:
-  Expressions outputs_;
-  Expressions inputs_;
-};
-
-std::string ptx(std::string_view text) { return Operands().statement(text); }
 
 std::string_view word_vector(int words) {
   if (words == 1) return "uint1";
   return words == 2 ? "uint2" : "uint4";
 }
 
-class Printer {
+class Printer : Spelled {
  public:
-  Printer(const Kernel& kernel, const Target& target)
-      : kernel_(kernel), target_(target), values_(kernel.instructions.size()) {}
+  Printer(const Kernel& kernel, const Target& target) : Spelled(kernel), target_(target) {}
 
   std::string print() && {
     text_ = prelude();
@@ -93,6 +65,10 @@ class Printer {
     const char* buffer = kernel_.standalone ? "char* __restrict__ b" : "char* b";
     for (int i = 0; i < kernel_.buffer_count; ++i) parameters.push_back(cat(buffer, i));
     for (int i = 0; i < kernel_.scalar_count; ++i) parameters.push_back(cat("i64 s", i));
+    const std::vector<BoxMap> maps = box_maps(kernel_);
+    for (std::size_t i = 0; i < maps.size(); ++i)
+      parameters.push_back(cat("const __grid_constant__ Map t", i));
+    text_ += define_box_maps(maps);
     line("extern __shared__ __align__(1024) char shared[];");
     line("extern \"C\" __global__ void __launch_bounds__(", kernel_.threads,
          kernel_.residents > 0 ? cat(", ", kernel_.residents, ")") : ")",
@@ -104,6 +80,11 @@ class Printer {
       const std::string_view type = storage_name(memory.dtype);
       line(type, "* const m", i, " = (", type, "*)(",
            memory.kind == Memory::Kind::workgroup ? "shared + " : "b", memory.position, ");");
+    }
+    for (std::size_t i = 0; i < maps.size(); ++i) {
+      Operands operands;
+      operands.add("l", {cat("&t", i)});
+      line("if (threadIdx.x == 0) ", operands.statement("prefetch.tensormap [%0];"));
     }
   }
 
@@ -117,15 +98,6 @@ class Printer {
     ++depth_;
     (this->*style)(ids);
     --depth_;
-  }
-
-  /// One lane of an operand. A scalar stands for any lane.
-  const std::string& operand(const Instruction& in, int number, int lane = 0) const {
-    const Expressions& value = values_[in.operands[number]];
-    return value[value.size() == 1 ? 0 : lane];
-  }
-  kernel::Type type_of(const Instruction& in, int number) const {
-    return kernel_[in.operands[number]].type;
   }
 
   std::string declare(DType dtype, const std::string& initial) {
@@ -293,30 +265,12 @@ class Printer {
     line("}");
   }
 
-  /// The address of one lane of an access. The offset's constant term is added to the pointer and
-  /// not to the offset, where it could wrap, so that it becomes a part of the instruction.
-  std::string pointer(const Instruction& in, int lane) const {
-    const Instruction& offset = kernel_[in.operands[0]];
-    if (offset.type.lanes > 1) return cat("m", in.memory, " + ", operand(in, 0, lane));
-    if (offset.op == Op::map && offset.fn() == Fn::add) {
-      if (const Instruction& last = kernel_[offset.operands[1]]; last.op == Op::constant) {
-        return cat("m", in.memory, " + ", operand(offset, 0), " + ", last.scalar().to_int() + lane);
-      }
-    }
-    return cat("m", in.memory, " + ", operand(in, 0), " + ", lane);
-  }
-
   /// How many lanes one instruction of a load or store moves as words, or else 1.
   int lanes_at_once(const Instruction& in) const {
     if (type_of(in, 0).lanes > 1 || type_of(in, 1).lanes > 1) return 1;
     const int width = byte_width(in.type.dtype);
     const int lanes = std::gcd(std::gcd(static_cast<int>(in.immediate), in.type.lanes), 16 / width);
     return lanes * width >= 4 ? lanes : 1;
-  }
-
-  std::string guard(const Instruction& in, int lane) const {
-    const std::string& mask = operand(in, 1, lane);
-    return mask == "true" ? "" : cat("if (", mask, ") ");
   }
 
   Expressions load(const Instruction& in) {
@@ -400,128 +354,7 @@ class Printer {
     return lanes;
   }
 
-  /// The statement of an instruction that only GPUs have.
-  std::string special_effect(const Instruction& in) const {
-    switch (in.op) {
-      case Op::copy: return copy(in);
-      case Op::commit_copies: return ptx("cp.async.commit_group;");
-      case Op::await_copies: return ptx(cat("cp.async.wait_group ", in.immediate, ";"));
-      case Op::subgroup_product:
-      case Op::quad_product: return product(in);
-      case Op::publish: return ptx("fence.proxy.async.shared::cta;");
-      case Op::begin_products: return holding_sums(in, "wgmma.fence.sync.aligned;");
-      case Op::commit_products: return ptx("wgmma.commit_group.sync.aligned;");
-      case Op::await_products:
-        return holding_sums(in, cat("wgmma.wait_group.sync.aligned ", in.immediate, ";"));
-      case Op::parts_barrier:
-        return ptx(cat("barrier.cluster.arrive", in.immediate == 1 ? "" : ".relaxed",
-                       ".aligned; barrier.cluster.wait.aligned;"));
-      default: return message(in);
-    }
-  }
-
-  /// The statement of an instruction by which cores talk to each other.
-  std::string message(const Instruction& in) const {
-    Operands operands;
-    const auto words = [&](std::initializer_list<int> numbers) {
-      for (const int number : numbers) operands.add("r", {cat("(u32)", operand(in, number))});
-    };
-    switch (in.op) {
-      case Op::announce:
-        operands.add("l", {pointer(in, 0), operand(in, 2)});
-        return guard(in, 0) +
-               operands.statement(cat("st.", in.immediate == 1 ? "release" : "relaxed",
-                                      ".gpu.global.b64 [%0], %1;"));
-      case Op::open_mailbox:
-        words({0});
-        return guard(in, 0) + operands.statement(
-                                  "mbarrier.init.shared::cta.b64 [%0], 1; "
-                                  "fence.mbarrier_init.release.cluster;");
-      case Op::send: {
-        words({0, 1, 2});
-        const int lanes = type_of(in, 4).lanes;
-        const std::string values = operands.add("f", values_[in.operands[4]]);
-        return cat("if (", operand(in, 3), ") ",
-                   operands.statement(
-                       cat("{ .reg .b32 a, m; mapa.shared::cluster.u32 a, %0, %2; "
-                           "mapa.shared::cluster.u32 m, %1, %2; "
-                           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes",
-                           lanes > 1 ? cat(".v", lanes) : "", ".f32 [a], ", values, ", [m]; }")));
-      }
-      case Op::receive:
-        words({0, 1, 2});
-        return operands.statement(
-            cat("{ .reg .pred p; setp.ne.u32 p, %1, 0; "
-                "@p mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], ",
-                in.immediate,
-                "; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %2; @!p bra again; }"));
-      default: bug("an instruction has no CUDA form");
-    }
-  }
-
-  std::string copy(const Instruction& in) const {
-    const int bytes = in.type.lanes * byte_width(in.type.dtype);
-    Operands operands;
-    operands.add("r", {operand(in, 2)});
-    operands.add("l", {pointer(in, 0)});
-    const bool masked = !guard(in, 0).empty();
-    if (masked) operands.add("r", {cat(operand(in, 1), " ? ", bytes, " : 0")});
-    return operands.statement(cat("cp.async.", bytes == 16 ? "cg" : "ca",
-                                  ".shared.global [%0], [%1], ", bytes, masked ? ", %2;" : ";"));
-  }
-
-  /// The lanes of the variables among the operands.
-  Expressions sums(const Instruction& in) const {
-    Expressions lanes;
-    for (const Id id : in.operands) {
-      if (kernel_[id].op == Op::variable) std::ranges::copy(values_[id], std::back_inserter(lanes));
-    }
-    return lanes;
-  }
-
-  std::string_view constraint_of_sums(const Instruction& in) const {
-    return kernel_[in.operands.back()].type.dtype == DType::i32 ? "+r" : "+f";
-  }
-
-  /// Naming the sums keeps the compiler from moving their uses across the instruction.
-  std::string holding_sums(const Instruction& in, std::string_view text) const {
-    Operands operands;
-    operands.add(constraint_of_sums(in), sums(in));
-    return operands.statement(text);
-  }
-
-  std::string product(const Instruction& in) const {
-    const auto factors = static_cast<DType>(in.immediate);
-    const bool bytes = is_integer(factors);
-    const std::string_view type = factors == DType::f16 ? "f16" : "bf16";
-    const Expressions lanes = sums(in);
-    Operands operands;
-    const std::string sum = operands.add(constraint_of_sums(in), lanes);
-    const auto factor = [&](int number) {
-      const Expressions& value = values_[in.operands[number]];
-      const DType dtype = type_of(in, number).dtype;
-      return dtype == DType::u64 ? operands.add("l", value)
-                                 : operands.add("r", to_words(value, dtype));
-    };
-    const std::string left = factor(0);
-    const std::string_view depth = bytes ? "k32" : "k16";
-    const std::string common = bytes ? cat(".s32.", is_signed(factors) ? 's' : 'u', "8.s8")
-                                     : cat(".f32.", type, ".", type);
-    const std::string registers = cat(" ", sum, ", ", left, ", ", factor(1), ", ");
-    if (in.op == Op::subgroup_product) {
-      return operands.statement(cat("mma.sync.aligned.m16n8", depth, ".row.col", common,
-                                    bytes ? ".s32" : ".f32", registers, sum, ";"),
-                                false);
-    }
-    const auto transposed = std::span(in.picks).last(type_of(in, 0).dtype == DType::u64 ? 2 : 1);
-    return operands.statement(cat("wgmma.mma_async.sync.aligned.m64n", 2 * lanes.size(), depth,
-                                  common, registers,
-                                  bytes ? "1" : "1, 1, 1, " + join(transposed, ", "), ";"));
-  }
-
-  const Kernel& kernel_;
   const Target& target_;
-  std::vector<Expressions> values_;
   std::string text_;
   std::size_t depth_ = 0;
   int names_ = 0;

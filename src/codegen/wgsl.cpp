@@ -199,7 +199,6 @@ class Printer : Writer {
         return each_lane(
             in, [&](int i) { return cat(exp2 ? "exp2(" : "1f / (", operand(in, 0, i), ")"); });
       }
-      case Op::part: return {let(syntax_.literal({dtype, 0}))};
       default: bug("an instruction has no WGSL form");
     }
   }

@@ -18,6 +18,7 @@ bool has_effect(Op op) {
     case Op::assume:
     case Op::barrier:
     case Op::copy:
+    case Op::copy_box:
     case Op::commit_copies:
     case Op::await_copies:
     case Op::subgroup_product:

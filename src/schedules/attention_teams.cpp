@@ -134,10 +134,7 @@ class Teams {
     batch_ = at[0];
     first_row_ = at[1] * plan.rows;
     split_ = at[2];
-    if (plan.parts > 1) {
-      part_ = builder_.name(builder_.emit({Op::part, {builder_.index_type()}}, true),
-                            {0, plan.parts - 1});
-    }
+    part_ = own_part(builder_, plan.parts);
     team_ = digit(plan.members, plan.teams());
     column_ = digit(1, plan.members) * plan.lanes + builder_.lane(plan.lanes);
   }

@@ -16,6 +16,10 @@ Value estimate(Estimate function, Value value) {
                              true);
 }
 
+Dim any_index(Builder& builder, std::int64_t most) {
+  return builder.name(builder.emit({Op::thread, {builder.index_type()}}, false), {0, most});
+}
+
 Value address(Builder& builder, MemoryRef memory, const Dim& offset) {
   // The constant is added last, so that unrolled accesses share a register.
   const Id varying = builder.value(offset - offset.offset()).id;
@@ -47,6 +51,11 @@ void quad_product(DType factors, QuadFactor left, QuadFactor right, std::span<co
            .immediate = static_cast<int>(factors),
            .picks = {left.transposed ? 1 : 0, right.transposed ? 1 : 0}},
           sum);
+}
+
+Dim own_part(Builder& builder, int parts) {
+  if (parts == 1) return 0;
+  return builder.name(builder.emit({Op::part, {builder.index_type()}}, true), {0, parts - 1});
 }
 
 Value load_part(Value address, int part) {

@@ -13,6 +13,9 @@ namespace treadle::kernel {
 
 Value estimate(Estimate function, Value value);
 
+/// An index of up to `most` about which nothing is known, with which to see how memory is read.
+Dim any_index(Builder& builder, std::int64_t most);
+
 Value address(Builder& builder, MemoryRef memory, const Dim& offset);
 
 /// Starts to copy the `lanes` consecutive elements of `from` to the address `to`, or zeros if its
@@ -34,6 +37,8 @@ struct QuadFactor {
 /// Each of the four subgroups has 16 rows of the sum.
 void quad_product(DType factors, QuadFactor left, QuadFactor right, std::span<const Variable> sum);
 
+/// This thread's among the `parts` of its workgroup.
+Dim own_part(Builder& builder, int parts);
 Value load_part(Value address, int part);
 
 /// Emits an instruction that has no result, such as `Op::await_copies`.

@@ -50,6 +50,7 @@ constexpr int kMostThreadRegisters = 255;
 /// The workgroup memory that the driver keeps for itself.
 constexpr int kReservedBytes = 1024;
 constexpr int kMostStages = 12;
+constexpr int kMailboxBytes = 8 * kMostStages;
 /// A chain waits for memory in every round, so a core should hold two at least.
 constexpr std::int64_t kChainBytes = 113 << 10;
 
@@ -80,6 +81,12 @@ int pieces_per_thread(const ThreadPlan& plan, const ProductSizes& sizes) {
   return plan.columns * plan.depth * byte_width(sizes.factors) / 16 / plan.threads();
 }
 
+/// Whether the copy engine pays. It takes longer to start than the threads' own copies do.
+bool is_large(const ProductSizes& sizes) {
+  return sizes.batch == 1 && sizes.depth >= 512 &&
+         sizes.rows * sizes.columns >= (std::int64_t{1} << 31) / sizes.depth;
+}
+
 /// Whether the slab's depth and the parts suit the product at all.
 bool is_sensible(const ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
   const int line = 128 / byte_width(sizes.factors);
@@ -102,8 +109,8 @@ bool fit(ThreadPlan& plan, const ProductSizes& sizes, const Target& target) {
   if (registers > std::min(kRegisters / plan.threads() / plan.residents, kMostThreadRegisters)) {
     return false;
   }
-  const std::int64_t room =
-      (target.workgroup_bytes + kReservedBytes) / plan.residents - kReservedBytes;
+  const std::int64_t room = (target.workgroup_bytes + kReservedBytes) / plan.residents -
+                            kReservedBytes - (plan.boxes ? kMailboxBytes : 0);
   const int share_bytes = plan.depth_groups * plan.rows * (plan.columns + 8) * sum_bytes;
   const int slab_bytes = (plan.rows + plan.columns) * plan.depth * byte_width(sizes.factors);
   const std::int64_t wanted = std::max<std::int64_t>(steps(plan, sizes), 2);
@@ -157,7 +164,8 @@ std::vector<ThreadPlan> product_plans(const ProductSizes& sizes, const Target& t
                     .depth_groups = form.depth_groups,
                     // With few rows, each weight is read about once, and so from far away.
                     .prefetches = sizes.batch * sizes.rows <= 256,
-                    .rows_vary_first = sizes.rows < sizes.columns};
+                    .rows_vary_first = sizes.rows < sizes.columns,
+                    .boxes = form.matrix == quad && is_large(sizes)};
     for (const int depth : {line, 2 * line, 4 * line, line / 2}) {
       plan.depth = depth;
       for (const int parts : {1, 2, 3, 4, 6, 8}) {

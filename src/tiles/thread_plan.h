@@ -28,6 +28,7 @@ struct ThreadPlan {
   bool rows_vary_first = false;  ///< See `Blocking`.
   /// Whether factors may go straight to the workgroup's memory, or must pass through registers.
   bool copies = true;
+  bool boxes = false;          ///< Whether the factors that are plain matrices come as `Boxes`.
   std::optional<DType> terms;  ///< See `ProductShape`.
   /// Whether a chain has room to keep its left factors, and the right ones of two rounds.
   bool overlaps = false;

@@ -93,12 +93,9 @@ Value Feed::read(const Place& place, DType dtype, Value mask) const {
 }
 
 Value Feed::probe(const Slabs::Shape& shape, bool along_depth, int lanes) const {
-  const auto unknown = [&](std::int64_t count) {
-    return builder_.name(builder_.emit({Op::thread, {builder_.index_type()}}, false), {0, count});
-  };
   const auto piece = [&](const Dim& number) { return number * lanes + builder_.lane(lanes); };
-  const Dim outer = unknown(shape.outer);
-  const Dim depth = unknown(std::numeric_limits<int>::max());
+  const Dim outer = any_index(builder_, shape.outer);
+  const Dim depth = any_index(builder_, std::numeric_limits<int>::max());
   return read(along_depth ? Place{outer, piece(depth)} : Place{piece(outer), depth}, shape.dtype,
               builder_.always());
 }

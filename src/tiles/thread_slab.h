@@ -25,6 +25,7 @@ class Slabs {
 
   const Shape& shape() const { return shape_; }
   MemoryRef memory() const { return memory_; }
+  int strip() const { return strip_; }
   /// Either index may have a lane, as long as it stays within a chunk. A single stage serves as
   /// all.
   Dim offset(const Dim& stage, const Dim& outer, const Dim& depth) const;

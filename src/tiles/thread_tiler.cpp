@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/error.h"
-#include "tiles/thread_sums.h"
+#include "tiles/thread_stream.h"
 
 namespace treadle::kernel {
 namespace {
@@ -71,6 +71,7 @@ class ThreadTiler final : public Tiler {
       : builder_(builder), planner_(std::move(planner)) {}
 
   Blocking block_product(const ProductShape& shape, bool /*packed*/) override {
+    whole_ = shape;
     return adopt(planner_(shape, nullptr));
   }
 
@@ -96,7 +97,13 @@ class ThreadTiler final : public Tiler {
                              plan_.columns / plan_.column_groups % 32 == 0;
     RegisterTile sum(seat(), plan_.columns, compute_type(product.factors));
     if (interleaved) along_depth ? right.interleave() : sum.interleave();
-    stream(left, right, steps, sum);
+    const auto supply = [&](const Feed& feed, const Factor& factor, const Dim& size, bool mixed) {
+      if (!plan_.boxes) return Supply{feed};
+      return Supply{feed, Boxes::of(builder_, factor, size, product.depth, feed.slabs(), mixed)};
+    };
+    const Supply lefts = supply(left, product.left, whole_.rows, false);
+    const Supply rights = supply(right, product.right, whole_.columns, interleaved && along_depth);
+    stream(seat(), lefts, rights, part() * steps * plan_.depth, steps, sum);
     // A target without copies has too little memory for a whole block of sums.
     if (chained_ || interleaved || (!plan_.copies && !plan_.splits_depth())) {
       drain_directly(sum, product, interleaved ? 4 : 1, sink);
@@ -157,10 +164,7 @@ class ThreadTiler final : public Tiler {
   /// It needs the launch's threads, and is first asked for in the outermost scope.
   const Seat& seat() { return seat_ ? *seat_ : seat_.emplace(builder_, plan_); }
 
-  Dim part() {
-    return builder_.name(builder_.emit({Op::part, {builder_.index_type()}}, true),
-                         {0, plan_.parts - 1});
-  }
+  Dim part() { return own_part(builder_, plan_.parts); }
 
   Feed feed(const TileProduct& product, const Factor& factor, const Dim& extent, int outer,
             int depth, int stages) {
@@ -205,64 +209,6 @@ class ThreadTiler final : public Tiler {
     ++multiplied_;
     if (plan_.matrix == Matrix::quad) order(builder_, Op::await_products, 0, sum.slots());
     drain_directly(sum, product, 1, sink);
-  }
-
-  /// Fills the first `ahead` stages, as one batch of copies each.
-  void prime(const Feed& left, const Feed& right, const Dim& first, const Dim& steps, int ahead) {
-    const auto fill = [&](const Feed& feed, int stage) {
-      feed.finish(feed.start(stage, first + stage * plan_.depth, builder_.always()));
-    };
-    // Weights go first, since they need not wait for the previous kernel.
-    for (int stage = 0; stage < ahead && right.is_weight(); ++stage) fill(right, stage);
-    if (plan_.prefetches && right.is_weight()) {
-      right.prefetch(first + ahead * plan_.depth, (steps - ahead) * plan_.depth);
-    }
-    for (int stage = 0; stage < ahead; ++stage) {
-      fill(left, stage);
-      if (!right.is_weight()) fill(right, stage);
-      order(builder_, Op::commit_copies);
-    }
-  }
-
-  /// The main loop. Each step multiplies one stage, and refills the stage of the step before.
-  void stream(const Feed& left, const Feed& right, const Dim& steps, RegisterTile& sum) {
-    const bool quad = plan_.matrix == Matrix::quad;
-    const int stages = left.slabs().shape().stages;
-    const std::int64_t most = steps.range().max;
-    const bool refills = most > stages;
-    const int ahead = refills ? stages - 1 : stages;
-    const Dim first = part() * steps * plan_.depth;
-    prime(left, right, first, steps, ahead);
-    builder_.loop(steps, [&](const Dim& step) {
-      order(builder_, Op::await_copies, ahead - 1);
-      if (quad) order(builder_, Op::publish);
-      builder_.barrier();
-      const auto multiply = [&] {
-        const Dim stage = builder_.name(builder_.value(step % stages), {0, stages - 1});
-        sum.add_product(left.slabs(), right.slabs(), stage);
-      };
-      if (quad) {
-        multiply();
-      }
-      if (quad && refills) {
-        order(builder_, Op::await_products, 1, sum.slots());
-        builder_.barrier();
-      }
-      std::vector<Feed::Piece> lefts;
-      std::vector<Feed::Piece> rights;
-      if (refills) {
-        const Value wanted = builder_.less(step + ahead, steps);
-        const Dim next = builder_.name(builder_.value(step + ahead), {0, most - 1});
-        const Dim stage = builder_.name(builder_.value(next % stages), {0, stages - 1});
-        lefts = left.start(stage, first + next * plan_.depth, wanted);
-        rights = right.start(stage, first + next * plan_.depth, wanted);
-      }
-      order(builder_, Op::commit_copies);
-      if (!quad) multiply();
-      left.finish(lefts);
-      right.finish(rights);
-    });
-    if (quad) order(builder_, Op::await_products, 0, sum.slots());
   }
 
   Fragment fragment(const TileProduct& product, const Dim& row, const Dim& column) {
@@ -349,6 +295,7 @@ class ThreadTiler final : public Tiler {
   Builder& builder_;
   Planner planner_;
   ThreadPlan plan_;
+  ProductShape whole_{};  ///< Of which this workgroup has a block.
   bool chained_ = false;
   std::optional<Seat> seat_;
 
