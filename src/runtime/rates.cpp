@@ -1,6 +1,8 @@
 #include "runtime/rates.h"
 
 #include <algorithm>
+#include <chrono>
+#include <limits>
 
 #include "kernel/builder.h"
 #include "runtime/context.h"
@@ -77,12 +79,19 @@ class Trial {
     compiled_ = load_kernels(device_, {&kernel, 1});
   }
 
-  /// The best of some launches. They follow one another, as the steps of a model do.
-  double least_seconds(std::int64_t steps, int launches = kRepeats) const {
+  /// The best of the launches in about `patience` seconds, so that some escape other processes.
+  double least_seconds(std::int64_t steps, double patience) const {
     Command command{compiled_[0]->loaded.get(), launch_.workgroups.value(), launch_.kernel.threads};
     command.scalars = evaluate(launch_.scalars, {{kSteps, steps}});
     for (const int tag : launch_.buffers) command.buffers.push_back({tag});
-    return std::ranges::min(device_->record(std::vector(launches, command))->profile(slots_));
+    const auto recording = device_->record(std::vector(kRepeats, command));
+    double least = std::numeric_limits<double>::infinity();
+    using Clock = std::chrono::steady_clock;
+    const auto end = Clock::now() + std::chrono::duration<double>(patience);
+    do {
+      least = std::min(least, std::ranges::min(recording->profile(slots_)));
+    } while (Clock::now() < end);
+    return least;
   }
 
  private:
@@ -99,9 +108,7 @@ void measure_caches(const Trial& reading, std::int64_t step_bytes, DeviceRates& 
   std::int64_t steps = std::max<std::int64_t>(kLeastCachedBytes / step_bytes, 1);
   for (; steps * step_bytes < kStreamBytes / 4; steps *= 2) {
     const std::int64_t size = steps * step_bytes;
-    const auto launches =
-        static_cast<int>(std::max<std::int64_t>(kStreamBytes / 8 / size, kRepeats));
-    const double rate = static_cast<double>(size) / reading.least_seconds(steps, launches);
+    const double rate = static_cast<double>(size) / reading.least_seconds(steps, 0.01);
     // A small buffer is no slower to read than a large one: its time was that of the launch.
     for (DeviceRates::Cached& smaller : rates.cached) smaller.bytes = std::max(smaller.bytes, rate);
     rates.cached.push_back({size, rate});
@@ -147,15 +154,16 @@ DeviceRates measure_rates(const std::shared_ptr<Device>& device) {
   const Trial computing(device, slots, [](Value chain, const auto& /*load*/) {
     return fma(chain, chain.like(0.999), chain.like(0.001));
   });
-  std::int64_t steps = target.is_gpu() ? 1 << 13 : 1 << 18;
-  rates.flops = static_cast<double>(2 * step_elements * steps) / computing.least_seconds(steps);
+  std::int64_t steps = target.is_gpu() ? 1 << 13 : 1 << 16;
+  rates.flops =
+      static_cast<double>(2 * step_elements * steps) / computing.least_seconds(steps, 0.1);
   rates.narrow_flops = rates.flops * matrix_speedup(target);
   rates.bf16_flops = target.bf16_dot ? 2 * rates.flops : rates.narrow_flops;
   rates.int8_flops = rates.flops * byte_speedup(target);
 
   const Trial reading(device, slots, [](Value chain, const auto& load) { return chain + load(); });
   steps = kStreamBytes / 4 / step_elements;
-  rates.bytes = static_cast<double>(4 * step_elements * steps) / reading.least_seconds(steps);
+  rates.bytes = static_cast<double>(4 * step_elements * steps) / reading.least_seconds(steps, 0.1);
   measure_caches(reading, 4 * step_elements, rates);
   return rates;
 }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "digits.h"
+#include "treadle/report.h"
 
 namespace treadle::test {
 namespace {
@@ -39,6 +40,24 @@ std::optional<ErrorKind> failure_of(const Call& call) {
   } catch (const Error& error) {
     return error.kind();
   }
+}
+
+TEST(Floors, FollowTheFactorsTheCachesAndTheLaunches) {
+  const DeviceRates rates{.flops = 10, .bytes = 1, .int8_flops = 40, .cached = {{64, 8}}};
+  const Plan plan{
+      .steps = {{.flops = 80, .launches = 3},
+                {.flops = 80, .arithmetic = DType::i8, .launches = 1},
+                {.bytes = 32, .launches = 1},
+                {.bytes = 32, .launches = 1},  // Half are weights, which the next step evicts.
+                {.bytes = 1000, .launches = 1},
+                {.flops = 80}},
+      .weight_bytes = 1016,
+      .outside = {{.bytes = 16, .place = Plan::Value::Place::weight, .readers = {3}},
+                  {.bytes = 1000, .place = Plan::Value::Place::weight, .readers = {4}}},
+      .runs = 1};
+  std::vector<double> seconds;
+  for (const Floor& floor : find_floors(plan, rates)) seconds.push_back(floor.seconds);
+  EXPECT_EQ(seconds, (std::vector<double>{24, 2, 4, 18, 1000, 0}));
 }
 
 TEST_P(Digits, ThreadsRunAnyBatch) {

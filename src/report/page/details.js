@@ -100,7 +100,7 @@ function stepDetails(step) {
 
 const FATES = {
   computed: ["", "Computed by"],
-  merged: ["The compiler merged it with its neighbours, so no instruction is its own.", "Merged into"],
+  merged: ["The compiler merged it with its neighbours. Its steps are inferred from theirs.", "Merged into"],
   constant: ["It follows from weights or sizes alone, and was computed once, ahead of the runs.", "Used by"],
   unused: ["No output needs it.", ""],
 };

@@ -13,7 +13,7 @@ function drawBox(box, longest) {
   const time = !timed ? "" : item.time || item.launches ? timeText(item.time) : "not run";
   const below = isGroup(item) ? "" : item.writes.length ? shapeText(item.writes.at(-1)) : "";
   const share = timed && !isGroup(item) ? Math.max((BOX.width - 8) * item.time / longest, 4) : 0;
-  return draw("g", { class: `box ${item.heat}`, transform }, card,
+  return draw("g", { class: `box ${isGroup(item) ? "group" : item.heat}`, transform }, card,
     draw("rect", { class: "share", x: 4, y: box.height - 5, width: share, height: 3, rx: 1.5 }),
     draw("text", { class: "name", x: 8, y: 16 }, fitted(shown(item.title), room, { font: "bold" })),
     draw("text", { x: 8, y: 30 }, fitted(shown(item.title === item.label ? item.form || item.subject : item.label), room)),

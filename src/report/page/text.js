@@ -62,7 +62,7 @@ const flopsText = (flops) => scaled(flops, ["FLOP", "kFLOP", "MFLOP", "GFLOP", "
 const countText = (count) => count.toLocaleString("en");
 const plural = (count, noun, ending = "s") => `${countText(count)} ${noun}${count === 1 ? "" : ending}`;
 const ratioText = (ratio) => (ratio ? `${ratio.toFixed(ratio < 10 ? 1 : 0)}×` : "");
-const shapeText = (value) => value.shape.join("×") || "scalar";
+const shapeText = ({ shape }) => (shape.length === 1 ? `[${shape}]` : shape.join("×") || "scalar");
 const typeText = (value) => `${value.dtype} ${shapeText(value)}`;
 
 /** Shows lines beside the pointer. With none, it hides. */

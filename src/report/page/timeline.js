@@ -158,7 +158,7 @@ class Timeline {
       if (state.steps.has(step)) chosen.push(box);
     }
     for (const box of chosen) {
-      this.fill({ ...box, height: bottom - box.y }, "accent", 0.14);
+      this.fill({ ...box, y: top + Timeline.STEP, height: bottom - top - Timeline.STEP }, "accent", 0.12);
       Object.assign(this.pen, { strokeStyle: this.colour("accent"), globalAlpha: 1, lineWidth: 2 });
       this.pen.strokeRect(box.x, box.y, Math.max(box.width - 1, 0.5), box.height - 1);
     }
@@ -177,8 +177,8 @@ class Timeline {
     }
     const { pen } = this;
     pen.beginPath();
-    for (const step of this.arena.length ? leaves : []) {
-      for (const number of [step.id, step.end]) {
+    for (const step of this.arena.length ? steps : []) {
+      for (const number of [step.id, step.id + 1]) {
         pen.lineTo(clamp(this.xOf(this.startOf(number)), Timeline.LEFT, Timeline.LEFT + this.plotWidth), yOf(step.alive));
       }
     }
