@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <ranges>
+#include <utility>
 
 #include "base/error.h"
 #include "compiler/index_maps.h"
@@ -39,7 +40,10 @@ class Elements::Walk {
     }
     if (const auto found = owner_.diverted_.find(value); found != owner_.diverted_.end())
       return found->second(value, index, mask);
-    if (!owner_.is_computed_here(value)) return owner_.load(value, index, mask);
+    if (!owner_.is_computed_here(value)) {
+      const bool overhangs = parts_ > 0 && owner_.neighbour_;
+      return overhangs ? load_in_part(value, index, mask) : owner_.load(value, index, mask);
+    }
     if (is_view(node)) return get(node.operands[0], index_in_operand(graph_, node, index), mask);
 
     for (auto [it, end] = results_.equal_range(value); it != end; ++it) {
@@ -108,6 +112,23 @@ class Elements::Walk {
 
   Value compute(const prim::Stored& /*stored*/, const At& at) { return operand(at, 0); }
 
+  /// Loads from a part of a padded or joined value, which may hold only some rows of a square.
+  Value load_in_part(ValueId value, const Index& index, Value mask) {
+    const int neighbour = std::exchange(owner_.neighbour_, std::nullopt).value();
+    const int before = builder_.scattered_accesses();
+    const Value plain = owner_.load(value, index, mask);
+    owner_.neighbour_ = neighbour;
+    const bool gathered = builder_.scattered_accesses() > before;
+    const bool uniform = mask.lanes() == 1 || mask.is_true();
+    if (!gathered || !uniform || owner_.emission_.context.target.is_gpu()) return plain;
+    Index last = graph_[value].type.shape;
+    for (Dim& position : last) position += -1;
+    const std::pair bounds(owner_.offset(value, Index(last.size())), owner_.offset(value, last));
+    return cast(
+        load_across(builder_, owner_.memory(value), owner_.offset(value, index), neighbour, bounds),
+        plain.dtype());
+  }
+
   /// `part` where it covers the index, which it does from `start` on along `axis`, else `rest`.
   Value overlay(const At& at, ValueId part, int axis, const Dim& start, std::optional<Value> rest) {
     const Dim end = start + graph_[part].type.shape[axis];
@@ -127,7 +148,9 @@ class Elements::Walk {
     // so do the lanes of a vector that crosses them.
     const bool field = at.node.is<prim::Concat>() && end == start + 1 &&
                        (axis == at.node.type.rank() - 1 || inside.lanes() > 1);
+    ++parts_;
     const Value element = get(part, std::move(index), field ? at.mask : at.mask & inside);
+    --parts_;
     return rest ? select(inside, element, *rest) : element;
   }
 
@@ -160,6 +183,7 @@ class Elements::Walk {
   kernel::Builder& builder_;
   const Known& known_;
   Value unpadded_;
+  int parts_ = 0;  ///< Of how many padded or joined values it is reading a part.
   std::multimap<ValueId, Result> results_;
 };
 

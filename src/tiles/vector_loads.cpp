@@ -112,14 +112,18 @@ Value load_nearby(Builder& builder, MemoryRef memory, const Dim& offset, Value m
   return permute(vectors, std::move(picks));
 }
 
-Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int neighbour) {
+Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int neighbour,
+                  const std::optional<std::pair<Dim, Dim>>& bounds) {
   const int lanes = builder.lanes_of(offset);
   const Dim lane = builder.lane(lanes);
   std::vector<Value> rows;
   rows.reserve(lanes);
   for (int number = 0; number < lanes; ++number) {
-    rows.push_back(
-        builder.load(memory, in_lane(offset, lane, number) - neighbour + lane, builder.always()));
+    const Dim row = in_lane(offset, lane, number) - neighbour + lane;
+    const Value inside =
+        bounds ? builder.less(bounds->first - 1, row) & builder.less(row, bounds->second + 1)
+               : builder.always();
+    rows.push_back(builder.load(memory, row, inside));
   }
   return transposed(std::move(rows))[neighbour];
 }

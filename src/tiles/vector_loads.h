@@ -10,7 +10,9 @@ Value load_nearby(Builder& builder, MemoryRef memory, const Dim& offset, Value m
 
 /// As `Builder::load`, where `offset` is that of number `neighbour` among as many consecutive
 /// offsets as there are lanes. The square is loaded along its rows, once, and transposed.
-Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int neighbour);
+/// If the square may overhang the array, `bounds` gives its first and last offsets.
+Value load_across(Builder& builder, MemoryRef memory, const Dim& offset, int neighbour,
+                  const std::optional<std::pair<Dim, Dim>>& bounds = {});
 
 /// The `size` elements of a record at `offset`, which is `size` further on in each lane. Gives
 /// nothing if that is not so, or whole vectors cannot move them.

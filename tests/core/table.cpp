@@ -303,6 +303,13 @@ void add_normalisations(Table& row) {
                        transpose(in[2], {1, 0}), pad(transpose(in[0], {0, 2, 1}), 1, 2, 1, 7)};
       },
       {normal({3, 35, 50}), normal({50, 35}), whole({17, 33}, -99, 99, DType::i8)});
+  // The inputs fill whole pages, so that a read before either end faults.
+  row("squares that overhang a padded transpose",
+      [](In in) {
+        const Array turned = transpose(in[0], {1, 0});
+        return Outputs{pad(turned, 0, 2, 2), concatenate({in[1], turned, in[1]}, 0)};
+      },
+      {normal({32, 64}), normal({3, 32})});
   row("long rows and columns", [](In in) { return Outputs{softmax(in[0], -1), sum(in[0], {0})}; },
       {normal({kN, 301})});
   row("rms norm of large f16", [](In in) { return rms_norm(in[0], in[1], 1e-6); },
