@@ -69,6 +69,13 @@ Target describe(const Isa& isa) {
           .bf16_dot = isa.bf16_dot};
 }
 
+/// Zen 4 and later have two adders beside their two multipliers. Intel's cores share the ports.
+Target describe_here(const Isa& isa) {
+  Target target = describe(isa);
+  target.separate_adders = isa.vector_bytes == 64 && __builtin_cpu_is("amd") != 0;
+  return target;
+}
+
 Processor plain_processor(const Target& target) {
   return {isa_of(target).processor, isa_of(target).features};
 }
@@ -100,13 +107,13 @@ std::string cross_compile(const std::string& source, const Target& built) {
 
 Target host_isa() {
   const char* cap = std::getenv("TREADLE_CPU_ISA");  // NOLINT(concurrency-mt-unsafe): none is set.
-  if (cap == nullptr || *cap == '\0') return describe(best_isa());
+  if (cap == nullptr || *cap == '\0') return describe_here(best_isa());
   const Isa* named = std::ranges::find(kIsas, cap, &Isa::name);
   if (named == kIsas.end()) {
     fail(ErrorKind::argument, "TREADLE_CPU_ISA is \"", cap, "\", but must be one of ",
          join(kIsas | std::views::transform(&Isa::name), ", "));
   }
-  return describe(best_isa(named));
+  return describe_here(best_isa(named));
 }
 
 std::string host_compiler() {

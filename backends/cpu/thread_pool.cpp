@@ -158,7 +158,7 @@ class ThreadPool::Crew {
       if (!untaken.compare_exchange_weak(seen, left, std::memory_order_relaxed)) continue;
       // The round cannot end before these pieces do, so only now is `task_` safe to read.
       task_.run(thread, task_.workgroups * first / pieces,
-                task_.workgroups * (first + count) / pieces);
+                task_.workgroups * (first + count) / pieces, /*continues=*/done > 0);
       done += count;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 
 #include "base/fork.h"
@@ -18,8 +19,11 @@ struct Task {
   std::byte* memory = nullptr;
   std::int64_t memory_stride = 0;
 
-  void run(int thread, std::int64_t first, std::int64_t end) const {
-    kernel(arguments, memory + thread * memory_stride, first, end);
+  /// `continues` if the thread has run other workgroups of this launch, and nothing since.
+  void run(int thread, std::int64_t first, std::int64_t end, bool continues = false) const {
+    std::byte* const own = memory + thread * memory_stride;
+    if (!continues) std::memset(own, 0, sizeof(std::int64_t));
+    kernel(arguments, own, first, end);
   }
 };
 

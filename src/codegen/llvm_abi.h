@@ -6,7 +6,8 @@ namespace treadle {
 
 /// The entry point that `print_llvm` writes. It runs the workgroups in [first, end) in ascending
 /// order. `arguments` holds the buffers' addresses and then the scalars, and `workgroup_memory` is
-/// aligned to `kWorkgroupAlignment`.
+/// aligned to `kWorkgroupAlignment`. Its first 8 bytes are 0 at a thread's first call for a launch,
+/// and it is left alone between the calls, so a kernel can tell what it has already put there.
 using CpuKernel = void (*)(const std::int64_t* arguments, void* workgroup_memory,
                            std::int64_t first, std::int64_t end);
 

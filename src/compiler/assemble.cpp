@@ -7,6 +7,7 @@
 #include "compiler/bands.h"
 #include "compiler/index_maps.h"
 #include "compiler/loops/loop_kernel.h"
+#include "compiler/paired_factor.h"
 #include "compiler/rewrite.h"
 #include "device/choices.h"
 #include "schedules/prefetch.h"
@@ -173,6 +174,9 @@ void Assembler::add_kernels(int number, const Host* host) {
     std::vector<EmittedKernel> kernels = emit_sweeps(emission_, number, index_type);
     for (EmittedKernel& kernel : std::span(kernels).subspan(idle))
       hold(group, std::move(kernel), false);
+  }
+  for (const ValueId output : group.outputs) {
+    if (auto kernel = emit_preparation(emission_, output)) hold(group, std::move(*kernel), false);
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "compiler/lower.h"
 #include "compiler/portion.h"
 
@@ -30,6 +32,14 @@ struct BandStage {
 };
 
 using Bands = std::vector<BandStage>;
+
+/// Whether two bands store some of the same results. They must then compute the same bits, so their
+/// products cannot pair terms, where those depend on the other rows of a register block.
+inline bool overlap(const Bands& stages) {
+  const BandStage& last = stages.back();
+  return std::ranges::any_of(
+      last.cuts, [&](const Cut& cut) { return last.space[cut.axis] % cut.extent != 0; });
+}
 
 /// The chains that gain, by their first group.
 std::map<int, Bands> find_bands(const Emission& emission, const Aliases& aliases);

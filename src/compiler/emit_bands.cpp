@@ -27,6 +27,7 @@ class BandEmitter {
                   std::vector<Dim>(whole.graph.size())},
         portions_(stages.size()) {
     core_.cores = 1;
+    if (overlap(stages)) core_.separate_adders = false;
   }
 
   EmittedKernel run() {

@@ -4,6 +4,7 @@
 #include "compiler/abreast.h"
 #include "compiler/emit.h"
 #include "compiler/index_maps.h"
+#include "compiler/paired_factor.h"
 #include "compiler/portion.h"
 #include "compiler/quantized/seen.h"
 #include "compiler/quantized/word_reader.h"
@@ -145,6 +146,7 @@ EmittedKernel emit_block_sum(const Emission& emission, int number, ValueId total
 
 bool is_coded(const Emission& emission, ValueId factor) {
   const Graph& graph = emission.graph;
+  if (paired_copy(emission, factor)) return false;
   while (is_view(graph[factor]) || graph[factor].is<prim::Cast>())
     factor = graph[factor].operands[0];
   return emission.packed[factor] && !graph[factor].is<prim::Input>();
@@ -180,15 +182,25 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
     const auto* map = graph[member].as<prim::Map>();
     if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
   }
-  const kernel::Product product{shape, last.left(), last.right(), emission.packed[right] && !coded,
-                                write};
+  kernel::Product product{shape, last.left(), last.right(), emission.packed[right] && !coded,
+                          write};
+  if (const auto copy = paired_copy(emission, right)) {
+    product.shape.paired = true;
+    product.notes = [&, copy](const Dim& batch, const Dim& column, const Dim& row) {
+      const Dim width = graph[*copy].type.shape.back();
+      return elements.load(*copy, {batch, column / width, row, column % width}, builder.always());
+    };
+  }
   if (const auto plan = plan_abreast(graph, emission.fusion, number, emission.context)) {
     schedule(context, product, *make_thread_tiler(builder, *plan));
   } else if (!coded || !schedule_if_thin(context, product)) {
     schedule(context, product);
   }
   const DType arithmetic = shape.terms && !is_float(*shape.terms) ? DType::i8 : shape.factors;
-  return {builder.finish(), elements.checks(), elements.computed(), last.flops(), arithmetic};
+  std::set<ValueId> computed = elements.computed();
+  // How the weights are kept is no part of the model's work.
+  if (product.shape.paired) std::erase_if(computed, [&](ValueId v) { return emission.packed[v]; });
+  return {builder.finish(), elements.checks(), std::move(computed), last.flops(), arithmetic};
 }
 
 }  // namespace treadle

@@ -3,6 +3,7 @@
 
 #include "compiler/bands.h"
 #include "compiler/index_maps.h"
+#include "compiler/paired_factor.h"
 #include "compiler/rewrite.h"
 #include "device/choices.h"
 
@@ -27,6 +28,7 @@ struct GroupFacts {
   Axes rows;          ///< Those of a product.
   double cycles = 0;  ///< On one core, with its data at hand.
   double weight_bytes = 0;
+  bool pairs = false;  ///< Whether it is a product that may pair its terms.
   double result_bytes = 0;
   /// What it would save to keep the result in the core that makes it.
   double traffic_cycles = 0;
@@ -119,6 +121,7 @@ class BandFinder {
       facts.cuttable = facts.rows;
       facts.cycles += count(facts.space) * count(std::span(left).last(dot->depth)) / (2 * lanes);
       facts.weight_bytes = count(graph_[anchor.operands[1]].type.shape) * 4;
+      facts.pairs = paired_copy(emission_, anchor.operands[1]).has_value();
     }
     std::erase_if(facts.cuttable, [&](int axis) { return facts.space[axis] == 1; });
     // Vectors run along the last.
@@ -284,7 +287,8 @@ class BandFinder {
       const double share = count(extent) / count(space);
       // A last register block is part empty.
       const double idle = facts.rows.empty() ? 0 : 2 / count(pick(extent, facts.rows));
-      cycles += facts.cycles * share * (1 + idle) + 300;
+      const double unpaired = facts.pairs && overlap(stages) ? 1.2 : 1;
+      cycles += facts.cycles * share * (1 + idle) * unpaired + 300;
       weights += facts.weight_bytes;
       apart += facts.cycles;
       if (group == stages.back().group) break;

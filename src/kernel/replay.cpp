@@ -8,6 +8,7 @@ class Replayer {
   Replayer(Builder& builder, const Launch& launch, const Replay& around)
       : b_(builder),
         kernel_(launch.kernel),
+        scratch_(around.scratch),
         count_(builder.value(around.bind(launch.workgroups))),
         values_(kernel_.instructions.size()) {
     for (const Dim& scalar : launch.scalars) scalars_.push_back(b_.value(around.bind(scalar)));
@@ -21,6 +22,9 @@ class Replayer {
   }
 
   void run() {
+    // As for any launch, by the rule in codegen/llvm_abi.h.
+    if (kernel_.workgroup_bytes > 0)
+      b_.store(b_.overlay(scratch_, DType::i64, 1), 0, b_.always(), b_.constant(DType::i64, 0));
     b_.count_to(count_, [&](Value number) {
       workgroup_ = number;
       copy(kernel_.body);
@@ -67,6 +71,7 @@ class Replayer {
 
   Builder& b_;
   const Kernel& kernel_;
+  MemoryRef scratch_;
   Value count_;
   Value workgroup_;
   std::vector<Value> values_;  ///< By instruction of the launch.

@@ -40,9 +40,14 @@ void schedule(const Context& context, const Product& product, Tiler& tiler) {
   const Dim row = at[1] * block.rows;
   const Dim column = at[2] * block.columns;
 
+  Factor right = factor_from(product.right, at[0], column, product.packed);
+  if (shape.paired) {
+    right.notes = [&](const Dim& within, const Dim& number) {
+      return product.notes(at[0], column + within, number);
+    };
+  }
   tiler.multiply(
-      {factor_from(product.left, at[0], row),
-       factor_from(product.right, at[0], column, product.packed),
+      {factor_from(product.left, at[0], row), right,
        block_extent(builder, shape.rows, row, block.rows),
        block_extent(builder, shape.columns, column, block.columns), shape.depth, shape.factors},
       [&](const Fragment& part, Value sum) {

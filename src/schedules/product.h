@@ -25,6 +25,8 @@ struct Product {
   ReadFactor right;
   bool packed = false;
   WriteResult write;
+  /// `Factor::notes` in a batch, if `shape.paired`.
+  std::function<Value(const Dim& batch, const Dim& column, const Dim& number)> notes = {};
 };
 
 void schedule(const Context& context, const Product& product);

@@ -2,32 +2,21 @@
 // it in register blocks: a few rows of broadcast scalars times a few vectors of one panel.
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
-#include "base/error.h"
 #include "device/choices.h"
 #include "tiles/tiler.h"
-#include "tiles/vector_loads.h"
+#include "tiles/vector_pairs.h"
+#include "tiles/vector_panels.h"
 #include "tiles/vector_rows.h"
 #include "tiles/vector_thin.h"
-#include "tiles/words.h"
 
 namespace treadle::kernel {
 namespace {
 
 /// More rows would need more address registers than there are.
 constexpr int kMostRows = 12;
-/// More hints in a row would wait for the first ones.
-constexpr int kMostAtOnce = 48;
-
-struct RegisterBlock {
-  int lanes;
-  int vectors;
-  int rows;
-
-  int width() const { return lanes * vectors; }
-};
+constexpr int kFewestPairedRows = 12;
 
 /// The block that wastes the least on padding and on loads for each multiply-add.
 RegisterBlock choose_register_block(const Target& target, const Dim& columns, DType factors) {
@@ -46,301 +35,6 @@ RegisterBlock choose_register_block(const Target& target, const Dim& columns, DT
   return best;
 }
 
-/// Writes the loops of one `TileProduct`: panels, slabs of depth, register blocks, and depth.
-class ProductLoops {
- public:
-  struct Plan {
-    RegisterBlock block;
-    std::int64_t most_rows;
-    /// The rows of a last, short register block, if that is known.
-    std::optional<std::int64_t> leftover_rows;
-    std::int64_t cache_bytes;
-    Dim packed_count;  ///< The elements of the whole right factor, if it is packed.
-    std::optional<DType> terms;
-    bool walks_panels;  ///< Whether the next workgroup takes the next panel of a large factor.
-  };
-
-  ProductLoops(Builder& builder, Guards& guards, const TileProduct& product, const Plan& plan)
-      : b_(builder),
-        product_(product),
-        plan_(plan),
-        block_(plan.block),
-        dtype_(compute_type(product.factors)),
-        lane_(builder.lane(block_.lanes)) {
-    // A slab of the right factor stays in cache while every row passes it, and the next arrives.
-    for (const Dim& size : std::span(product.depth).subspan(1)) inner_depth_ *= guards.pin(size);
-    const std::int64_t slab_bytes = plan.cache_bytes / (product.right.packed ? 4 : 8);
-    const std::int64_t most = slab_bytes / (block_.width() * byte_width(dtype_) * inner_depth_);
-    const Dim& outer = product.depth[0];
-    slab_ = std::clamp<std::int64_t>(most, 1, outer.range().max);
-    if (outer.is_constant()) slab_ = ceil_div(outer, ceil_div(outer, slab_)).value();
-    slabs_ = outer.range().max <= slab_ ? 1 : ceil_div(outer, slab_);
-    if (!product.right.packed) {
-      staged_ = b_.workgroup_memory(plan.terms ? right_word(*plan.terms) : dtype_,
-                                    (slab_ * inner_depth_ + block_.lanes) * block_.width());
-    }
-  }
-
-  void run(const Tiler::Sink& sink) {
-    const auto* into = sink.target<IntoTile>();
-    const auto* sum = into != nullptr ? dynamic_cast<const CachedTile*>(into->tile) : nullptr;
-    const bool whole = slabs_ == 1;
-    std::optional<CachedTile> own;
-    if (sum == nullptr)
-      own.emplace(b_, whole ? block_.rows : plan_.most_rows, block_.width(), dtype_);
-
-    b_.loop(ceil_div(product_.columns, block_.width()), [&](const Dim& panel) {
-      column_ = panel * block_.width();
-      b_.loop(slabs_, [&](const Dim& slab) {
-        start_ = slab * slab_;
-        extent_ = product_.depth;
-        extent_[0] = whole ? extent_[0] : b_.min(extent_[0] - start_, slab_);
-        if (staged_) stage();
-        const Dim blocks = ceil_div(product_.rows, block_.rows);
-        b_.loop(blocks, [&](const Dim& number) {
-          const Dim row = number * block_.rows;
-          const Dim count = b_.min(product_.rows - row, block_.rows);
-          const Sums sums = sum != nullptr ? Sums{sum, 0, column_, b_.less(0, slab)}
-                                           : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
-          ahead_.clear();
-          prefetch_right(number, blocks);
-          prefetch_left(row);
-          if (plan_.walks_panels) prefetch_unpacked(number, blocks);
-
-          multiply_rows(row, count, sums);
-          if (sum != nullptr) return;
-          b_.branch(b_.less(slabs_ - 2, slab), [&] { finish_rows(row, count, sums, sink); });
-        });
-      });
-    });
-  }
-
- private:
-  /// Where partial sums are kept between slabs.
-  struct Sums {
-    const CachedTile* tile;
-    Dim first_row;  ///< The row of the block that is the tile's first.
-    Dim column;
-    Value resume;  ///< Whether they hold anything yet.
-  };
-
-  Dim columns_of(int vector) const { return lane_ + vector * block_.lanes; }
-  Index in_factor(Index depth) const {
-    depth[0] += start_;
-    return depth;
-  }
-
-  /// Nothing is unrolled: with several steps in one body, LLVM spills the sums.
-  void each_depth(const std::function<void(const Index&)>& visit, const Index& outer = {}) {
-    if (outer.size() == extent_.size()) {
-      visit(outer);
-      return;
-    }
-    b_.loop(extent_[outer.size()], [&](const Dim& position) {
-      Index inner = outer;
-      inner.push_back(position);
-      each_depth(visit, inner);
-    });
-  }
-
-  Value read_right(const Dim& column, const Index& depth, Value mask) const {
-    const Value value = product_.right.read(column, in_factor(depth), mask);
-    return select(mask, value, value.like(0));
-  }
-
-  bool lies_along_depth() const {
-    const int before = b_.scattered_accesses();
-    product_.right.read(lane_, Index(extent_.size()), b_.always());
-    return b_.scattered_accesses() > before && extent_.size() == 1;
-  }
-
-  /// Copies the slab of a right factor that is not packed, so that it reads like one that is.
-  void stage() {
-    if (lies_along_depth()) {
-      stage_transposed();
-      return;
-    }
-    each_depth([&](const Index& depth) {
-      for (int vector = 0; vector < block_.vectors; ++vector) {
-        const Dim column = column_ + columns_of(vector);
-        b_.store(*staged_, flatten(depth, extent_) * block_.width() + columns_of(vector),
-                 b_.always(), read_right(column, depth, b_.less(column, product_.columns)));
-      }
-    });
-  }
-
-  void stage_transposed() {
-    const int lanes = block_.lanes;
-    b_.loop(block_.vectors, [&](const Dim& vector) {
-      b_.loop(ceil_div(extent_[0], lanes), [&](const Dim& step) {
-        const Dim depth = step * lanes + lane_;
-        std::vector<Value> square;
-        for (int i = 0; i < lanes; ++i) {
-          const Dim column = column_ + vector * lanes + i;
-          const Value mask = b_.less(column, product_.columns) & b_.less(depth, extent_[0]);
-          square.push_back(splat(read_right(column, {depth}, mask), lanes));
-        }
-        square = transposed(std::move(square));
-        for (int i = 0; i < lanes; ++i) {
-          const Dim offset = (step * lanes + i) * block_.width() + vector * lanes + lane_;
-          b_.store(*staged_, offset, b_.always(), square[i]);
-        }
-      });
-    });
-  }
-
-  /// Packed weights are read once, from main memory. The next slab follows this one in memory, and
-  /// each register block fetches its share of it, a line for each step of depth at most. The last
-  /// slab fetches itself: each hint at an unmapped page would walk the page tables anew.
-  void prefetch_right(const Dim& number, const Dim& blocks) {
-    if (!product_.right.packed) return;
-    const Value first = product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
-    const bool widened = b_[first].op == Op::cast;
-    const auto source = b_.source_of(widened ? Value{&b_, b_[first].operands[0]} : first);
-    if (!source) return;
-    const DType stored = b_[source->memory].dtype;
-    const Dim steps = product(extent_);
-    const Dim line = 64 / byte_width(stored);
-    const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
-    const Dim start = source->offset + steps * block_.width() + number * steps * share;
-    ahead_.push_back({source->memory, b_.min(start, plan_.packed_count - steps * share), share});
-  }
-
-  /// The same for the next panel of a factor that is staged, such as a weight in training.
-  void prefetch_unpacked(const Dim& number, const Dim& blocks) {
-    const int line = 64 / byte_width(product_.factors);
-    const bool along_depth = lies_along_depth();
-    const Shape lines = along_depth ? Shape{block_.width(), ceil_div(extent_[0], line)}
-                                    : Shape{ceil_div(block_.width(), line), product(extent_)};
-    const Dim share = b_.min(ceil_div(product(lines), blocks), kMostAtOnce);
-    const Dim first = b_.min(number * share, product(lines));
-    b_.loop(b_.min(share, product(lines) - first), [&](const Dim& i) {
-      const Index at = unflatten(first + i, lines);
-      const Dim column = column_ + block_.width() + at[0] * (along_depth ? 1 : line);
-      const Index depth = along_depth ? Index{at[1] * line} : unflatten(at[1], extent_);
-      const Value element = product_.right.read(column, in_factor(depth), b_.always());
-      if (const auto source = b_.source_of(cast(element, product_.factors)))
-        b_.prefetch(source->memory, source->offset, 2);
-    });
-  }
-
-  /// Likewise the rows of the next register block, where they lie close together.
-  void prefetch_left(const Dim& row) {
-    if (product_.left.tile != nullptr || plan_.most_rows <= 2 * block_.rows) return;
-    const auto source = [&](const Dim& at) {
-      return b_.source_of(read_left(at, Index(extent_.size())));
-    };
-    const auto here = source(row);
-    const auto there = source(row + block_.rows);
-    if (!here || !there) return;
-    const auto span = (there->offset - here->offset).constant();
-    const auto steps = product(extent_).constant();
-    if (!span || !steps || *span <= 0 || *span > *steps * 64 / byte_width(dtype_)) return;
-    // After the last whole block comes the first, for the next panel.
-    const Value follows = b_.less(row + 2 * block_.rows - 1, product_.rows);
-    const Value next = select(follows, b_.value(row + block_.rows), b_.value(Dim(0)));
-    if (const auto first = source(b_.name(next, {0, plan_.most_rows})))
-      ahead_.push_back({first->memory, first->offset, *span / *steps});
-  }
-
-  void multiply_rows(const Dim& row, const Dim& count, const Sums& sums) {
-    const auto leftover = [&] {
-      if (plan_.leftover_rows) {
-        multiply_block(row, static_cast<int>(*plan_.leftover_rows), sums);
-        return;
-      }
-      for (int rows = static_cast<int>(std::bit_floor(block_.rows - 1U)); rows > 0; rows /= 2) {
-        b_.branch(b_.less(0, count / rows % 2),
-                  [&] { multiply_block(row + count / (2 * rows) * (2 * rows), rows, sums); });
-      }
-    };
-    const Value full = plan_.leftover_rows == 0 ? b_.always() : b_.less(block_.rows - 1, count);
-    b_.branch(full, [&] { multiply_block(row, block_.rows, sums); }, leftover);
-  }
-
-  Value read_left(const Dim& row, const Index& depth) const {
-    if (product_.left.tile == nullptr)
-      return product_.left.read(row, in_factor(depth), b_.always());
-    return product_.left.tile->get({row, in_factor(depth)[0], b_.always()});
-  }
-
-  void multiply_block(const Dim& row, int rows, const Sums& sums) {
-    std::vector<Variable> totals;
-    const auto each_total =
-        [&](const std::function<void(const Dim&, const Dim&, Variable)>& visit) {
-          for (int i = 0; i < rows * block_.vectors; ++i) {
-            visit(row - sums.first_row + i / block_.vectors,
-                  sums.column + columns_of(i % block_.vectors), totals[i]);
-          }
-        };
-    const Value zero = b_.constant(Scalar{dtype_, 0}, block_.lanes);
-    for (int i = 0; i < rows * block_.vectors; ++i) totals.push_back(b_.variable(zero));
-    b_.branch(sums.resume, [&] {
-      each_total(
-          [&](const Dim& r, const Dim& c, Variable total) { total.set(sums.tile->load(r, c)); });
-    });
-
-    each_depth([&](const Index& depth) {
-      const Dim step = flatten(depth, extent_);
-      for (const Prefetch& ahead : ahead_)
-        b_.prefetch(ahead.memory, ahead.start + step * ahead.stride, 2);
-      std::vector<Value> right;
-      for (int vector = 0; vector < block_.vectors; ++vector) {
-        const Dim columns = columns_of(vector);
-        right.push_back(staged_ ? b_.load(*staged_, step * block_.width() + columns, b_.always())
-                                : read_right(column_ + columns, depth, b_.always()));
-      }
-      for (int i = 0; i < rows; ++i) {
-        const Value left = read_left(row + i, depth);
-        for (int vector = 0; vector < block_.vectors; ++vector) {
-          const Variable total = totals[i * block_.vectors + vector];
-          total.set(multiply_add(left, right[vector], total.get(), plan_.terms));
-        }
-      }
-    });
-    each_total(
-        [&](const Dim& r, const Dim& c, Variable total) { sums.tile->store(r, c, total.get()); });
-  }
-
-  /// The epilogue goes row by row, so that its code exists once however the rows were multiplied.
-  void finish_rows(const Dim& row, const Dim& count, const Sums& sums, const Tiler::Sink& sink) {
-    // Two registers as one value take turns in the long chains of an activation.
-    const int lanes = block_.lanes * (block_.vectors % 2 == 0 ? 2 : 1);
-    b_.loop(count, [&](const Dim& i) {
-      for (int first = 0; first < block_.width(); first += lanes) {
-        const Dim within = b_.lane(lanes) + first;
-        const Dim column = column_ + within;
-        const Value mask = b_.less(column, product_.columns);
-        if (mask.is_false()) continue;
-        sink({row + i, column, mask}, sums.tile->load(row + i - sums.first_row, within));
-      }
-    });
-  }
-
-  struct Prefetch {
-    MemoryRef memory;
-    Dim start;
-    Dim stride;
-  };
-
-  Builder& b_;
-  const TileProduct& product_;
-  Plan plan_;
-  RegisterBlock block_;
-  DType dtype_;
-  Dim lane_;
-  std::int64_t inner_depth_ = 1;
-  std::int64_t slab_ = 0;  ///< Positions on the first depth axis in one slab.
-  Dim slabs_;
-  std::optional<MemoryRef> staged_;
-
-  // The place in the loops.
-  Dim column_;
-  Dim start_;
-  Shape extent_;
-  std::vector<Prefetch> ahead_;
-};
-
 class VectorTiler final : public Tiler {
  public:
   VectorTiler(Builder& builder, const Target& target, Guards& guards)
@@ -348,7 +42,7 @@ class VectorTiler final : public Tiler {
 
   Blocking block_product(const ProductShape& shape, bool packed) override {
     shape_ = shape;
-    const RegisterBlock block = choose_register_block(target_, shape.columns, shape.factors);
+    const RegisterBlock block = register_block(shape.columns);
     const std::int64_t bytes = byte_width(compute_type(shape.factors));
     const std::int64_t depth = typical(product(shape.depth));
     const std::int64_t columns = typical(shape.columns);
@@ -375,19 +69,22 @@ class VectorTiler final : public Tiler {
     const std::int64_t rows = typical(shape.rows);
     // Each block of rows stages a factor that is not packed anew.
     if (!packed && !shape.terms) most = std::max<std::int64_t>(most, 256);
+    if (pairs()) most = most_paired_rows(resident ? most : fitting * 3 / 8);
     most = std::clamp<std::int64_t>(most, 4 * block.rows, 512);
     std::int64_t blocks = std::max(ceil_div(rows, most).value(), ceil_div(wanted, others).value());
     if (others * blocks < 8 * target_.cores && others % target_.cores != 0) {
       blocks = round_up(blocks, target_.cores / std::gcd(others, target_.cores)).value();
     }
+    if (pairs()) blocks = paired_blocks(blocks, others);
     const std::int64_t even = ceil_div(rows, blocks).value();
     const bool free = shape.rows.is_constant() || others < wanted;
     rows_ = choose_rows(round_up(free ? even : most, block.rows).value(), block.rows, "product");
     // Threads take runs of workgroups. They split the weights or the activations, whichever is
     // more, unless the order is what keeps a block of rows in cache.
     const bool rows_stay = rows > most && most <= fitting;
-    const bool rows_first = choose_order(
-        !resident && !rows_stay && depth * columns > rows * (depth + columns), block.width());
+    const bool rows_first = !pairs() && choose_order(!resident && !rows_stay &&
+                                                         depth * columns > rows * (depth + columns),
+                                                     block.width());
     walks_panels_ = !packed && !shape.terms && (!rows_first || rows <= rows_) &&
                     product(shape.depth).is_constant() && depth * columns * bytes > cache / 2;
     return {static_cast<int>(rows_), block.width(), 1, rows_first};
@@ -424,8 +121,8 @@ class VectorTiler final : public Tiler {
   void multiply(const TileProduct& product, const Sink& sink) override {
     const bool second = &product == second_;
     thinly_or_else(product, second ? while_accumulating_ : while_multiplying_, sink, [&] {
-      ProductLoops(builder_, guards_, product, plan(second ? product.columns : shape_.columns))
-          .run(sink);
+      const PanelPlan panels = plan(second ? product.columns : shape_.columns);
+      multiply_in_panels(builder_, guards_, product, panels, sink);
     });
   }
 
@@ -499,8 +196,46 @@ class VectorTiler final : public Tiler {
     return size.constant().value_or(std::max<std::int64_t>(guards_.example(size), 128));
   }
 
-  ProductLoops::Plan plan(const Dim& columns) const {
-    const RegisterBlock block = choose_register_block(target_, columns, shape_.factors);
+  RegisterBlock register_block(const Dim& columns) const {
+    return shape_.paired ? choose_paired_block(target_, shape_.rows)
+                         : choose_register_block(target_, columns, shape_.factors);
+  }
+
+  /// Fewer rows wait for their weights in any case.
+  bool pairs() const {
+    return shape_.paired && target_.separate_adders && shape_.rows.range().max >= kFewestPairedRows;
+  }
+
+  /// A copy of the rows costs much more if it leaves the cache, and so do weights that come from
+  /// main memory for few rows.
+  std::int64_t most_paired_rows(std::int64_t cached) const {
+    const std::int64_t floats = target_.workgroup_bytes / 4;
+    const std::int64_t depth = product(shape_.depth).value();
+    const bool huge = depth * shape_.columns.value() > 16 * floats;
+    return std::max(cached, huge ? std::min<std::int64_t>(4 * floats / depth, 256) : 70);
+  }
+
+  /// Cores that share a block of rows each copy it. So there are more blocks, down to a height that
+  /// depends on how few of all the `panels` a core would have.
+  std::int64_t paired_blocks(std::int64_t blocks, std::int64_t panels) const {
+    const std::int64_t cores = target_.cores;
+    for (const auto& [share, height] : {std::pair{32, 48}, std::pair{4, 20}}) {
+      const std::int64_t wanted = std::min(ceil_div(cores * share, panels).value(), cores);
+      blocks = std::max(blocks, std::min(wanted, typical(shape_.rows) / height));
+    }
+    return blocks > cores && shape_.batch == 1 ? round_up(blocks, cores).value() : blocks;
+  }
+
+  /// Workgroups that pair their terms take all the panels for one block of rows in turn.
+  std::optional<Dim> band(const RegisterBlock& block) const {
+    if (!pairs()) return std::nullopt;
+    const Value workgroup = builder_.emit({Op::workgroup, {builder_.index_type()}}, true);
+    return builder_.name(workgroup, {0, target_.max_workgroups[0]}) /
+           ceil_div(shape_.columns, block.width());
+  }
+
+  PanelPlan plan(const Dim& columns) const {
+    const RegisterBlock block = register_block(columns);
     const bool aligned = rows_ % block.rows == 0 || shape_.rows.range().max <= rows_;
     const auto leftover = aligned ? (shape_.rows % block.rows).constant() : std::nullopt;
     return {block,
@@ -509,7 +244,8 @@ class VectorTiler final : public Tiler {
             target_.workgroup_bytes,
             shape_.batch * round_up(columns, block.width()) * product(shape_.depth),
             shape_.terms,
-            walks_panels_};
+            walks_panels_,
+            band(block)};
   }
 
   Builder& builder_;

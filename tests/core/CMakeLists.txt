@@ -4,6 +4,7 @@ add_executable(core_tests control_test.cpp device_test.cpp gpu_plans_test.cpp ha
   operations_test.cpp properties_test.cpp random_graph.cpp scaling_test.cpp table.cpp table_control.cpp table_loops.cpp table_numerics.cpp table_products.cpp)
 target_sources(core_tests PRIVATE table_attention.cpp table_quantized.cpp table_thin.cpp)
 target_sources(core_tests PRIVATE derivatives_test.cpp functions.cpp limits_test.cpp networks_test.cpp persistent_test.cpp transforms_test.cpp tuning_test.cpp)
+target_sources(core_tests PRIVATE pairing_test.cpp)
 target_link_libraries(core_tests PRIVATE
   treadle_nvrtc treadle_ops treadle_reference treadle_tuning GTest::gtest_main)
 add_dependencies(core_tests treadle_cpu treadle_cuda treadle_webgpu)

@@ -140,6 +140,7 @@ Target target_of(const Device& device, const Case& test) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
     target.byte_dot = Target::ByteDot::mixed;
+    target.separate_adders = true;
   }
   return target;
 }

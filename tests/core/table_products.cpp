@@ -218,6 +218,7 @@ void add_convolutions(Table& row) {
            {"3x3 of odd sizes", {1, 67, 13, 9}, {65, 67, 3, 3}, same(1)},
            {"3x3 unpadded", {1, 64, 10, 12}, {64, 64, 3, 3}},
            {"3x3 of one pixel", {3, 16, 1, 1}, {16, 16, 3, 3}, same(1)},
+           {"of paired terms, in two slabs", {1, 233, 9, 9}, {126, 233, 3, 3}, same(1, 2)},
            {"strided", {1, 17, 15, 14}, {19, 17, 3, 3}, same(1, 2)},
            {"strided 1x1", {2, 16, 9, 9}, {32, 16, 1, 1}, same(0, 2)},
            {"dilated", {1, 5, 12, 13}, {6, 5, 3, 3}, same(2, 1, 2)},
