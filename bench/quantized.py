@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from cpu import DEVICE, Feeds, model_file, open_onnxruntime, open_treadle, random, random_feeds
+from cpu import DEVICE, Feeds, model_file, open_onnxruntime, open_treadle, random, text_feeds
 from timing import Timing, checked_error, chosen, interleave, table
 
 WIDTH = 4096
@@ -106,7 +106,7 @@ def measure_row(name: str, arguments: argparse.Namespace) -> Row:
     if "bits" in name:
         feeds: Feeds = {"x0": random.standard_normal((job.length, WIDTH), np.float32)}
     else:
-        feeds = random_feeds(peer, 1, job.length)
+        feeds = text_feeds(1, job.length) if job.length else next(Images())
     calls = {
         "treadle": partial(ours.run, None, feeds),
         "onnxruntime": partial(peer.run, None, feeds),
