@@ -17,6 +17,11 @@
 namespace treadle::cpu {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// What it costs the caller to wake the pool, and a thread to arrive.
+constexpr auto kWakingTime = std::chrono::microseconds(30);
+
 /// The workgroup memory of a thread that has no help from a pool.
 Scratch& own_scratch(std::int64_t bytes) {
   thread_local Scratch scratch(1);
@@ -55,7 +60,6 @@ class CpuRecording : public Recording {
   }
 
   std::vector<double> profile(std::span<void* const> slots) override {
-    using Clock = std::chrono::steady_clock;
     std::vector<Clock::time_point> marks(commands_.size() + 1);
     auto next = marks.begin();
     execute(slots, [&] { *next++ = Clock::now(); });
@@ -73,20 +77,30 @@ class CpuRecording : public Recording {
     const StandardMode mode;
     bind(slots);
     std::unique_lock pool(*pool_, std::defer_lock);
-    const bool helped = shares_ && pool.try_lock();
-    if (helped) pool_->prepare(workgroup_bytes_);
-    const Scratch& own = fixed_ ? *fixed_ : own_scratch(helped ? 0 : workgroup_bytes_);
-    mark();
-    for (; times > 0; --times) {
-      for (const Task& task : tasks_) {
-        if (helped && task.workgroups > 0) {
-          pool_->run(task);
-        } else if (task.workgroups > 0) {
-          own.lend_to(task).run(0, 0, task.workgroups);
+    const auto each_task = [&](const auto& run) {
+      mark();
+      for (std::int64_t i = 0; i < times; ++i) {
+        for (const Task& task : tasks_) {
+          if (task.workgroups > 0) run(task);
+          mark();
         }
-        mark();
       }
+    };
+    if (!shares_ || !pool.try_lock()) {
+      const Scratch& own = fixed_ ? *fixed_ : own_scratch(workgroup_bytes_);
+      return each_task([&](const Task& task) { own.lend_to(task).run(0, 0, task.workgroups); });
     }
+    pool_->prepare(workgroup_bytes_);
+    if (times > 1 || !pool_->is_asleep())
+      return each_task([&](const Task& task) { pool_->run(task); });
+
+    // A brief run would end before the others arrive, so only frequent ones wake them.
+    const bool alone =
+        last_took_ < kWakingTime && Clock::now() - last_start_ > ThreadPool::kSpinTime;
+    if (!alone) pool_->wake();
+    last_start_ = Clock::now();
+    each_task([&](const Task& task) { alone ? pool_->run_alone(task) : pool_->run(task); });
+    last_took_ = Clock::now() - last_start_;
   }
 
   void bind(std::span<void* const> slots) {
@@ -108,6 +122,9 @@ class CpuRecording : public Recording {
   std::vector<Task> tasks_;
   std::int64_t workgroup_bytes_ = 0;
   bool shares_ = false;  ///< Whether any has work for more than one thread.
+  /// Of the latest run that found the pool asleep.
+  Clock::time_point last_start_;
+  Clock::duration last_took_ = kWakingTime;
   std::shared_ptr<ThreadPool> pool_;
   std::shared_ptr<Scratch> fixed_;
 };

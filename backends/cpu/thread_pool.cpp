@@ -24,8 +24,6 @@ using Clock = std::chrono::steady_clock;
 
 /// Two lines, since cores fetch them in pairs.
 constexpr std::size_t kApart = 128;
-/// Long enough to bridge an uneven task, or the caller's own work between two runs.
-constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kPiecesPerShare = 63;
 
 void relax() {
@@ -82,8 +80,18 @@ class ThreadPool::Crew {
 
   Scratch& scratch() { return scratch_; }
 
+  bool is_asleep() const { return any_asleep_.load(); }
+
+  void wake() {
+    {
+      const std::scoped_lock lock(mutex_);
+      any_asleep_ = false;
+      ++wakings_;
+    }
+    wake_.notify_all();
+  }
+
   void run(const Task& task) {
-    if (task.workgroups == 1) return scratch_.lend_to(task).run(0, 0, 1);
     const std::int64_t pieces = std::min(task.workgroups, std::ssize(shares_) * kPiecesPerShare);
     task_ = scratch_.lend_to(task);
     announced_ += pieces;
@@ -100,26 +108,24 @@ class ThreadPool::Crew {
   Round announce(std::uint64_t pieces) {
     const Round round{round_.load(std::memory_order_relaxed).number + 1U, pieces};
     round_.store(round);
-    if (any_asleep_.load()) {
-      {
-        const std::scoped_lock lock(mutex_);
-        any_asleep_ = false;
-      }
-      wake_.notify_all();
-    }
+    if (is_asleep()) wake();
     return round;
   }
 
   Round await_round_after(Round last) {
     const auto announced = [&] { return round_.load().number != last.number; };
-    for (const auto deadline = Clock::now() + kSpinTime; Clock::now() < deadline;) {
-      if (spin_for(announced)) return round_.load();
+    while (!announced()) {
+      const auto deadline = Clock::now() + kSpinTime;
+      while (Clock::now() < deadline) {
+        if (spin_for(announced)) return round_.load();
+      }
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, [&, before = wakings_] {
+        if (wakings_ != before) return true;
+        any_asleep_ = true;
+        return announced();
+      });
     }
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] {
-      any_asleep_ = true;
-      return announced();
-    });
     return round_.load();
   }
 
@@ -170,6 +176,7 @@ class ThreadPool::Crew {
   alignas(kApart) std::int64_t announced_ = 0;
   std::atomic<bool> any_asleep_ = false;
   std::mutex mutex_;
+  std::uint64_t wakings_ = 0;  ///< The mutex guards it.
   std::condition_variable wake_;
   alignas(kApart) std::vector<Share> shares_;
   Scratch scratch_;
@@ -199,6 +206,15 @@ void ThreadPool::prepare(std::int64_t workgroup_bytes) {
   crew_->scratch().reserve(workgroup_bytes);
 }
 
-void ThreadPool::run(const Task& task) { crew_->run(task); }
+void ThreadPool::run(const Task& task) {
+  task.workgroups == 1 ? run_alone(task) : crew_->run(task);
+}
+
+void ThreadPool::run_alone(const Task& task) {
+  crew_->scratch().lend_to(task).run(0, 0, task.workgroups);
+}
+
+bool ThreadPool::is_asleep() const { return crew_->is_asleep(); }
+void ThreadPool::wake() { crew_->wake(); }
 
 }  // namespace treadle::cpu

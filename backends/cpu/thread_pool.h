@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -51,6 +52,8 @@ class Scratch {
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
+  /// Long enough to bridge an uneven task, or the caller's own work between two runs.
+  static constexpr auto kSpinTime = std::chrono::microseconds(500);
 
   /// The caller counts as thread 0. The others start when they are first needed.
   explicit ThreadPool(int threads);
@@ -64,6 +67,11 @@ class ThreadPool {
   void prepare(std::int64_t workgroup_bytes);
   /// Returns when every workgroup has run. It waits for no thread that has not taken any.
   void run(const Task& task);
+  /// As `run`, on the caller's thread alone.
+  void run_alone(const Task& task);
+  bool is_asleep() const;
+  /// Has the threads spin again. `run` does so too.
+  void wake();
 
  private:
   class Crew;
