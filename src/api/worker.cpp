@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "api/plans.h"
 #include "api/recordings.h"
 #include "api/staged_run.h"
 #include "base/error.h"
+#include "base/host_memory.h"
 #include "base/untamed.h"
 
 namespace treadle {
@@ -105,7 +107,8 @@ std::vector<Tensor> Worker::run(Entry& entry) {
   results.reserve(instance.outputs().size());
   for (const auto& [dtype, sizes, bytes, donor] : instance.outputs()) {
     const int number = static_cast<int>(results.size());
-    if (stay) {
+    // A CPU keeps large blocks for the next run, whose pages would otherwise all fault again.
+    if (stay || (!staged && std::cmp_greater_equal(bytes, kHugePage))) {
       results.emplace_back(dtype, sizes, allocate(device, bytes, "an output"), setup_.device.name);
     } else {
       results.emplace_back(dtype, sizes, kHost);
