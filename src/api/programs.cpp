@@ -12,6 +12,7 @@
 #include "compiler/compile.h"
 #include "compiler/without_winograd.h"
 #include "onnx/document.h"
+#include "runtime/haste.h"
 #include "treadle/interruption.h"
 
 namespace treadle {
@@ -53,7 +54,7 @@ std::optional<StoredProgram> place_of(const Setup& setup, const onnx::Model& mod
   const DType precision = setup.options.precision;
   if (as_shipped) return StoredProgram(model, graph, setup.shipped->kernels.target, precision);
   if (device.target().is_gpu() || model.has_replaced_weights() || build_id().empty()) return {};
-  return StoredProgram(model, graph, device, cat(precision, to_text(tuning)));
+  return StoredProgram(model, graph, device, cat(precision, setup.options.tune, to_text(tuning)));
 }
 
 ListedProgram find_or_compile(const Setup& setup, const onnx::Model& model, const Graph& graph,
@@ -67,7 +68,9 @@ ListedProgram find_or_compile(const Setup& setup, const onnx::Model& model, cons
 
   const Target& target = as_shipped ? setup.shipped->kernels.target : setup.device.device->target();
   ListedProgram listed{compile(graph, target, compile_options(setup.options), tuning)};
-  listed.listing = print_kernels(listed.program, target, /*hastens=*/!as_shipped);
+  listed.listing = as_shipped || target.is_gpu()
+                       ? print_kernels(listed.program, target)
+                       : print_in_haste(listed.program, target, setup.options.tune);
   if (place && !as_shipped) place->save_in_cache(listed);
   return listed;
 }

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -19,9 +18,6 @@ constexpr std::int64_t kWeightAlignment = 256;
 constexpr std::size_t kCopyBytes = std::size_t{4} << 20U;
 /// The memory in which larger sources were staged is not kept for the next weight.
 constexpr std::size_t kMostKeptBytes = std::size_t{32} << 20U;
-/// Unoptimised code takes a fraction of a millisecond longer over this much, and five less to
-/// compile.
-constexpr std::int64_t kMostHastyWork = std::int64_t{4} << 20;
 
 WeakCache<PackedWeight>& packed_weights() {
   static auto& cache = *new WeakCache<PackedWeight>;  // Threads may use it during exit.
@@ -41,15 +37,6 @@ std::string identity_of(const Program::Weight& weight) {
 
 void add_kernels_of(const Program& program, std::vector<const kernel::Kernel*>& kernels) {
   for (const kernel::Kernel& kernel : program.kernels) kernels.push_back(&kernel);
-}
-
-/// The bytes that it moves and the operations that it does. Nothing tells how long a loop takes.
-std::int64_t work_of(const Program& recipe) {
-  std::int64_t work = 0;
-  for (const Program::Step& step : recipe.steps) {
-    work += step.form.empty() ? (step.bytes + step.flops).value() : kMostHastyWork + 1;
-  }
-  return work;
 }
 
 HostInput input_of(const Literal& literal) {
@@ -163,20 +150,13 @@ ArenaPlan Executable::plan(const Bindings& sizes) const {
   return plan_arena(buffers, alignment());
 }
 
-Listing print_kernels(const Program& program, const Target& target, bool hastens) {
-  std::map<const Program*, std::int64_t> work_by_recipe;
+Listing print_kernels(const Program& program, const Target& target, Listing listing) {
+  std::vector<const kernel::Kernel*> kernels;
+  add_kernels_of(program, kernels);
   for (const Program::Weight& weight : program.weights) {
-    if (weight.recipe) work_by_recipe[weight.recipe.get()] += work_of(*weight.recipe);
+    if (weight.recipe) add_kernels_of(*weight.recipe, kernels);
   }
-  std::vector<const kernel::Kernel*> usual;
-  std::vector<const kernel::Kernel*> hasty;
-  add_kernels_of(program, usual);
-  for (const auto& [recipe, work] : work_by_recipe) {
-    add_kernels_of(*recipe, hastens && work <= kMostHastyWork ? hasty : usual);
-  }
-  Listing listing;
-  print_kernels(usual, target, listing);
-  print_kernels(hasty, target, listing, /*haste=*/true);
+  print_kernels(kernels, target, listing);
   return listing;
 }
 

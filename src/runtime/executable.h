@@ -22,9 +22,8 @@ struct LoadOptions {
   Listing listing = {};                    ///< The kernels that are printed already.
 };
 
-/// Prints all of a program's kernels, and those of its recipes. If it `hastens`, recipes that have
-/// little to pack are printed in haste.
-Listing print_kernels(const Program& program, const Target& target, bool hastens = false);
+/// Adds to `listing` all that it lacks of a program's kernels, and those of its recipes.
+Listing print_kernels(const Program& program, const Target& target, Listing listing = {});
 
 /// A part of a device's allocation.
 struct PackedWeight {

@@ -82,7 +82,7 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
 
 void print_kernels(std::span<const kernel::Kernel* const> kernels, const Target& target,
                    Listing& listing, bool haste) {
-  const char* heading = haste && target.language == Target::Language::llvm ? kHaste : "";
+  const char* heading = haste ? kHaste : "";
   std::vector<Listing::value_type*> missing;
   for (const kernel::Kernel* kernel : kernels) {
     if (const auto [entry, is_new] = listing.try_emplace(kernel); is_new)

@@ -22,8 +22,8 @@ struct Printed {
 };
 using Listing = std::unordered_map<const kernel::Kernel*, Printed>;
 
-/// Prints those of the kernels that `listing` lacks, in parallel. Those in `haste` will be compiled
-/// quickly, and run slowly.
+/// Prints those of the kernels that `listing` lacks, in parallel. A CPU's in `haste` will be
+/// compiled quickly, and run slowly.
 void print_kernels(std::span<const kernel::Kernel* const> kernels, const Target& target,
                    Listing& listing, bool haste = false);
 

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import math
 import pickle
 import shutil
 import subprocess
@@ -299,9 +300,28 @@ def test_a_stored_program_serves_only_its_own_model(tmp_path, monkeypatch):
 
 def test_array_programs_are_imported_at_their_first_use():
     script = f"""
+import math
 import pickle, sys, treadle
 assert "treadle.numpy" not in sys.modules and "jit" in dir(treadle) and not hasattr(treadle, "jot")
 assert pickle.loads({pickle.dumps(treadle.numpy.ones(3))!r}).reshape(3, 1).shape == (3, 1)
 from treadle import *
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_layers_of_many_sizes_share_kernels():
+    """One thread would take too long to compile a kernel for each."""
+    widths = range(16, 16 * 60, 16)
+    weights = {f"w{n}": normal(n, 24) for n in widths} | {f"n{n}": np.int64([n]) for n in widths}
+    layers = " ".join(
+        f"x{n} = Slice(x, zero, n{n}, one)  p{n} = MatMul(x{n}, w{n})  y{n} = Erf(p{n})"
+        for n in widths
+    )
+    outputs = ", ".join(f"float[13, 24] y{n}" for n in widths)
+    text = f"(float[13, 1000] x) => ({outputs}) {{ {layers} }}"
+    source = model(text, zero=np.int64([0]), one=np.int64([1]), **weights)
+    session = InferenceSession(source, treadle.SessionOptions(intra_op_num_threads=1), device="cpu")
+    x = normal(13, 1000) / 30
+    for n, y in zip(widths, session.run(None, {"x": x}), strict=True):
+        assert_close(y, np.vectorize(math.erf)(x[:, :n] @ weights[f"w{n}"]))
+    assert len(session.plan().sources) < len(widths) / 2
