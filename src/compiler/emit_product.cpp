@@ -55,6 +55,12 @@ class Matrices {
                              std::ranges::find(order, dot.batch + std::ssize(rows_) - 1);
     std::erase(shape_.depth, 1);
     if (shape_.depth.empty()) shape_.depth = {1};
+    // The two words of a pixel's colours are no loop of their own, and the next pixel's follow.
+    joins_depth_ = terms == DType::bf16 && shape_.depth.size() > 1 && depth_.back() == 2;
+    if (joins_depth_) {
+      shape_.depth.pop_back();
+      shape_.depth.back() *= 2;
+    }
   }
 
   const kernel::ProductShape& shape() const { return shape_; }
@@ -96,8 +102,12 @@ class Matrices {
     return index;
   }
 
-  /// Puts back the axes of size 1.
-  Index depth_index(const Index& depth) const {
+  /// Puts back the axes that were joined, and those of size 1.
+  Index depth_index(Index depth) const {
+    if (joins_depth_) {
+      depth.push_back(depth.back() % 2);
+      depth.end()[-2] = depth.end()[-2] / 2;
+    }
     Index index;
     auto next = depth.begin();
     for (const Dim& size : depth_) index.push_back(size == 1 ? 0 : *next++);
@@ -112,6 +122,7 @@ class Matrices {
   Shape rows_;
   Index first_row_;
   Shape depth_;
+  bool joins_depth_ = false;
   Shape columns_;
   kernel::ProductShape shape_{};
 };

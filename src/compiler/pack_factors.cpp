@@ -38,7 +38,7 @@ DType storage_of(const Graph& graph, const prim::Dot& dot, ValueId factor,
 
 /// The same value as `factor`, as a view of a stored copy in panels. The copy depends on constants
 /// alone, so it is made once, when the weights are loaded.
-ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, std::int64_t rows,
+ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, std::int64_t rows, bool in_words,
              const PassContext& context) {
   const TensorType type = graph[factor].type;
   const std::span<const Dim> shape = type.shape;
@@ -61,7 +61,7 @@ ValueId pack(Graph& graph, const prim::Dot& dot, ValueId factor, std::int64_t ro
   if (const Dim spare = panels * width - columns; spare != 0) {
     factor = graph.add(prim::Pad{2, 0, spare}, {factor, add_filled(graph, {type.dtype, 0}, {})});
   }
-  const int terms = fits_bf16_words(dot, type, context) ? 2 : 1;
+  const int terms = in_words ? 2 : 1;
   then(prim::Reshape{{batch, depth / terms, terms, panels, width}});
   then(prim::Transpose{{0, 3, 1, 4, 2}});
   if (paired) {
@@ -123,15 +123,17 @@ Graph pack_factors(const Graph& graph, const PassContext& context) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const auto* dot = graph[old].as<prim::Dot>();
     if (dot != nullptr && !fixed[old] && fixed[graph[old].operands[1]]) {
-      if (!context.target.is_gpu()) lengthen_inner_loop(out, *dot, operands);
-      operands[1] =
-          pack(out, *dot, operands[1], rows.at(sizes_of_factors(graph, graph[old])), context);
+      const bool in_words = fits_bf16_words(*dot, out[operands[1]].type, context);
+      if (!context.target.is_gpu() && !in_words) lengthen_inner_loop(out, *dot, operands);
+      operands[1] = pack(out, *dot, operands[1], rows.at(sizes_of_factors(graph, graph[old])),
+                         in_words, context);
     }
     if (looks_up_columns(graph, graph[old]) && !fixed[old] && fixed[graph[old].operands[0]]) {
       // No precision allows a lookup to round.
       const DType storage = storage_of(out, {0, 1}, operands[0], context);
+      const bool in_words = fits_bf16_words({0, 1}, out[operands[0]].type, context);
       if (storage == original_type(out, operands[0]) || storage == graph[old].type.dtype)
-        operands[0] = pack(out, {0, 1}, operands[0], 0, context);
+        operands[0] = pack(out, {0, 1}, operands[0], 0, in_words, context);
     }
     return out.add(graph[old].primitive, std::move(operands));
   });

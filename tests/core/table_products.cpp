@@ -185,8 +185,8 @@ void add_bf16_words(Table& row) {
        weight(cycle({5, 9}, {1, 2, 0, 4, 5, 6, 7, 8, 9, 3, 2, 1, 5, 4, 3, 2, 1, 7, -HUGE_VAL}))});
   add("a convolution", [](In in) { return conv(in[0], in[1], same(1, 2)); },
       {small({1, 7, 9, 8}), weight(small({18, 7, 3, 3}))});
-  add("patches", [](In in) { return conv(in[0], in[1], same(0, 4)); },
-      {small({2, 3, 9, 12}), weight(small({18, 3, 4, 4}))});
+  add("colours", [](In in) { return conv(in[0], in[1], same(2, 2)); },
+      {small({2, 3, 9, 12}), weight(small({18, 3, 4, 5}))});
   add("a grouped convolution", [](In in) { return conv(in[0], in[1], same(1), 2); },
       {small({1, 12, 5, 6}), weight(small({8, 6, 3, 3}))});
   add(
