@@ -9,6 +9,7 @@
 #include "codegen/print.h"
 #include "device/device.h"
 #include "kernel/lines.h"
+#include "kernel/replay.h"
 
 namespace treadle::llvm_ir {
 namespace {
@@ -102,6 +103,10 @@ class CpuPrinter final : Printer {
       case Op::announce:
         ensure(is_always(in[1]), "an announcement on a CPU has no mask");
         out_.line("store atomic ", in[2], ", ", address(instruction, in[0]), " release, align 8");
+        return {};
+      case Op::loop:
+        if (instruction.immediate != kernel::kReplayed) return Printer::print(id, instruction, in);
+        outline(id, parameters(), [&] { Printer::print(id, instruction, in); });
         return {};
       case Op::barrier: return {};
       default: return Printer::print(id, instruction, in);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "codegen/llvm_word_dot.h"
@@ -9,6 +10,14 @@
 namespace treadle::llvm_ir {
 
 using kernel::Op;
+
+namespace {
+
+std::string braces(const std::string& variables, const std::string& instructions) {
+  return cat("{\nentry:\n", variables, instructions, "  ret void\n}\n\n");
+}
+
+}  // namespace
 
 bool is_always(const Operand& mask) {
   return mask.name == constant({DType::boolean, 1}, mask.type.lanes).name;
@@ -116,6 +125,26 @@ void Printer::repeat(const Operand& again, const std::function<void()>& body) {
   out_.begin_block(cat(name, ".done"));
 }
 
+void Printer::outline(kernel::Id id, std::string parameters, const std::function<void()>& body) {
+  // So far, only the instructions outside have results.
+  const std::function<void(kernel::Id)> capture = [&](kernel::Id user) {
+    for (const kernel::Id operand : kernel_[user].operands) {
+      const Operand& used = results_[operand];
+      if (used.name.starts_with('%') && parameters.find(used.name + ',') == std::string::npos)
+        parameters = cat(used, ", ", parameters);
+    }
+    std::ranges::for_each(kernel_[user].body, capture);
+    std::ranges::for_each(kernel_[user].otherwise, capture);
+  };
+  capture(id);
+  std::string variables = std::exchange(variables_, {});
+  const std::string instructions = out_.aside(body);
+  const std::string head = cat("void @part", id, '(', parameters, ')');
+  outlined_ += cat("define internal ", head, " noinline nounwind ",
+                   braces(std::exchange(variables_, std::move(variables)), instructions));
+  out_.line("call ", head);
+}
+
 Operand Printer::variable(Type type) {
   Operand result{type, cat("%variable", labels_++)};
   variables_ += cat("  ", result.name, " = alloca ", spell(type), '\n');
@@ -130,12 +159,10 @@ void Printer::write(const Operand& variable, const Operand& value) {
   out_.line("store ", value, ", ptr ", variable.name);
 }
 
-std::string Printer::definition() const {
-  return cat("{\nentry:\n", variables_, out_.body(), "  ret void\n}\n\n");
-}
+std::string Printer::definition() const { return braces(variables_, out_.body()); }
 
 std::string Printer::declarations() const {
-  return cat(join(out_.declarations(), "\n"), '\n', metadata_);
+  return cat(outlined_, join(out_.declarations(), "\n"), '\n', metadata_);
 }
 
 }  // namespace treadle::llvm_ir

@@ -42,6 +42,10 @@ class Printer {
   /// Runs `body` while the boolean variable `again` is set.
   void repeat(const Operand& again, const std::function<void()>& body);
 
+  /// Makes a function of what `body` prints for instruction `id`, and calls it. It gets the
+  /// `parameters` of this one, and the results from outside that it uses.
+  void outline(kernel::Id id, std::string parameters, const std::function<void()>& body);
+
   Operand variable(Type type);
   Operand read(const Operand& variable);
   void write(const Operand& variable, const Operand& value);
@@ -58,6 +62,7 @@ class Printer {
   std::int64_t usual_unroll_;
   std::vector<Operand> results_;
   std::string variables_;
+  std::string outlined_;
   std::string metadata_;
   int labels_ = 0;
 };

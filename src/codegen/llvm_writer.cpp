@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 
@@ -65,6 +66,14 @@ Operand sequence(DType dtype, std::span<const int> values) {
   for (const int value : values) elements.push_back(constant(Scalar::of(dtype, value)));
   if (elements.size() == 1) return elements[0];
   return {{dtype, static_cast<int>(values.size())}, cat('<', join(elements, ", "), '>')};
+}
+
+std::string Writer::aside(const std::function<void()>& write) {
+  std::string body = std::exchange(body_, {});
+  std::string block = std::exchange(block_, "entry");
+  write();
+  block_ = std::move(block);
+  return std::exchange(body_, std::move(body));
 }
 
 void Writer::begin_block(std::string label) {

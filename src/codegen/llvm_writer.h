@@ -55,6 +55,8 @@ class Writer {
     return {type, assign(parts...)};
   }
   void begin_block(std::string label);
+  /// Runs `write`, and gives the instructions that it wrote, as the start of another function.
+  std::string aside(const std::function<void()>& write);
   const std::string& block() const { return block_; }
 
   Operand binary(std::string_view instruction, const Operand& a, const Operand& b);

@@ -25,10 +25,11 @@ class Replayer {
     // As for any launch, by the rule in codegen/llvm_abi.h.
     if (kernel_.workgroup_bytes > 0)
       b_.store(b_.overlay(scratch_, DType::i64, 1), 0, b_.always(), b_.constant(DType::i64, 0));
-    b_.count_to(count_, [&](Value number) {
+    const auto run_one = [&](Value number) {
       workgroup_ = number;
       copy(kernel_.body);
-    });
+    };
+    b_.count_to(count_, run_one, kReplayed);
   }
 
  private:

@@ -14,6 +14,11 @@ struct Replay {
   std::function<Dim(const Dim&)> bind;
 };
 
+/// Marks a replayed loop, in place of how often to unroll it. It becomes a function of its own,
+/// since LLVM would otherwise keep constants of other loops in registers, and spill a product's
+/// sums.
+inline constexpr int kReplayed = -1;
+
 /// Writes a loop over all the workgroups of a CPU's `launch`.
 void replay(Builder& builder, const Launch& launch, const Replay& around);
 
