@@ -32,8 +32,10 @@ class BandEmitter {
 
   EmittedKernel run() {
     place_bands();
+    // A transpose's squares may overhang a band by less than a line, at either end.
+    builder_.workgroup_memory(DType::u8, kernel::kLineBytes);
     for (std::size_t i = 0; i + 1 < stages_.size(); ++i) keep_result(stages_[i], portions_[i]);
-    const kernel::Replay around{builder_.workgroup_memory(DType::u8, 0),
+    const kernel::Replay around{builder_.workgroup_memory(DType::u8, kernel::kLineBytes),
                                 std::bind_front(&BandEmitter::memory_for, this),
                                 std::bind_front(&BandEmitter::bind, this)};
     EmittedKernel whole;

@@ -214,8 +214,10 @@ class BandFinder {
   /// does in a Mix, whose many streams the hardware does not follow.
   double traffic_between(int writer, int reader) const {
     const double bytes = facts_[writer].result_bytes;
-    const double shared = graph_[groups_[writer].anchor].is<prim::Mix>() ? 5 : 16;
-    const double cycles = bytes / (bytes > cache_ * target_.cores * 0.4 ? shared : 64);
+    const double caches = cache_ * target_.cores;
+    double rate = bytes < 0.4 * caches ? 64 : bytes < 2 * caches ? 24 : 16;  // Bytes a cycle.
+    if (graph_[groups_[writer].anchor].is<prim::Mix>() && rate < 64) rate = 5;
+    const double cycles = bytes / rate;
     const std::string work = cat("Bands through ", graph_[groups_[writer].outputs[0]].type);
     std::string when;
     for (const int number : {writer, reader}) {

@@ -33,6 +33,12 @@ struct Transforms {
   Matrix output;
 
   Transforms(int tile, int taps) : output(tile) {
+    if (taps == 1) {
+      for (int i = 0; i < tile; ++i) input.emplace_back(tile)[i] = 1;
+      filter.assign(tile, {1});
+      output = input;
+      return;
+    }
     const std::vector<double> points = finite_points(tile + taps - 2);
     for (std::size_t j = 0; j <= points.size(); ++j) {
       const bool finite = j < points.size();
@@ -55,6 +61,23 @@ struct Transforms {
       for (int i = 0; i < tile; ++i) output[i].push_back(power(i, tile - 1));
     }
   }
+
+  /// Elements that are equal modulo the stride meet only taps that are, so each such phase is a
+  /// plain convolution with points of its own.
+  Transforms(int tile, int taps, int stride) : output(tile) {
+    for (int phase = 0; phase < stride; ++phase) {
+      const auto spread = [&](const std::vector<double>& row, int length) {
+        std::vector<double> wide(length);
+        for (std::size_t i = 0; i < row.size(); ++i) wide[phase + i * stride] = row[i];
+        return wide;
+      };
+      const Transforms own(tile, (taps - phase + stride - 1) / stride);
+      for (const auto& row : own.input) input.push_back(spread(row, stride * (tile - 1) + taps));
+      for (const auto& row : own.filter) filter.push_back(spread(row, taps));
+      for (int i = 0; i < tile; ++i)
+        std::ranges::copy(own.output[i], std::back_inserter(output[i]));
+    }
+  }
 };
 
 /// Along `axes` spatial axes from `first` on, makes `tile` outputs at once from `taps` weights.
@@ -66,9 +89,10 @@ struct Tiling {
   int taps = 1;
   int first = 0;
   int axes = 0;  ///< 0 is the direct method.
+  int stride = 1;
 
   bool covers(int axis) const { return axis >= first && axis < first + axes; }
-  int points() const { return tile + taps - 1; }
+  int points() const { return stride * (tile - 1) + taps; }
   /// How many places along `axis` the product sums over.
   std::int64_t pieces(const ConvolutionNode& conv, int axis) const {
     return ceil_div(conv.window(axis), covers(axis) ? taps : 1).value();
@@ -92,15 +116,23 @@ std::vector<Tiling> find_tilings(const Graph& graph, const Node& node) {
   constexpr int kNarrowestGroup = 16;
   if (!conv || (conv->groups > 1 && conv->filter[0].value() < kNarrowestGroup * conv->groups))
     return found;
-  const auto window = [&](int axis) {
-    return axis < conv->rank() && conv->sliding.strides[axis] == 1 ? conv->window(axis) : 1;
-  };
+  const auto& [strides, dilations, before, after] = conv->sliding;
   for (int axis = conv->rank() - 1; axis >= 0; --axis) {
-    if (window(axis) < 2) continue;
-    const int taps = window(axis) <= 5 ? static_cast<int>(window(axis)) : 4;
-    const int axes = taps <= 3 && window(axis + 1) == taps ? 2 : 1;
-    if (taps == 3) found.push_back({2, taps, axis, axes});
-    found.push_back({4, taps, axis, axes});
+    const std::int64_t window = conv->window(axis);
+    const std::int64_t stride = strides[axis];
+    if (window <= stride || stride > 2 || (stride > 1 && (window > 5 || dilations[axis] > 1)))
+      continue;
+    Tiling tiling{4, window <= 5 ? static_cast<int>(window) : 4, axis, 1, static_cast<int>(stride)};
+    if (window > 3 * stride || axis + 1 == conv->rank() || conv->window(axis + 1) != window ||
+        strides[axis + 1] != stride || dilations[axis + 1] != dilations[axis]) {
+      found.push_back(tiling);
+      if (window == 3 && stride == 1) found.push_back({2, 3, axis, 1});
+      continue;
+    }
+    constexpr int kMostPointsOfTwo = 8;  // A transform's code grows with their square.
+    for (tiling.axes = 2; tiling.tile > 1; --tiling.tile) {
+      if (tiling.points() <= kMostPointsOfTwo) found.push_back(tiling);
+    }
   }
   return found;
 }
@@ -128,11 +160,15 @@ double cycles_of(const ConvolutionNode& conv, const Tiling& tiling, const Guards
     return points * weights * std::max(tiles, 64.0) / 88 + (tiling.axes == 0 ? 0 : transforms);
   }
   // A weight takes about a cycle to come from main memory, and a sum as long to store as a few
-  // terms. The constant is for starting kernels.
-  const double transforms = transformed * 0.5 + 20'000;
-  if (context.options.precision == DType::bf16) weights /= 2;  // They go in words.
-  return points * (weights + 8 * columns) * std::max(tiles / (2 * lanes), 1.0) +
-         (tiling.axes == 0 ? 0 : transforms);
+  // terms. Large products pair their terms.
+  const bool pairs = target.separate_adders &&
+                     std::min(weights / columns, columns / static_cast<double>(conv.groups)) >= 96;
+  const double products =
+      points * (weights + 8 * columns) * std::max(tiles / (lanes * (pairs ? 2.5 : 2)), 1.0);
+  // Transforms stay in a core's cache only if the weights leave room for them. The constant is for
+  // starting kernels.
+  const bool banded = points * weights * 4 < static_cast<double>(target.workgroup_bytes);
+  return products + (tiling.axes == 0 ? 0 : transformed * (banded ? 0.5 : 0.7) + 20'000);
 }
 
 Tiling choose_tiling(const Graph& graph, const Node& node, const PassContext& context) {
@@ -142,8 +178,9 @@ Tiling choose_tiling(const Graph& graph, const Node& node, const PassContext& co
   const ConvolutionNode conv = ConvolutionNode::of(graph, node).value();
   // On a GPU, the others save too little beside their kernels.
   std::erase_if(tilings, [&](const Tiling& tiling) {
-    return target.is_gpu() && (conv.groups > 1 || tiling.axes < 2 || tiling.taps != 3 ||
-                               conv.sliding.dilations != ops::Ints{1, 1});
+    return target.is_gpu() &&
+           (conv.groups > 1 || tiling.axes < 2 || tiling.taps != 3 || tiling.tile == 3 ||
+            tiling.stride > 1 || conv.sliding.dilations != ops::Ints{1, 1});
   });
   // Larger tiles would magnify the rounding of narrow factors too much.
   if (context.options.precision != DType::f32)
@@ -195,11 +232,14 @@ Array tiles_of(Array x, const ConvolutionNode& conv, const Tiling& tiling) {
       x = pad(x, place, before, conv.sliding.after[axis]);
       continue;
     }
-    const Dim length = ceil_div(conv.result[2 + axis], tiling.unit(conv, axis)) * tiling.tile +
-                       tiling.pieces(conv, axis) * tiling.taps - 1;
+    const Dim tiles = ceil_div(conv.result[2 + axis], tiling.unit(conv, axis));
+    const int step = tiling.tile * tiling.stride;
+    // A stride may leave a last element unread.
+    const Dim length =
+        (tiles + tiling.pieces(conv, axis) - 2) * step + tiling.points() + tiling.stride - 1;
     x = ops::apply(prim::Pad{place, before, length * phases - before - x.size(place)}, {x, zero});
     if (phases > 1) x = split_axis(x, place, {length, phases});
-    x = move_axis(windows(x, place, tiling.points(), tiling.tile), place + 1, 0);
+    x = move_axis(windows(x, place, tiling.points(), step), place + 1, 0);
     ++place;
   }
   return x;
@@ -212,7 +252,7 @@ Array multiply_points(Array x, const Array& weights, const ConvolutionNode& conv
   Shape shape(tiling.axes, tiling.points());
   for (int axis = 0, place = tiling.axes + 1; axis < conv.rank(); ++axis) {
     const std::int64_t pieces = tiling.pieces(conv, axis);
-    const std::int64_t stride = conv.sliding.strides[axis];
+    const std::int64_t stride = tiling.covers(axis) ? 1 : conv.sliding.strides[axis];
     const std::int64_t dilation = conv.sliding.dilations[axis];
     if (pieces > 1 || stride > 1) {
       x = windows(x, place, pieces, stride, tiling.covers(axis) ? 1 : dilation);
@@ -265,7 +305,7 @@ Array untiled(const Array& x, const ConvolutionNode& conv, const Tiling& tiling)
 
 Array convolve(const Array& image, const Array& weight, const ConvolutionNode& conv,
                const Tiling& tiling) {
-  const Transforms transforms(tiling.tile, tiling.taps);
+  const Transforms transforms(tiling.tile, tiling.taps, tiling.stride);
   const auto mixed = [&](const Matrix& matrix, const Array& x) {
     return ops::apply(prim::Mix{matrix, tiling.axes}, {x});
   };

@@ -29,10 +29,15 @@ int choose_lanes(const Target& target, const Sweep& sweep) {
 }
 
 /// Shares the indices of `shape`, each worth `elements`, among workgroups.
-void share(Builder& builder, const Shape& shape, const Dim& elements,
+void share(const Context& context, const Shape& shape, const Dim& elements,
            const std::function<void(const Index&)>& visit) {
+  Builder& builder = context.builder;
   const Dim count = product(shape);
-  const Dim run = ceil_div(kGrain, elements);
+  Dim run = ceil_div(kGrain, elements);
+  // A few workgroups must go evenly to the cores.
+  const int cores = context.target.cores;
+  if (const auto few = ceil_div(count, run).constant(); few > 1 && few < 8 * cores)
+    run = ceil_div(count, round_up(few.value(), cores));
   const Dim first = builder.workgroups(ceil_div(count, run)) * run;
   builder.loop(builder.min(count - first, run),
                [&](const Dim& step) { visit(coordinates(builder, first + step, shape)); });
@@ -50,7 +55,7 @@ void share_rows(const Context& context, const Sweep& sweep, Team team, const Tea
       team.points.push_back({coordinates(builder, first + i, sweep.outer), builder.always()});
     work(team);
   };
-  share(builder, {ceil_div(rows, together)}, product(sweep.inner) * together, [&](const Index& at) {
+  share(context, {ceil_div(rows, together)}, product(sweep.inner) * together, [&](const Index& at) {
     const Dim first = at[0] * together;
     builder.branch(
         rows % together == 0 ? builder.always() : builder.less(at[0], rows / together),
@@ -127,7 +132,7 @@ void sweep_with_vectors(const Context& context, const Sweep& sweep, const TeamWo
   if (together > 1) rows.end()[-2] = ceil_div(rows.end()[-2], together);
   const std::int64_t row_length = std::min(context.guards.example(length), segment);
 
-  share(builder, rows, row_length * terms * together, [&](const Index& row) {
+  share(context, rows, row_length * terms * together, [&](const Index& row) {
     const Dim start = row.back() * segment;
     const Dim count = whole ? length : builder.min(length - start, segment);
     const auto along_row = [&](Team own) {

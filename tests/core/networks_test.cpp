@@ -51,7 +51,8 @@ class Network {
     Choices::Answers answers;
     for (const auto& [work, candidates, sites] : asked.questions()) {
       if (work.starts_with("Bands")) answers[work] = "eagerly";
-      if (work.starts_with("Winograd")) answers[work] = candidates[work.size() % 2];
+      if (work.starts_with("Winograd"))
+        answers[work] = candidates[std::hash<std::string>()(work) % candidates.size()];
     }
     Choices given(answers);
     target.choices = &given;
@@ -81,18 +82,21 @@ Array random_layer(Network& net, const Array& x, Random& random) {
   const int stride = random.pick(std::array{1, 1, 2});
   const int dilation = random.pick(std::array{1, 1, 2});
   const int side = random.pick(std::array{2, 3, 3, 5, 7});
-  switch (random.between(0, 7)) {
+  switch (random.between(0, 8)) {
     case 0: return net.depthwise(x, side, stride, dilation);
     case 1: return net.convolved(x, 2 * channels, {std::min(side, 3), 3}, 1, dilation, stride);
     case 2: return net.convolved(x, 16, stride == 1 ? Ints{1, side} : Ints{side, 1}, 1, dilation);
     case 3:
       return net.convolved(x, x.size(1), {3, 3}, stride, 1,
                            x.size(1).value() / random.pick(std::array{2, 4}));
-    case 4:
-      return pool(random.one_in(2) ? Fn::max : Fn::add, x, {3, side},
-                  {{stride, stride}, {}, {1, side / 2}, {random.between(0, 1), side / 2}});
+    case 4: {
+      const Sliding sliding{{stride, stride}, {}, {1, side / 2}, {random.between(0, 1), side / 2}};
+      return random.one_in(2) ? pool(Fn::max, x, {3, side}, sliding)
+                              : average_pool(x, {3, side}, sliding);
+    }
     case 5: return net.convolved(concatenate({x, net.depthwise(x, 3)}, 1), channels);
     case 6: return net.convolved(shuffled(concatenate({net.depthwise(x, 3), x}, 1)), channels);
+    case 7: return net.convolved(x, channels, Ints(2, random.between(3, 5)), 2);
     default: return net.convolved(x * net.convolved(mean(x, {2, 3}, kKeepDims), x.size(1)), 16);
   }
 }
