@@ -28,6 +28,8 @@ struct GroupFacts {
   Axes rows;          ///< Those of a product.
   double cycles = 0;  ///< On one core, with its data at hand.
   double weight_bytes = 0;
+  /// What a convolution spends to find its windows, unless its rows lie along one axis.
+  double search_cycles = 0;
   bool pairs = false;  ///< Whether it is a product that may pair its terms.
   double result_bytes = 0;
   /// What it would save to keep the result in the core that makes it.
@@ -61,8 +63,8 @@ class BandFinder {
     std::vector<Plan> best(groups_.size() + 1);  // For so many groups: the sum, and the last chain.
     for (int end = 1; end <= std::ssize(groups_); ++end) {
       best[end].gain = best[end - 1].gain;
-      for (int first = end - 2;
-           first >= 0 && end - first <= kMostStages && !facts_[first + 1].links.empty(); --first) {
+      for (int first = end - 1; first >= std::max(end - kMostStages, 0); --first) {
+        if (first < end - 1 && facts_[first + 1].links.empty()) break;
         Plan plan = plan_chain(first, end - 1);
         plan.gain += best[first].gain;
         if (!plan.stages.empty() && plan.gain > best[end].gain) best[end] = std::move(plan);
@@ -121,6 +123,8 @@ class BandFinder {
       facts.cuttable = facts.rows;
       facts.cycles += count(facts.space) * count(std::span(left).last(dot->depth)) / (2 * lanes);
       facts.weight_bytes = count(graph_[anchor.operands[1]].type.shape) * 4;
+      if (count(std::span(left).last(dot->depth)) > count(std::span(left).last(1)))
+        facts.search_cycles = 16 * count(std::span(left).first(left.size() - dot->depth));
       facts.pairs = paired_copy(emission_, anchor.operands[1]).has_value();
     }
     std::erase_if(facts.cuttable, [&](int axis) { return facts.space[axis] == 1; });
@@ -216,7 +220,8 @@ class BandFinder {
     const double bytes = facts_[writer].result_bytes;
     const double caches = cache_ * target_.cores;
     double rate = bytes < 0.4 * caches ? 64 : bytes < 2 * caches ? 24 : 16;  // Bytes a cycle.
-    if (graph_[groups_[writer].anchor].is<prim::Mix>() && rate < 64) rate = 5;
+    if (graph_[groups_[reader].anchor].is<prim::Mix>()) rate = std::min(rate, 16.0);
+    if (graph_[groups_[writer].anchor].is<prim::Mix>()) rate = rate < 64 ? 5 : 16;
     const double cycles = bytes / rate;
     const std::string work = cat("Bands through ", graph_[groups_[writer].outputs[0]].type);
     std::string when;
@@ -253,9 +258,10 @@ class BandFinder {
     Plan best;
     const auto multiplies = [](const GroupFacts& facts) { return facts.weight_bytes > 0; };
     if (std::none_of(&facts_[first], &facts_[last] + 1, multiplies)) return best;
+    if (first == last && facts_[first].search_cycles < facts_[first].cycles / 16) return best;
     std::vector<Cut> cuts;
     double bytes = 0;
-    for (int number = first; number < last; ++number) bytes += facts_[number].result_bytes;
+    for (int number = first; number <= last; ++number) bytes += facts_[number].result_bytes;
     for (const int axis : facts_[last].cuttable) {
       cuts.push_back({axis, 1});
       const std::int64_t size = facts_[last].space[axis].constant().value_or(1);
@@ -266,12 +272,17 @@ class BandFinder {
         Bands stages = stages_for(first, last, cuts);
         const double gain = stages.empty() ? 0 : gain_of(stages);
         if (gain > best.gain) best = {std::move(stages), gain};
-        if (bytes / static_cast<double>(pieces) < cache_ / 32) return best;
+        if (bytes / static_cast<double>(pieces) < cache_ / 128) return best;
         if (extent == 1) break;
       }
       bytes /= count({{facts_[last].space[axis]}});
     }
     return best;
+  }
+
+  static double search_cycles(const GroupFacts& facts, const Shape& extent) {
+    const auto varies = [&](int axis) { return extent[axis] != 1; };
+    return std::ranges::count_if(facts.rows, varies) > 1 ? facts.search_cycles : 0;
   }
 
   double gain_of(const Bands& stages) const {
@@ -291,8 +302,9 @@ class BandFinder {
       const double idle = facts.rows.empty() ? 0 : 2 / count(pick(extent, facts.rows));
       const double unpaired = facts.pairs && overlap(stages) ? 1.2 : 1;
       cycles += facts.cycles * share * (1 + idle) * unpaired + 300;
+      cycles += share * search_cycles(facts, extent);
       weights += facts.weight_bytes;
-      apart += facts.cycles;
+      apart += facts.cycles + search_cycles(facts, space);
       if (group == stages.back().group) break;
       kept += facts.result_bytes * share;
       apart += facts.traffic_cycles;
