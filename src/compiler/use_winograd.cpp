@@ -137,38 +137,46 @@ std::vector<Tiling> find_tilings(const Graph& graph, const Node& node) {
   return found;
 }
 
+/// The cycles that transforms take for so many channels. Vectors that are not aligned take longer.
+double transform_cycles(const Dim& channels, int lanes) {
+  return static_cast<double>(round_up(channels, lanes).value()) * (channels % lanes == 0 ? 1 : 1.5);
+}
+
 double cycles_of(const ConvolutionNode& conv, const Tiling& tiling, const Guards& guards,
                  const PassContext& context) {
   const Target& target = context.target;
-  const auto channels =
-      static_cast<double>((conv.filter[0] + conv.filter[1] * conv.groups).value());
   const int lanes = target.is_gpu() ? 1 : target.vector_bytes / 4;
-  const auto columns =
-      static_cast<double>(round_up(conv.filter[0] / conv.groups, lanes).value() * conv.groups);
-  auto weights = columns * static_cast<double>(conv.filter[1].value());
+  const auto outputs = static_cast<double>(round_up(conv.filter[0] / conv.groups, lanes).value());
+  const double columns = outputs * static_cast<double>(conv.groups);
+  auto depth = static_cast<double>(conv.filter[1].value());
   auto tiles = static_cast<double>(guards.example(conv.result[0]));
   for (int axis = 0; axis < conv.rank(); ++axis) {
-    weights *= static_cast<double>(tiling.pieces(conv, axis));
+    depth *= static_cast<double>(tiling.pieces(conv, axis));
     const Dim covered = round_up(conv.result[2 + axis], tiling.unit(conv, axis));
     tiles *= static_cast<double>(guards.example(covered)) / (tiling.covers(axis) ? tiling.tile : 1);
   }
   const double points = std::pow(tiling.points(), tiling.axes);
-  const double transformed = points * tiles * channels;
+  const double transformed = points * tiles *
+                             (transform_cycles(conv.filter[0], lanes) +
+                              transform_cycles(conv.filter[1] * conv.groups, lanes));
   if (target.is_gpu()) {
     // A transform passes through main memory, and its two kernels take some 5 µs to start.
-    const double transforms = transformed * 1.5 + 10'000.0 * target.cores;
-    return points * weights * std::max(tiles, 64.0) / 88 + (tiling.axes == 0 ? 0 : transforms);
+    const double transforms = tiling.axes == 0 ? 0 : transformed * 1.5 + 10'000.0 * target.cores;
+    return points * depth * columns * std::max(tiles, 64.0) / 88 + transforms;
   }
+  const bool narrow = context.options.precision == DType::bf16;
+  if (narrow) depth /= 2;  // They go in words.
   // A weight takes about a cycle to come from main memory, and a sum as long to store as a few
   // terms. Large products pair their terms.
-  const bool pairs = target.separate_adders &&
-                     std::min(weights / columns, columns / static_cast<double>(conv.groups)) >= 96;
+  const bool pairs = target.separate_adders && !narrow && std::min(depth, outputs) >= 96;
   const double products =
-      points * (weights + 8 * columns) * std::max(tiles / (lanes * (pairs ? 2.5 : 2)), 1.0);
-  // Transforms stay in a core's cache only if the weights leave room for them. The constant is for
-  // starting kernels.
-  const bool banded = points * weights * 4 < static_cast<double>(target.workgroup_bytes);
-  return products + (tiling.axes == 0 ? 0 : transformed * (banded ? 0.5 : 0.7) + 20'000);
+      points * (depth + 8) * columns * std::max(tiles / (lanes * (pairs ? 2.5 : 2)), 1.0);
+  if (tiling.axes == 0) return products;
+  // Transforms stay in a core's cache only if the weights leave room for them.
+  const bool banded = points * depth * columns * 4 < static_cast<double>(target.workgroup_bytes);
+  constexpr double kStartingKernels = 20'000;
+  const double test = 8 * tiles * std::pow(tiling.tile * tiling.stride, tiling.axes);
+  return products + transformed * (banded ? 0.5 : 0.7) + test + kStartingKernels;
 }
 
 Tiling choose_tiling(const Graph& graph, const Node& node, const PassContext& context) {
