@@ -23,8 +23,10 @@ using kernel::Op;
 /// The narrowest vector that x86 rounds to bf16 as it is.
 constexpr int kFewestRounded = 8;
 
-/// The most loads and stores in a loop whose own arithmetic on addresses may slow it.
+/// The most loads in a loop whose own arithmetic on addresses may slow it. A store, with the work
+/// that leads to it, takes as long as several.
 constexpr std::int64_t kShortLoop = 40;
+constexpr std::int64_t kLoadsPerStore = 8;
 
 /// Prints a kernel as a loop over workgroups, and an entry point that unpacks its arguments. They
 /// are two functions because only parameters can be `noalias`.
@@ -127,7 +129,8 @@ class CpuPrinter final : Printer {
     std::int64_t count = 0;
     for (const Id id : block) {
       const Instruction& in = kernel_[id];
-      if (in.op == Op::load || in.op == Op::store) ++count;
+      if (in.op == Op::load) ++count;
+      if (in.op == Op::store) count += kLoadsPerStore;
       if (in.op == Op::branch) count += accesses_in(in.body) + accesses_in(in.otherwise);
       if (in.op == Op::repeat) return kShortLoop + 1;
       if (in.op != Op::loop) continue;
