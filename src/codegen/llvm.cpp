@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "codegen/llvm_abi.h"
+#include "codegen/llvm_loops.h"
 #include "codegen/llvm_printer.h"
 #include "codegen/llvm_word_dot.h"
 #include "codegen/print.h"
@@ -23,23 +24,18 @@ using kernel::Op;
 /// The narrowest vector that x86 rounds to bf16 as it is.
 constexpr int kFewestRounded = 8;
 
-/// The most loads in a loop whose own arithmetic on addresses may slow it. A store, with the work
-/// that leads to it, takes as long as several.
-constexpr std::int64_t kShortLoop = 40;
-constexpr std::int64_t kLoadsPerStore = 8;
-
 /// Prints a kernel as a loop over workgroups, and an entry point that unpacks its arguments. They
 /// are two functions because only parameters can be `noalias`.
 class CpuPrinter final : Printer {
  public:
   CpuPrinter(const kernel::Kernel& kernel, const Target& target)
-      : Printer(kernel, 1), target_(target) {}
+      : Printer(kernel, 1), target_(target), hidden_(kernel) {}
 
   std::string module() {
     const Operand first = out_.cast({{DType::i64}, "%first"}, kernel_.index_type);
     const Operand end = out_.cast({{DType::i64}, "%end"}, kernel_.index_type);
     loop(first, end, 1, [&](const Operand& workgroup) {
-      workgroup_ = is_long(kernel_.body) ? hide(workgroup) : workgroup;
+      workgroup_ = hidden_.hides_counter(kernel_.body) ? hide(workgroup) : workgroup;
       print_block(kernel_.body);
     });
     if (std::ranges::any_of(kernel_.memories, &Memory::streamed)) out_.line("fence seq_cst");
@@ -75,6 +71,7 @@ class CpuPrinter final : Printer {
 
   Operand print(Id id, const Instruction& instruction, std::span<const Operand> in) override {
     const Type type = instruction.type;
+    if (hidden_.hides_start(id)) return out_.binary("add", hide(in[0]), in[1]);
     switch (instruction.op) {
       case Op::workgroup: return workgroup_;
       case Op::batch:
@@ -115,30 +112,8 @@ class CpuPrinter final : Printer {
     }
   }
 
-  /// LLVM searches for the cheapest way to step a loop's addresses, which can take it longer than
-  /// all the rest. That pays only in short innermost loops, so it does not see the counters of
-  /// others.
   Operand counter_in(const Instruction& loop, const Operand& counter) override {
-    return loop.immediate <= 1 && is_long(loop.body) ? hide(counter) : counter;
-  }
-
-  bool is_long(const kernel::Block& block) const { return accesses_in(block) > kShortLoop; }
-
-  /// Once loops are unrolled. One that stays counts as many.
-  std::int64_t accesses_in(const kernel::Block& block) const {
-    std::int64_t count = 0;
-    for (const Id id : block) {
-      const Instruction& in = kernel_[id];
-      if (in.op == Op::load) ++count;
-      if (in.op == Op::store) count += kLoadsPerStore;
-      if (in.op == Op::branch) count += accesses_in(in.body) + accesses_in(in.otherwise);
-      if (in.op == Op::repeat) return kShortLoop + 1;
-      if (in.op != Op::loop) continue;
-      const Instruction& turns = kernel_[in.operands[0]];
-      if (turns.op != Op::constant || turns.immediate > in.immediate) return kShortLoop + 1;
-      count += turns.immediate * accesses_in(in.body);
-    }
-    return count;
+    return loop.immediate <= 1 && hidden_.hides_counter(loop.body) ? hide(counter) : counter;
   }
 
   Operand hide(const Operand& integer) {
@@ -244,6 +219,7 @@ class CpuPrinter final : Printer {
   }
 
   const Target& target_;
+  HiddenIntegers hidden_;
   Operand workgroup_;
 };
 
