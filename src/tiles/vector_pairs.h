@@ -25,8 +25,6 @@ class PairedTerms {
 
   /// Whether this workgroup has to `copy` each register block before it asks about it.
   Value must_copy() const { return must_copy_; }
-  /// Whether an earlier one did, so that this one will hardly read the rows themselves.
-  Value has_copy() const { return panel_suits_ & ~must_copy_; }
   void copy(const Dim& row, const Dim& count);
   /// Whether the panel and the block from `row` on may be paired.
   Value suits(const Dim& row) const;

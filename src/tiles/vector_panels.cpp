@@ -64,7 +64,7 @@ class ProductLoops {
                                            : Sums{&*own, whole ? row : 0, 0, b_.less(0, slab)};
           ahead_.clear();
           prefetch_right(number, blocks);
-          prefetch_left(row);
+          if (!pairs_) prefetch_left(row);
           if (plan_.walks_panels) prefetch_unpacked(number, blocks);
 
           pair_or_multiply_rows(row, count, slab, sums);
@@ -202,14 +202,8 @@ class ProductLoops {
     // After the last whole block comes the first, for the next panel.
     const Value follows = b_.less(row + 2 * block_.rows - 1, product_.rows);
     const Value next = select(follows, b_.value(row + block_.rows), b_.value(Dim(0)));
-    const auto first = source(b_.name(next, {0, plan_.most_rows}));
-    if (!first) return;
-    Dim stride = *span / *steps;
-    if (pairs_) {
-      const Value wanted = select(pairs_->has_copy(), b_.value(Dim(0)), b_.value(stride));
-      stride = b_.name(wanted, {0, stride.value()});
-    }
-    ahead_.push_back({first->memory, first->offset, stride});
+    if (const auto first = source(b_.name(next, {0, plan_.most_rows})))
+      ahead_.push_back({first->memory, first->offset, *span / *steps});
   }
 
   void multiply_rows(const Dim& row, const Dim& count, const Sums& sums) {
