@@ -264,29 +264,45 @@ class ProductLoops {
   }
 
   void multiply_block(const Dim& row, int rows, const Sums& sums) {
-    with_totals(row, rows, sums,
-                [&](std::span<const Variable> totals) { add_terms(row, rows, totals); });
+    with_totals(row, rows, sums, [&](std::span<const Variable> totals) {
+      if (product_.right.notes && rows <= 2 && extent_.size() == 1)
+        return add_alternately(row, totals);
+      each_depth([&](const Index& depth) { add_terms(row, depth, totals); });
+    });
   }
 
-  void add_terms(const Dim& row, int rows, std::span<const Variable> totals) {
-    each_depth([&](const Index& depth) {
-      const Dim step = flatten(depth, extent_);
-      for (const Prefetch& ahead : ahead_)
-        b_.prefetch(ahead.memory, ahead.start + step * ahead.stride, 2);
-      std::vector<Value> right;
-      for (int vector = 0; vector < block_.vectors; ++vector) {
-        const Dim columns = columns_of(vector);
-        right.push_back(staged_ ? b_.load(*staged_, step * block_.width() + columns, b_.always())
-                                : read_right(column_ + columns, depth, b_.always()));
-      }
-      for (int i = 0; i < rows; ++i) {
-        const Value left = read_left(row + i, depth);
-        for (int vector = 0; vector < block_.vectors; ++vector) {
-          const Variable total = totals[i * block_.vectors + vector];
-          total.set(multiply_add(left, right[vector], total.get(), plan_.terms));
-        }
-      }
+  /// The panels of paired weights are so narrow that a row or two would wait for their own sums.
+  /// So odd terms have sums of their own.
+  void add_alternately(const Dim& row, std::span<const Variable> totals) {
+    std::vector<Variable> odd;
+    while (odd.size() < totals.size())
+      odd.push_back(b_.variable(b_.constant(Scalar{dtype_, 0}, block_.lanes)));
+    const Dim& count = extent_[0];
+    b_.loop(count / 2, [&](const Dim& step) {
+      add_terms(row, {2 * step}, totals);
+      add_terms(row, {2 * step + 1}, odd);
     });
+    b_.branch(b_.less(0, count % 2), [&] { add_terms(row, {count - 1}, totals); });
+    for (std::size_t i = 0; i < odd.size(); ++i) totals[i].set(totals[i].get() + odd[i].get());
+  }
+
+  void add_terms(const Dim& row, const Index& depth, std::span<const Variable> totals) {
+    const Dim step = flatten(depth, extent_);
+    for (const Prefetch& ahead : ahead_)
+      b_.prefetch(ahead.memory, ahead.start + step * ahead.stride, 2);
+    std::vector<Value> right;
+    for (int vector = 0; vector < block_.vectors; ++vector) {
+      const Dim columns = columns_of(vector);
+      right.push_back(staged_ ? b_.load(*staged_, step * block_.width() + columns, b_.always())
+                              : read_right(column_ + columns, depth, b_.always()));
+    }
+    for (int i = 0; i < std::ssize(totals) / block_.vectors; ++i) {
+      const Value left = read_left(row + i, depth);
+      for (int vector = 0; vector < block_.vectors; ++vector) {
+        const Variable total = totals[i * block_.vectors + vector];
+        total.set(multiply_add(left, right[vector], total.get(), plan_.terms));
+      }
+    }
   }
 
   /// The epilogue goes row by row, so that its code exists once however the rows were multiplied.
