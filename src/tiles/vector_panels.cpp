@@ -14,6 +14,7 @@ namespace {
 
 /// More hints in a row would wait for the first ones.
 constexpr int kMostAtOnce = 48;
+constexpr int kFewRows = 4;
 
 /// Writes the loops of one `TileProduct`: panels, slabs of depth, register blocks, and depth.
 class ProductLoops {
@@ -156,7 +157,7 @@ class ProductLoops {
     if (!product_.right.packed) return;
     const Value first =
         product_.right.notes
-            ? product_.right.notes(column_, start_ * inner_depth_ + pairing::kFirstTerm)
+            ? stored_terms(column_, 0)
             : product_.right.read(column_, in_factor(Index(extent_.size())), b_.always());
     const bool widened = b_[first].op == Op::cast;
     const auto source = b_.source_of(widened ? Value{&b_, b_[first].operands[0]} : first);
@@ -164,12 +165,33 @@ class ProductLoops {
     const DType stored = b_[source->memory].dtype;
     const Dim steps = product(extent_);
     const Dim line = 64 / byte_width(stored);
-    const Dim share = b_.min(ceil_div(block_.width(), blocks), line);
+    Dim share = b_.min(ceil_div(block_.width(), blocks), line);
+    if (product_.right.notes) {  // A few rows leave it to `prefetch_nearby`.
+      const Value many = b_.less(kFewRows, product_.rows);
+      if (many.is_false()) return;
+      if (!many.is_true())
+        share = b_.name(select(many, b_.value(share), b_.value(Dim(0))), {0, share.range().max});
+    }
     const Dim start = source->offset + steps * block_.width() + number * steps * share;
     ahead_.push_back({source->memory, b_.min(start, plan_.packed_count - steps * share), share});
   }
 
-  /// The same for the next panel of a factor that is staged, such as a weight in training.
+  /// Paired weights at a `step` of this slab, as they are stored.
+  Value stored_terms(const Dim& column, const Dim& step) const {
+    return product_.right.notes(column, pairing::kFirstTerm + start_ * inner_depth_ + step);
+  }
+
+  /// A few rows use their weights as fast as those arrive, so each line is fetched shortly before.
+  void prefetch_nearby(const Dim& step) {
+    constexpr int kStepsAhead = 20;
+    for (int vector = 0; vector < block_.vectors; ++vector) {
+      if (const auto source = b_.source_of(stored_terms(column_ + vector * block_.lanes, step)))
+        b_.prefetch(source->memory, source->offset + kStepsAhead * block_.width(), 1);
+    }
+  }
+
+  /// As `prefetch_right`, for the next panel of a factor that is staged, such as a weight in
+  /// training.
   void prefetch_unpacked(const Dim& number, const Dim& blocks) {
     const int line = 64 / byte_width(product_.factors);
     const bool along_depth = lies_along_depth();
@@ -290,13 +312,15 @@ class ProductLoops {
     const Dim step = flatten(depth, extent_);
     for (const Prefetch& ahead : ahead_)
       b_.prefetch(ahead.memory, ahead.start + step * ahead.stride, 2);
+    const auto rows = std::ssize(totals) / block_.vectors;
+    if (product_.right.notes && rows <= kFewRows) prefetch_nearby(step);
     std::vector<Value> right;
     for (int vector = 0; vector < block_.vectors; ++vector) {
       const Dim columns = columns_of(vector);
       right.push_back(staged_ ? b_.load(*staged_, step * block_.width() + columns, b_.always())
                               : read_right(column_ + columns, depth, b_.always()));
     }
-    for (int i = 0; i < std::ssize(totals) / block_.vectors; ++i) {
+    for (int i = 0; i < rows; ++i) {
       const Value left = read_left(row + i, depth);
       for (int vector = 0; vector < block_.vectors; ++vector) {
         const Variable total = totals[i * block_.vectors + vector];
