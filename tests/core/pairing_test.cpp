@@ -16,7 +16,7 @@ namespace {
 
 using Floats = std::vector<float>;
 
-// No size is a multiple of a step, a vector or a register block.
+// Neither is a multiple of a step or a vector.
 constexpr std::int64_t kDepth = 385;
 constexpr std::int64_t kColumns = 700;
 constexpr std::int64_t kPanel = 32;
@@ -39,6 +39,7 @@ constexpr std::array kRowKinds{
     Kind{"of many scales", true, TREADLE_DRAW(r.normal() * std::pow(10, i % 13 - 6))},
     Kind{"rectified", true, TREADLE_DRAW(std::max(r.normal(), 0.0))},
     Kind{"far from zero", true, TREADLE_DRAW(100 + r.normal())},
+    Kind{"constant", true, TREADLE_DRAW(0.3)},
     Kind{"with an outlier", true, TREADLE_DRAW(k == 7 ? 30 : r.normal())},
     Kind{"of one term in six", true, TREADLE_DRAW((k + i) % 6 == 0 ? 1 + r.uniform() : 0)},
     Kind{"with a wild outlier", false, TREADLE_DRAW(k == 7 ? 1e4 : r.normal())},
@@ -174,15 +175,22 @@ TEST(Pairing, IsAccurateOrElsePlain) {
   }
 }
 
-TEST(Pairing, ForgetsTheRowsOfTheLastRun) {
-  const Multiplier multiply(draw_terms(kColumns, kind_of_column), kN, true);
-  for (const std::int64_t rows : {1, 8, 19}) {
-    Floats left = draw_terms(rows, kind_of_row);
-    const Floats once = multiply(left);
-    for (float& term : left) term *= 2;
-    const Floats twice = multiply(left);
-    const auto is_half = [](float a, float b) { return is_same(2 * a, b); };
-    EXPECT_TRUE(std::ranges::equal(once, twice, is_half)) << rows << " rows";
+TEST(Pairing, TakesFewRowsAndForgetsThoseOfTheLastRun) {
+  const Floats right = draw_terms(kColumns, kind_of_column);
+  const Multiplier multiply(right, kN, true);
+  for (const std::int64_t rows : {1, 3, 8, 9, 19}) {
+    const Floats left = draw_terms(rows, kind_of_row);
+    const Floats result = multiply(left);
+    for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+      const float* row = &left[i / kColumns * kDepth];
+      const std::int64_t column = i % kColumns;
+      const Kind& kind = kind_of_column(column);
+      if (kind.pairs) {
+        ASSERT_LT(error_of(result[i], row, &right[column * kDepth]), 32) << rows << " rows";
+      } else if (std::string_view(kind.name) == "identity") {
+        ASSERT_EQ(result[i], row[column]) << rows << " rows";
+      }
+    }
   }
 }
 
