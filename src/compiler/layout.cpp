@@ -102,12 +102,12 @@ Axes Layouts::through_reshape(const Node& node) const {
   const std::vector<double> to = typical_strides(node.type.shape, graph_.guards());
   Axes order = axis_range(0, node.type.rank());
   std::ranges::stable_sort(order, {}, [&](int axis) {
-    int holder = static_cast<int>(
+    const int holder = static_cast<int>(
         std::ranges::find_if(from, [&](double step) { return step <= to[axis]; }) - from.begin());
     int place = position_of(holder, orders_[operand]);
-    while (holder-- > 0 && (axis == 0 || from[holder] < to[axis - 1])) {
-      if (graph_[operand].type.shape[holder] != 1)
-        place = std::max(place, position_of(holder, orders_[operand]));
+    for (int held = holder - 1; held >= 0 && (axis == 0 || from[held] < to[axis - 1]); --held) {
+      if (graph_[operand].type.shape[held] != 1)
+        place = std::max(place, position_of(held, orders_[operand]));
     }
     return place;
   });
