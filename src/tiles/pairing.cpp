@@ -60,6 +60,8 @@ class PanelColumns {
   /// errors could be large beside the terms, or users may count on exact results.
   Value are_even(Value typical, Value scale) const {
     const Value least = typical / typical.like(256);
+    // This leaves integers whole, and makes them so if they are small ones times a power of two.
+    const Value finer = b_.map(Fn::max, {scale / scale.like(4), scale.like(1)});
     const Variable gaps = zeros();
     const Variable drops = zeros();
     const Variable fractions = zeros();
@@ -69,9 +71,8 @@ class PanelColumns {
       // The bits of a float are nearly its logarithm.
       const Value counted = bitcast(select(size < least, least, size), DType::i32);
       drops.set(drops.get() + cast(bitcast(typical, DType::i32) - counted, DType::f32));
-      // Small integers, times any power of two, are multiples of 4 once they are scaled.
-      const Value quarters = size * (scale / scale.like(4));
-      fractions.set(fractions.get() + (quarters - b_.map(Fn::floor, {quarters})));
+      const Value units = size * finer;
+      fractions.set(fractions.get() + (units - b_.map(Fn::floor, {units})));
     });
     // The geometric mean lies 0.9 binades below the root mean square for normal numbers, and not
     // at all for signs or a constant.

@@ -64,6 +64,8 @@ constexpr std::array kColumnKinds{
     Kind{"triangular", false, TREADLE_DRAW(k <= i ? r.normal() : 0)},
     Kind{"pruned", false, TREADLE_DRAW(r.one_in(8) ? 0 : r.normal())},
     Kind{"integers", false, TREADLE_DRAW(r.between(-999, 999))},
+    Kind{"integers of 16 bits", false, TREADLE_DRAW(r.between(0, 65535))},
+    Kind{"integers over 1024", false, TREADLE_DRAW(r.between(-999, 999) / 1024.0)},
     Kind{"signs", false, TREADLE_DRAW(r.one_in(2) ? 0.1 : -0.1)},
     Kind{"one of them zero", false, TREADLE_DRAW(i % kPanel == 3 ? 0 : r.normal())},
     Kind{"of a wild range", false, TREADLE_DRAW(r.normal() * std::pow(10, k % 3))},
