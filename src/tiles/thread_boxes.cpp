@@ -33,7 +33,7 @@ std::optional<Strided> find_strides(Builder& builder, const Factor& factor, cons
     });
   };
   const Dim base = offset_at(0, 0);
-  const Strided found{source->memory, base, offset_at(1, 0) - base, offset_at(0, 1) - base};
+  Strided found{source->memory, base, offset_at(1, 0) - base, offset_at(0, 1) - base};
   if (source->offset != base + outer * found.outer + along * found.depth) return std::nullopt;
   return found;
 }
