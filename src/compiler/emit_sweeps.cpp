@@ -278,6 +278,10 @@ class SweepEmitter : SweepWriter {
         space.sweep.overlap = kGpuOverlap;
       if (!emission.context.target.is_gpu() && space.sweep.lanes_inner && is_norm())
         space.sweep.overlap = 4;
+      space.sweep.combines_floats = std::ranges::all_of(group_.members, [&](ValueId member) {
+        const Node& node = graph_[member];
+        return !node.is<prim::Reduce>() || compute_type(node.type.dtype) == DType::f32;
+      });
       const bool splits = space.sweep.overlapping && !space.sweep.lanes_inner &&
                           !emission.context.target.is_gpu() && pads_only_windows();
       return {emit(space, splits ? &Body::reduce_windows : &Body::reduce)};

@@ -33,6 +33,8 @@ struct Sweep {
   bool unpacks = false;
   /// Whether a GPU's threads must do without vectors.
   bool scalar = false;
+  /// Whether teams combine nothing but f32, so that one may span several cores of a GPU.
+  bool combines_floats = false;
   /// The size of the smallest element that is stored.
   int element_bytes = 4;
   /// If not 0, one workgroup of a GPU does it all, with so many threads. Sizes must be constant.

@@ -7,6 +7,7 @@
 
 #include "device/choices.h"
 #include "schedules/sweep.h"
+#include "tiles/thread_ops.h"
 
 namespace treadle::kernel {
 namespace {
@@ -25,6 +26,7 @@ struct Arrangement {
   int members = 1;   ///< Threads in a team.
   int teams = 1;     ///< Teams in a workgroup.
   int stride = 1;    ///< From one member's thread number to the next.
+  int parts = 1;     ///< See `Kernel::parts`. A team has its `members` in each.
 };
 
 int power_of_two_above(std::int64_t count, int most) {
@@ -42,6 +44,28 @@ int choose_members(const Context& context, const Sweep& sweep, int usual, std::i
       cat("threads for each of ", context.guards.example(sweep.outer),
           sweep.lanes_inner ? " along " : " across ", context.guards.example(sweep.inner));
   return choose(context.target, work, usual, others);
+}
+
+/// Spreads each team over several cores, if a few long sums would leave most of them idle.
+void add_parts(Arrangement& plan, const Sweep& sweep, std::int64_t items, std::int64_t steps,
+               const Target& target) {
+  constexpr std::int64_t kMostParts = 8;
+  const auto groups = [&] {
+    return ceil_div(items, plan.teams * (sweep.lanes_inner ? 1 : plan.repeats)).value();
+  };
+  // With less, a core is done in the time that it would take to meet the others.
+  const bool is_long = sweep.lanes_inner ? steps * plan.lanes >= 1 << 14 : steps >= 2048;
+  if (target.matrix != Target::Matrix::quad || !sweep.combines_floats || !is_long ||
+      plan.members < target.subgroup || groups() > target.cores) {
+    return;
+  }
+  // Teams side by side read more of each line of the cache.
+  while (!sweep.lanes_inner && groups() * kMostParts > target.cores) {
+    plan.members /= 2;
+    plan.stride = plan.teams *= 2;
+  }
+  plan.parts = static_cast<int>(
+      std::bit_floor<std::uint64_t>(std::min(target.cores / groups(), kMostParts)));
 }
 
 Arrangement arrange(const Context& context, const Sweep& sweep) {
@@ -84,6 +108,7 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
     plan.teams = plan.members == 1 ? 128 : std::max(256 / plan.members, 2);
     plan.stride = plan.teams;
   }
+  add_parts(plan, sweep, items, steps, target);
   return plan;
 }
 
@@ -132,6 +157,27 @@ Value combine(const Context& context, const Arrangement& plan, const Dim& team, 
   return value;
 }
 
+/// Combines what a team has in each part, in the same order in all.
+Value across_parts(Builder& builder, const Arrangement& plan, const Dim& team, const Dim& member,
+                   Fn fn, Value value) {
+  constexpr int kLoaded = 4;  // What `load_part` gives.
+  const int lanes = value.lanes();
+  const int pitch = std::max(lanes, kLoaded);
+  const MemoryRef memory = builder.workgroup_memory(DType::f32, std::int64_t{plan.teams} * pitch);
+  builder.store(memory, team * pitch + builder.lane(lanes), builder.less(member, 1), value);
+  order(builder, Op::parts_barrier, 1);
+  std::vector<int> picks(lanes);
+  std::iota(picks.begin(), picks.end(), 0);
+  for (int part = 0; part < plan.parts; ++part) {
+    std::vector<Value> pieces;
+    for (int first = 0; first < lanes; first += kLoaded)
+      pieces.push_back(load_part(address(builder, memory, team * pitch + first), part));
+    const Value share = permute(pieces, picks);
+    value = part == 0 ? share : builder.map(fn, {value, share});
+  }
+  return value;
+}
+
 /// Each exchange doubles the members that a total covers.
 Accumulated accumulate(Builder& builder, int members, const Dim& member, Fn fn, Value terms) {
   auto [prefix, total] = accumulate_lanes(fn, terms);
@@ -171,13 +217,14 @@ void shared_pass(Builder& builder, const Sweep& sweep, const Arrangement& plan, 
   Shape shape = sweep.inner;
   shape.back() = shape.back() / lanes;
   const Dim count = product(shape);
+  const int members = plan.members * plan.parts;
   const auto step = [&](const Dim& number) {
-    const Dim position = number * plan.members + member;
+    const Dim position = number * members + member;
     Point point{unflatten(position, shape), builder.less(position, count)};
     point.index.back() = point.index.back() * lanes + builder.lane(lanes);
     visit(point);
   };
-  const Dim steps = ceil_div(count, plan.members);
+  const Dim steps = ceil_div(count, members);
   const std::int64_t most = kMostUnrolled * (sweep.lanes_inner ? plan.repeats : 1);
   if (steps.constant().value_or(most + 1) > most) {
     builder.loop(steps, step, kMostUnrolled);
@@ -226,12 +273,14 @@ void work_at(const Context& context, const Sweep& sweep, const Arrangement& plan
   }
   if (plan.together > 1) points = neighbouring_points(builder, sweep, points[0], plan.together);
 
+  const Dim rank = own_part(builder, plan.parts) * plan.members + member;
   Team team{std::move(points), plan.lanes};
   team.active = active;
-  team.leader = team.active & builder.less(member, 1);
+  team.leader = team.active & builder.less(rank, 1);
   team.combine = [&](Fn fn, Value partial) {
     if (sweep.lanes_inner) partial = reduce_lanes(fn, partial);
-    return combine(context, plan, number, member, fn, partial);
+    partial = combine(context, plan, number, member, fn, partial);
+    return plan.parts > 1 ? across_parts(builder, plan, number, member, fn, partial) : partial;
   };
   team.accumulate = [&](Fn fn, Value terms) {
     return sweep.lanes_inner ? accumulate(builder, plan.members, member, fn, terms)
@@ -239,7 +288,7 @@ void work_at(const Context& context, const Sweep& sweep, const Arrangement& plan
   };
   team.each = [&](const Team::Visit& visit) {
     if (sweep.lanes_inner || plan.members > 1) {
-      shared_pass(builder, sweep, plan, member, visit);
+      shared_pass(builder, sweep, plan, rank, visit);
     } else {
       each_index(
           builder, sweep.inner, [&](const Index& index) { visit({index, builder.always()}); }, {},
@@ -247,6 +296,8 @@ void work_at(const Context& context, const Sweep& sweep, const Arrangement& plan
     }
   };
   work(team);
+  // No part may end while another still reads its memory.
+  if (plan.parts > 1) order(builder, Op::parts_barrier, 1);
 }
 
 }  // namespace
@@ -263,6 +314,7 @@ void sweep_with_threads(const Context& context, const Sweep& sweep, const TeamWo
   const auto take = [&](const Dim& group) {
     work_at(context, sweep, plan, post_in(builder, sweep, plan, group), work);
   };
+  builder.arrange(plan.parts, 0);
   if (sweep.threads == 0) return take(builder.workgroups(groups, plan.teams * plan.members));
   builder.workgroups(1, sweep.threads);
   // Only teams within a subgroup take several turns, so none shares memory with the one before.

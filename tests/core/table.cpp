@@ -312,6 +312,10 @@ void add_normalisations(Table& row) {
       {normal({32, 64}), normal({3, 32})});
   row("long rows and columns", [](In in) { return Outputs{softmax(in[0], -1), sum(in[0], {0})}; },
       {normal({kN, 301})});
+  row("few very long rows", [](In in) { return softmax(in[0], -1); }, {normal({2, 16390})});
+  row("few very long columns",
+      [](In in) { return Outputs{standardize(in[0], {0}, 1e-5), max(in[1], {0})}; },
+      {normal({2051, 136}), normal({2100, 3})});
   row("rms norm of large f16", [](In in) { return rms_norm(in[0], in[1], 1e-6); },
       {normal({3, 77}, f16, 300), normal({77}, f16)});
   row("masked mean pooling",
