@@ -15,9 +15,8 @@ namespace {
 constexpr int kFarthestGuest = 32;
 constexpr std::size_t kMostHosts = 4;
 constexpr std::size_t kMostHostedProducts = 4;
-/// The largest space of a sweep that is repeated.
-constexpr std::int64_t kMostRepeated = 1 << 14;
-/// Its size times the weights of its hosts, at which the repeats cost as much as a launch.
+/// A repeated sweep's size times the weights of its hosts, at which the repeats cost as much as a
+/// launch.
 constexpr std::int64_t kMostRepeats = std::int64_t{1} << 37;
 
 class HostFinder {

@@ -14,6 +14,9 @@
 ///   gated unit or a rotation does, or one for many results, as squeeze and excitation do.
 namespace treadle {
 
+/// The largest space of a sweep that is repeated.
+inline constexpr std::int64_t kMostRepeated = 1 << 14;
+
 /// How the points of a host's space are dealt out, so that each weight is read once.
 struct Dealing {
   Shape space;

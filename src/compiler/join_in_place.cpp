@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/hosts.h"
 #include "compiler/rewrite.h"
 
 namespace treadle {
@@ -13,8 +14,8 @@ constexpr std::int64_t kShortestJoinedRun = 16;
 
 class Joiner {
  public:
-  explicit Joiner(Lowered& lowered)
-      : lowered_(lowered), graph_(lowered.graph), pinned_(graph_.size()) {
+  Joiner(Lowered& lowered, const Target& target)
+      : lowered_(lowered), graph_(lowered.graph), target_(target), pinned_(graph_.size()) {
     for (const ValueId output : graph_.outputs()) pinned_[output] = true;
     for (ValueId value = 0; value < graph_.size(); ++value) {
       const ValueId home = lowered.aliases.homes[value];
@@ -79,19 +80,21 @@ class Joiner {
       run *= node.type.shape[axis];
       if (node.type.shape[axis] != graph_[whole].type.shape[axis]) break;
     }
+    // A GPU's widest loads must stay aligned, and a small whole may be a thin product's prologue.
+    const bool small = product(graph_[whole].type.shape).range().min <= kMostRepeated;
+    if (target_.is_gpu() && (run.divisor() % 8 != 0 || small)) return false;
     return order_of(part) == order_of(whole) && run.range().min >= kShortestJoinedRun;
   }
 
   Lowered& lowered_;
   const Graph& graph_;
+  const Target& target_;
   /// By value: whether it shares its memory already, or a kernel counts on its plain layout.
   std::vector<bool> pinned_;
 };
 
 }  // namespace
 
-void join_in_place(Lowered& lowered, const Target& target) {
-  if (!target.is_gpu()) Joiner(lowered).run();
-}
+void join_in_place(Lowered& lowered, const Target& target) { Joiner(lowered, target).run(); }
 
 }  // namespace treadle

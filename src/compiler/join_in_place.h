@@ -4,7 +4,7 @@
 
 namespace treadle {
 
-/// On a CPU, lets the kernels that make the parts of a stored Concat write them into its memory,
+/// Lets the kernels that make the parts of a stored Concat write them into its memory,
 /// where their other readers find them too. The Concat then needs no kernel.
 void join_in_place(Lowered& lowered, const Target& target);
 

@@ -17,14 +17,20 @@ std::size_t most_joint_buffers(const Target& target) {
 }
 
 /// Whether `writer` writes what `other` reads or writes.
-bool disturbs(const kernel::Launch& writer, const kernel::Launch& other, int values,
+bool disturbs(const kernel::Launch& writer, const kernel::Launch& other, const Emission& emission,
               const std::function<int(ValueId)>& memory_of) {
-  const auto is_value = [&](int tag) { return tag >= 0 && tag < values; };
+  const auto is_value = [&](int tag) { return tag >= 0 && tag < emission.graph.size(); };
+  const auto& parts = emission.layouts.embedded();
+  const auto lie_apart = [&](ValueId a, ValueId b) {
+    return a != b && parts.contains(a) && parts.contains(b) &&
+           parts.at(a).whole == parts.at(b).whole;
+  };
   return std::ranges::any_of(writer.kernel.memories, [&](const kernel::Memory& memory) {
     if (memory.kind != kernel::Memory::Kind::output) return false;
     const int written = writer.buffers[memory.position];
     return is_value(written) && std::ranges::any_of(other.buffers, [&](int tag) {
-             return is_value(tag) && memory_of(tag) == memory_of(written);
+             return is_value(tag) && memory_of(tag) == memory_of(written) &&
+                    !lie_apart(tag, written);
            });
   });
 }
@@ -63,14 +69,13 @@ void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emi
   // PoCL, on which SPIR-V is tested, gets shuffles inside a branch wrong.
   const bool joins = target.is_gpu() && target.language != Target::Language::spirv &&
                      emission.context.options.fuse;
-  const int values = emission.graph.size();
   // The earliest is best, as it leaves the later ones to the kernels that follow from this one.
   JointLaunch* joint = nullptr;
   for (JointLaunch& other : launches | std::views::reverse) {
     // What passes between the kernels of one group has no value to be known by.
     if (!joins || other.group.anchor == next.group.anchor ||
-        disturbs(other.kernel.launch, next.kernel.launch, values, memory_of) ||
-        disturbs(next.kernel.launch, other.kernel.launch, values, memory_of)) {
+        disturbs(other.kernel.launch, next.kernel.launch, emission, memory_of) ||
+        disturbs(next.kernel.launch, other.kernel.launch, emission, memory_of)) {
       break;
     }
     if (suit(other, next, emission)) joint = &other;

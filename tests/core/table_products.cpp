@@ -165,6 +165,13 @@ Array small_resnet(In in) {
   return matmul(mean(block, {2, 3}), in[3]);
 }
 
+/// On a GPU the branches share launches, though only one splits its sums, and write side by side.
+Array joined_branches(In in) {
+  const Array deep = conv(relu(conv(in[0], in[1], same(1))), in[2]);
+  const Array wide = relu(conv(relu(conv(in[0], in[3])), in[2]));
+  return conv(concatenate({deep, wide}, 1), in[4]);
+}
+
 /// bf16 holds these numbers, and f32 their sums, so that one wrong term shows.
 void add_bf16_words(Table& row) {
   const auto small = [](Shape shape) { return whole(std::move(shape), -9, 9, f32); };
@@ -195,6 +202,10 @@ void add_bf16_words(Table& row) {
 }
 
 void add_convolutions(Table& row) {
+  const auto filter = [](Shape shape) { return weight(normal(std::move(shape), f32, 0.1)); };
+  row("joined branches", joined_branches,
+      {normal({1, 128, 9, 11}), filter({40, 128, 3, 3}), filter({88, 40, 1, 1}),
+       filter({40, 128, 1, 1}), filter({8, 176, 1, 1})});
   for (const Mode& mode : kModes) {
     for (const Convolution& c :
          std::vector<Convolution>{{"3x3", {2, 32, 14, 14}, {40, 32, 3, 3}, same(1)},
