@@ -93,7 +93,10 @@ double From<double>::convert(nb::handle value) {
 template <>
 std::string_view From<std::string_view>::convert(nb::handle value) {
   if (!nb::isinstance<nb::str>(value)) refuse("a string", value);
-  return nb::borrow<nb::str>(value).c_str();
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();  // It has a lone surrogate.
+  return {text, static_cast<std::size_t>(size)};
 }
 
 template <>

@@ -46,6 +46,8 @@ Normalized batch_norm(const Array& x, const Array& weight, const Array& bias, co
     const ops::Array data = real_as(x, widened(kind));
     const ops::Moments seen = ops::moments(data, others);
     const auto towards = [&](const Array& old, const ops::Array& statistic) {
+      if (!is_float(old.dtype().real))
+        fail(ErrorKind::argument, "a running statistic must be of floats, but is ", old.type());
       const Array now = reshape(array_of(ops::stop_gradient(statistic)), channels);
       return astype(how.momentum * old + (1 - how.momentum) * now, old.dtype());
     };

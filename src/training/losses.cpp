@@ -22,10 +22,9 @@ ops::Array cross_entropy(const ops::Array& logits, const ops::Array& labels) {
     return ops::log_sum_exp_shifted(below, {-1}, ops::kKeepDims) - chosen;
   };
   const auto derivative = [](const ops::Arrays& in, const ops::Array&, const ops::Tangents& t) {
-    const ops::Array index = ops::cast(in[1], DType::i64);
-    const Dim classes = in[0].size(-1);
-    const ops::Array is_label = ops::equal(ops::iota(index.graph(), classes),
-                                           ops::where(index < 0, index + classes, index));
+    // Looking the labels up checks them, also where nobody asks for the loss itself.
+    const ops::Array classes = ops::iota(in[0].graph(), in[0].size(-1));
+    const ops::Array is_label = ops::equal(classes, ops::take(classes, in[1], 0));
     const ops::Array slope = ops::softmax(in[0]) - ops::cast(is_label, in[0].dtype());
     return ops::sum(slope * t[0].value(), {-1}, ops::kKeepDims);
   };

@@ -172,8 +172,13 @@ def test_cross_entropy_stores_no_probabilities():
         ("squared_error(w, w[:, :1])", "one shape"),
         ("softmax_cross_entropy_with_integer_labels(w, w)", "must be integers"),
         ("softmax_cross_entropy_with_integer_labels(w, np.int32([0, 3]))", "index 3 is out of"),
+        ("grad(softmax_cross_entropy_with_integer_labels)(w[0], 3)", "index 3 is out of"),
+        ("adam(0.1).update(w, adamw(0.1).init(w))", "chain of 2"),
+        ("chain(adam)", "expected a transformation"),
+        ("named_chain(('a', sgd(1)), ('a', sgd(2)))", "must differ"),
+        ("inject_hyperparams(adam, 'mask')", "does not take"),
     ],
 )
 def test_misuse(text, message):
     with pytest.raises(treadle.ArgumentError, match=message):
-        eval(text, {**vars(optim), "np": np, "w": normal(2, 3)})
+        eval(text, {**vars(optim), "np": np, "grad": treadle.grad, "w": normal(2, 3)})

@@ -216,6 +216,8 @@ def test_batch_norm(training):
     ours = results(treadle, lambda *a: nn.batch_norm(*a, training=training, axis=1))
     for got, wanted in zip(ours, results(jax, plainly), strict=True):
         np.testing.assert_allclose(got, wanted, 1e-4, 1e-4)
+    with pytest.raises(treadle.ArgumentError, match="must be of floats"):
+        nn.batch_norm(*arguments[:4], np.ones(4, int), axis=1)
 
 
 def sample_tree():
@@ -252,6 +254,8 @@ def test_checkpoints_that_cannot_be_used(tmp_path):
     ]:
         with pytest.raises(treadle.ArgumentError, match=message):
             treadle.save_checkpoint(path, bad, notes)
+    with pytest.raises(UnicodeEncodeError):
+        treadle.save_checkpoint(path, {"\udc80": 1})
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [whole]
     for content, like, message in [
         (whole, {**tree, "w": normal(4)}, r'"w" is float32\[3\], not float32\[4\]'),

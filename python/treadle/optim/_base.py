@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from treadle import _core
 from treadle._core import Array
+from treadle._errors import ArgumentError
 from treadle._flat import leaves_like
 from treadle.tree_util import tree_flatten, tree_leaves, tree_map, tree_structure
 
@@ -43,6 +44,8 @@ class EmptyState(NamedTuple):
 def with_extra_args_support(tx: Any) -> GradientTransformationExtraArgs:
     if isinstance(tx, GradientTransformationExtraArgs):
         return tx
+    if not hasattr(tx, "init") or not hasattr(tx, "update"):
+        raise ArgumentError(f"expected a transformation such as adam(0.001), but got {tx!r}")
 
     def update(updates: Updates, state: OptState, params: Params = None, **_: Any) -> Any:
         return tx.update(updates, state, params)
@@ -81,6 +84,10 @@ def chain(*args: Any) -> GradientTransformationExtraArgs:
     parts = [with_extra_args_support(part) for part in args]
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
+        if not isinstance(state, tuple | list) or len(state) != len(parts):
+            raise ArgumentError(
+                f"the state must be a tuple for this chain of {len(parts)}, as its init gives"
+            )
         states = []
         for part, own in zip(parts, state, strict=True):
             updates, following = part.update(updates, own, params, **extra)
@@ -95,6 +102,8 @@ def chain(*args: Any) -> GradientTransformationExtraArgs:
 def named_chain(*args: tuple[str, Any]) -> GradientTransformationExtraArgs:
     """A chain whose state is a dict."""
     names = [name for name, _ in args]
+    if len({*names}) < len(names):
+        raise ArgumentError(f"the names of a chain must differ, but are {names}")
     whole = chain(*(part for _, part in args))
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:

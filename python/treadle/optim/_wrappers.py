@@ -197,6 +197,8 @@ def inject_hyperparams(
 ) -> Callable[..., GradientTransformationExtraArgs]:
     """Keeps a factory's numbers in the state, where they can be read, set and scheduled."""
     static = {static_args} if isinstance(static_args, str) else {*static_args}
+    if unknown := static - {*inspect.signature(inner_factory).parameters}:
+        raise ArgumentError(f"static_args names {unknown}, which {inner_factory} does not take")
 
     def setting(value: Any) -> Any:
         return tnp.array(value, hyperparam_dtype or tnp.asarray(value).dtype)
