@@ -1,5 +1,7 @@
 // Optimizers that are made of others.
 
+#include <cmath>
+
 #include "training/updates.h"
 #include "transforms/support.h"
 
@@ -65,10 +67,9 @@ Optimizer masked(const Optimizer& inner, const Mask& mask) {
 // The arrays are the gradients gathered since the last step, the steps, and the accumulators.
 Optimizer multi_steps(const Optimizer& inner, const Rate& every, bool mean, AnyType dtype) {
   const auto* fixed = std::get_if<Array>(&every.value);
-  if (fixed != nullptr && fixed->number() && fixed->number()->integer < 1) {
-    fail(ErrorKind::argument, "a step needs a whole number of gradients from 1 up, not ",
-         fixed->number()->real);
-  }
+  const double count = fixed != nullptr && fixed->number() ? fixed->number()->real : 1;
+  if (count < 1 || count != std::floor(count))
+    fail(ErrorKind::argument, "a step needs a whole number of gradients from 1 up, not ", count);
   const auto first_state = [=](const Arrays& parameters) {
     State state{{zero_count(), zero_count()}, {inner.first_state(parameters)}};
     for (const Array& x : parameters)
