@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/adopt_repeats.h"
 #include "compiler/attention.h"
 #include "compiler/index_maps.h"
 #include "compiler/quantized/word_reader.h"
@@ -40,6 +41,7 @@ class Grouper {
         start_group(value);
       }
     }
+    if (fuse_) adopt_repeats(fusion_, graph_, users_);
     return std::move(fusion_);
   }
 

@@ -164,7 +164,9 @@ def test_large_blocks_keep_one_activation_each(every_device):
         treadle, optim, device=every_device, precision="bf16" if on_cuda else "f32"
     )
     if every_device == "cpu":  # Two for each block would be 12.
-        assert ours.plan(*arguments).arena_bytes < 10 * x.nbytes * hidden // width
+        plan = ours.plan(*arguments)
+        assert plan.arena_bytes < 10 * x.nbytes * hidden // width
+        assert all("dot" in step.label for step in plan.steps if "sigmoid" in step.label)
     theirs, others = step(jax, optax)
     for got, wanted in zip(*map(jax.tree.leaves, (ours(*arguments), theirs(*others))), strict=True):
         np.testing.assert_allclose(
