@@ -251,7 +251,7 @@ class Printer : Spelled {
     if (in.immediate > 0) line("#pragma unroll ", in.immediate);
     line("for (", type_name(in.type.dtype), " ", counter, " = 0; ", counter, " < ", operand(in, 0),
          "; ++", counter, ") {");
-    nested(in.body);
+    nested(loads_first(kernel_, in.body));
     line("}");
   }
 

@@ -96,6 +96,15 @@ Phases split_phases(const Kernel& kernel, const Block& body) {
   return phases;
 }
 
+Block loads_first(const Kernel& kernel, const Block& body) {
+  const auto stores = [&](Id id) { return kernel[id].op == Op::store; };
+  const auto is_plain = [&](Id id) { return stores(id) || !has_effect(kernel[id].op); };
+  if (std::ranges::none_of(body, stores) || !std::ranges::all_of(body, is_plain)) return body;
+  auto [all, rest] = split_phases(kernel, body);
+  all.insert(all.end(), rest.begin(), rest.end());
+  return all;
+}
+
 Block delay_stores(const Kernel& kernel, const Block& block) {
   Block result;
   Block delayed;

@@ -17,6 +17,9 @@ struct Phases {
 /// Starts the loads of `body` itself as early as they may, while registers last.
 Phases split_phases(const kernel::Kernel& kernel, const kernel::Block& body);
 
+/// The body of a loop with its loads first, if it only computes and stores, as an epilogue does.
+kernel::Block loads_first(const kernel::Kernel& kernel, const kernel::Block& body);
+
 /// Whether `block` is only a choice between two kernels that share a launch. Each has its phases.
 bool is_choice(const kernel::Kernel& kernel, const kernel::Block& block);
 

@@ -36,6 +36,13 @@ FN i32 dot_u8(u32 a, u32 b, i32 c) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(c
 FN i32 dot_i8(u32 a, u32 b, i32 c) { asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); return c; }
 FN f32 estimate_exp2(f32 x) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 FN f32 estimate_reciprocal(f32 x) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+FN f32 square_root(f32 x) {  // As exact as sqrtf, whose branch would keep lanes from overlapping.
+  const bool tiny = x < 0x1p-100f;
+  const f32 y = tiny ? x * 0x1p64f : x;
+  f32 r; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(y));
+  const f32 rough = y * r, root = fmaf(fmaf(-rough, rough, y), 0.5f * r, rough);
+  return x + x == x ? (x < 0 ? r : x) : tiny ? root * 0x1p-32f : root;
+}
 )";
 
 /// The hardware has no minimum or maximum of floats in memory.
@@ -98,6 +105,7 @@ std::string float_call(Fn fn, DType dtype, const Expressions& x) {
     case Fn::sub:
     case Fn::mul:
     case Fn::div: return infix(x[0], operator_of(fn), x[1]);
+    case Fn::sqrt: return dtype == DType::f32 ? cat("square_root(", x[0], ")") : library("sqrt");
     default: return library(to_string(fn));
   }
 }

@@ -9,12 +9,28 @@
 #include "compiler/index_maps.h"
 #include "compiler/rewrite.h"
 #include "tiles/maths.h"
+#include "tiles/thread_ops.h"
 #include "tiles/vector_loads.h"
 #include "tiles/wide_loads.h"
 
 namespace treadle {
 
 using kernel::Value;
+
+namespace {
+
+/// Whether `node` is x / (sqrt(y) + epsilon) in f32, as in norms and optimizers. Nobody counts on
+/// such a quotient to be whole, and its divisor has a normal reciprocal unless it is 0 or infinite.
+bool divides_by_root(const Graph& graph, const Node& node) {
+  if (!node.is(Fn::div) || compute_type(node.type.dtype) != DType::f32) return false;
+  const Node& divisor = graph[viewed(graph, node.operands[1])];
+  if (!divisor.is(Fn::add)) return divisor.is(Fn::sqrt);
+  const std::optional<Scalar> epsilon = uniform_value(graph, divisor.operands[1]);
+  return graph[divisor.operands[0]].is(Fn::sqrt) && epsilon && epsilon->to_double() > 1e-30 &&
+         epsilon->to_double() <= 1;
+}
+
+}  // namespace
 
 /// One evaluation. It remembers its results, as a value may be reached along many paths.
 class Elements::Walk {
@@ -238,6 +254,8 @@ Value Elements::apply(const Graph& graph, const Node& node, const std::vector<Va
   }
   const PassContext& context = emission_.context;
   const bool rough = context.options.precision != DType::f32;
+  if (rough && context.target.is_gpu() && divides_by_root(graph, node))
+    return operands[0] * kernel::estimate(kernel::Estimate::reciprocal, operands[1]);
   return (rough ? kernel::apply_roughly : kernel::apply)(node.as<prim::Map>()->fn, operands,
                                                          context.target);
 }
