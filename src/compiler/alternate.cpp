@@ -1,6 +1,7 @@
 #include "compiler/alternate.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace treadle {
 namespace {
@@ -33,8 +34,9 @@ void count_from_argument(kernel::Kernel& kernel) {
 void alternate_directions(Program& program) {
   std::ranges::for_each(program.kernels, count_from_argument);
   bool backwards = false;
-  for (Program::Step& step : program.steps) {
+  for (Program::Step& step : program.steps | std::views::reverse) {
     if (step.kernel < 0) continue;
+    if (step.label == "attention") backwards = false;  // Its longest blocks must start first.
     step.scalars.push_back(backwards ? step.workgroups - 1 : 0);
     backwards = !backwards;
   }

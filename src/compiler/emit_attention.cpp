@@ -96,12 +96,11 @@ class AttentionKernel {
 
   EmittedKernel finish(const Dim& flops, int splits) {
     const DType factors = attention_.shape.factors;
-    return {builder_.finish(),
-            elements_.checks(),
-            elements_.computed(),
-            flops,
-            factors,
-            {{compute_type(factors), partials_shape(attention_, splits)}}};
+    EmittedKernel kernel{builder_.finish(), elements_.checks(), elements_.computed(), flops,
+                         factors};
+    if (splits > 1)
+      kernel.temporaries = {{compute_type(factors), partials_shape(attention_, splits)}};
+    return kernel;
   }
 
  private:

@@ -26,6 +26,7 @@ class Joiner {
       if (!group.attention && (is_plain_sweep(anchor) || anchor.is<prim::Dot, prim::Mix>()))
         continue;
       for (const ValueId value : group.inputs) pinned_[value] = true;
+      if (group.attention) continue;
       for (const ValueId value : group.outputs) pinned_[value] = true;
     }
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/abreast.h"
+#include "compiler/attention.h"
 #include "compiler/rewrite.h"
 #include "kernel/splice.h"
 
@@ -54,7 +56,12 @@ bool suit(const JointLaunch& first, const JointLaunch& second, const Emission& e
   const auto is_sweep = [&](const JointLaunch& launch) {
     return !launch.thin && is_plain_sweep(emission.graph[launch.group.anchor]);
   };
-  const bool alike = (first.thin && second.thin) || (is_sweep(first) && is_sweep(second));
+  // The blocks of attention's gradients differ in length, so each launch would end with idle cores.
+  const auto is_gradient = [](const JointLaunch& launch) {
+    return launch.group.attention && !launch.group.attention->softmax;
+  };
+  const bool alike = (first.thin && second.thin) || (is_sweep(first) && is_sweep(second)) ||
+                     (is_gradient(first) && is_gradient(second));
   return first.count < kMostJoined && (small || (alike && fewer == more)) &&
          a.kernel.threads == b.kernel.threads && is_plain(first.kernel) &&
          is_plain(second.kernel) &&
@@ -70,6 +77,8 @@ void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emi
   const bool joins = target.is_gpu() && target.language != Target::Language::spirv &&
                      emission.context.options.fuse;
   // The earliest is best, as it leaves the later ones to the kernels that follow from this one.
+  // But deep products have waited to run abreast, and each would hold up a launch of shorter ones.
+  const bool is_deep = is_deep_product(emission.graph, next.group, emission.context);
   JointLaunch* joint = nullptr;
   for (JointLaunch& other : launches | std::views::reverse) {
     // What passes between the kernels of one group has no value to be known by.
@@ -79,6 +88,7 @@ void add_or_join(std::vector<JointLaunch>& launches, JointLaunch next, const Emi
       break;
     }
     if (suit(other, next, emission)) joint = &other;
+    if (is_deep && joint != nullptr) break;
   }
   if (joint == nullptr) return launches.push_back(std::move(next));
   joint->kernel.absorb(next.kernel);

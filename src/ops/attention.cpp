@@ -60,6 +60,7 @@ Tangents cotangents_of(const Arrays& in, const Arrays& results, const Tangents& 
   // Without the barriers, the kernel that makes the later of the two would store their product.
   Array mean = sum(widen(barrier(incoming)) * widen(barrier(results[0])), {-1}, kKeepDims);
   if (cotangents[1]) mean = mean + results[2] * cotangents[1].value();
+  mean = apply(prim::Stored{}, {mean});  // So that it lies along the queries, as the others do.
 
   // By keys, a row belongs to a key and a column to a query.
   const auto facing = [](const Array& x, bool by_keys) { return by_keys ? turned(x) : x; };

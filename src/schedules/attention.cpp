@@ -170,6 +170,12 @@ class TiledAttention {
     return all;
   }
 
+  /// Whether no round passes the last key. What lies along the keys, as the statistics of a
+  /// gradient do, then needs no mask, and a GPU's thread loads it once for all its rows.
+  bool has_whole_rounds() const {
+    return context_.target.is_gpu() && !attention_.softmax && shape_.columns % block_.columns == 0;
+  }
+
   /// The first of this workgroup's keys, and their number.
   std::pair<Dim, Dim> own_keys() const {
     const KeyRange all = hull();
@@ -177,7 +183,8 @@ class TiledAttention {
       const Value value = builder_.value(count);
       return softmax_.index(max(value, value.like(0)));
     };
-    const Dim begin = softmax_.index(all.begin) / kKeyAlignment * kKeyAlignment;
+    const int alignment = has_whole_rounds() ? block_.columns : kKeyAlignment;
+    const Dim begin = softmax_.index(all.begin) / alignment * alignment;
     const Dim count = positive(softmax_.index(all.end) - begin);
     if (splits_ == 1) return {begin, count};
     const Dim share = ceil_div(count, splits_ * kKeyAlignment) * kKeyAlignment;
@@ -239,7 +246,8 @@ class TiledAttention {
 
   /// Of two scores, the first waits in the place of the weight.
   Value weighed(const Fragment& part, const Dim& first_key, Value score) const {
-    const Cell cell{batch_, first_row_ + part.row, first_key + part.column, part.mask};
+    const Cell cell{batch_, first_row_ + part.row, first_key + part.column,
+                    has_whole_rounds() ? builder_.less(part.row, rows_) : part.mask};
     std::vector scores{score};
     if (attention_.scores.size() > 1) scores.insert(scores.begin(), weights_->get(part));
     Value seen = attention_.last || !is_gpu() ? builder_.always() : part.mask;

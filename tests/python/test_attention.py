@@ -73,6 +73,32 @@ def test_decoding_reads_a_donated_cache_in_place(device):
         np.testing.assert_allclose(actual, result, atol=1e-5)
 
 
+def test_blocks_write_their_gradients_side_by_side_and_keep_each_result_once(device):
+    def gradients(lib):
+        def loss(blocks, x):
+            for gain, projection, out in blocks:
+                mixed = (lib.nn.standardize(x) * gain) @ projection
+                heads = (a.reshape(len(x), 448, -1, WIDTH) for a in lib.numpy.split(mixed, 3, -1))
+                seen = lib.nn.dot_product_attention(*heads, local_window_size=(100, 0))
+                x += seen.reshape(x.shape) @ out
+            return (x * x).mean()
+
+        return lib.grad(loss)
+
+    batch, layers = (10, 3) if device == "cpu" else (1, 1)
+    blocks = [(normal(32), normal(32, 96) / 6, normal(32, 32) / 6) for _ in range(layers)]
+    arguments = blocks, normal(batch, 448, 32)
+    ours = treadle.jit(gradients(treadle), device=device)
+    plan = ours.plan(*arguments)
+    assert not any("concat" in step.label for step in plan.steps)
+    if device == "cpu":
+        first = next(i for i, step in enumerate(plan.steps) if step.label == "attention")
+        assert sum(v.first_step == first and v.shape[-1] > 1 for v in plan.values) == 1
+    expected = jax.jit(gradients(jax))(*arguments)
+    for got, wanted in zip(*map(jax.tree.leaves, (ours(*arguments), expected)), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4 * abs(wanted).max())
+
+
 @pytest.mark.parametrize("shared", [1, 2])
 def test_gradients_store_no_scores_and_repeat_their_bits(device, shared):
     def gradients(lib):
