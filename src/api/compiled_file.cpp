@@ -248,7 +248,10 @@ class GoalDraft {
   void plan(int cores, bool tunes, ModelSource& source) {
     Target target = goal_.hardware.target;
     target.cores = cores;
-    std::vector<Catalog::Example>& examples = entry_.plans.emplace_back(cores).examples;
+    target.separate_adders = tunes && goal_.present->target().separate_adders &&
+                             goal_.present->target().vector_bytes == target.vector_bytes;
+    entry_.plans.push_back({.cores = cores, .separate_adders = target.separate_adders});
+    std::vector<Catalog::Example>& examples = entry_.plans.back().examples;
     source.visit(target, [&](const onnx::Model& model, const Graph& graph,
                              const std::optional<Catalog::Example>& example) {
       const DType precision = source.options.precision;

@@ -26,6 +26,7 @@ Shipped unpack(const Archive& archive, const Catalog::Hardware& hardware, Target
                int cores) {
   const Catalog::Plan& plan = plan_for(hardware, cores);
   target.cores = plan.cores;
+  target.separate_adders = plan.separate_adders;
   Shipped shipped{{std::move(target)}, plan.examples};
   for (const auto& [digest, member] : hardware.kernels) {
     shipped.kernels.binaries.emplace(digest, archive.open(member)->text());

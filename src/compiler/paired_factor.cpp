@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "compiler/rewrite.h"
+#include "device/choices.h"
 #include "ops/ops.h"
 #include "tiles/pairing.h"
 
@@ -45,9 +46,13 @@ bool is_worth_pairing(const Target& target, std::int64_t rows, const Shape& dept
   constexpr std::int64_t kLargeWeights = 1 << 18;
   const std::int64_t terms = product(depth).value();
   const std::int64_t weights = terms * columns.value();
-  return target.separate_adders && terms >= kLeastSide && terms <= kMostTerms &&
-         columns.value() >= kLeastSide && depth.back().value() >= kShortestRun &&
-         (weights >= kLargeWeights || rows >= kLeastWork / weights);
+  if (!target.separate_adders || terms < kLeastSide || terms > kMostTerms ||
+      columns.value() < kLeastSide || depth.back().value() < kShortestRun) {
+    return false;
+  }
+  const bool usually = weights >= kLargeWeights || rows >= kLeastWork / weights;
+  return choose_if(target, cat("pairs of terms, for ", rows, " rows by ", Shape{terms, columns}),
+                   usually);
 }
 
 Array packed_for_pairing(const Array& panels) {

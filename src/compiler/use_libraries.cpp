@@ -55,9 +55,7 @@ bool takes_library(const Sizes& sizes, DType dtype, Guards& guards, const Target
     return false;
   }
   return target.has_library({dtype}) &&
-         choose<std::string_view>(target, cat("kernel of product ", dtype, example),
-                                  usually ? "library" : "generated",
-                                  {"library", "generated"}) == "library";
+         choose_if(target, cat("library for product ", dtype, example), usually);
 }
 
 /// Whether storing a factor would repeat its elements, as with the windows of a convolution.

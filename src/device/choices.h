@@ -65,4 +65,9 @@ T choose(const Target& target, const std::string& work, const T& standard,
   return place == 0 ? standard : others[place - 1];
 }
 
+/// The same for a question of yes or no.
+inline bool choose_if(const Target& target, const std::string& work, bool standard) {
+  return choose<std::string_view>(target, work, standard ? "yes" : "no", {"yes", "no"}) == "yes";
+}
+
 }  // namespace treadle

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <ranges>
+#include <utility>
 
 #include "base/error.h"
 
@@ -59,6 +60,7 @@ bool read_line(std::string_view line, Catalog& catalog) {
   }
   if (hardware.plans.empty()) return false;
   if (is("choices", 2)) return hardware.plans.back().choices.emplace(words[1], words[2]).second;
+  if (is("separate_adders", 0)) return !std::exchange(hardware.plans.back().separate_adders, true);
   if (words[0] != "program") return false;
   Catalog::Example& example = hardware.plans.back().examples.emplace_back();
   return std::ranges::all_of(words | std::views::drop(1),
@@ -86,6 +88,7 @@ std::string Catalog::text() const {
     text += cat("hardware ", one.name, '\n');
     for (const Plan& plan : one.plans) {
       text += cat("cores ", plan.cores, '\n');
+      if (plan.separate_adders) text += "separate_adders\n";
       for (const auto& [graph, member] : plan.choices)
         text += cat("choices ", graph, ' ', member, '\n');
       for (const Example& example : plan.examples) {

@@ -29,6 +29,7 @@ struct Catalog {
     std::vector<Example> examples;
     /// If it was tuned: the members that hold the choices, by the structure of their graphs.
     std::map<std::string, std::string, std::less<>> choices = {};
+    bool separate_adders = false;  ///< Whether it was tuned on a processor that has them.
   };
 
   struct Hardware {

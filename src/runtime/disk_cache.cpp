@@ -109,7 +109,7 @@ void DiskCache::sweep() const {
     std::filesystem::path path;
   };
   std::vector<Entry> entries;
-  for (const char* kind : {kKernels, kPrograms}) {
+  for (const char* kind : {kKernels, kPrograms, kChoices}) {
     std::error_code error;
     for (std::filesystem::directory_iterator file(cat(root_, '/', kind), error);
          !error && file != end(file); file.increment(error)) {

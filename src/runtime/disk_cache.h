@@ -18,6 +18,7 @@ class DiskCache {
   /// Each kind of entry has a folder of its own, and all count towards one limit.
   static constexpr const char* kKernels = "kernels";
   static constexpr const char* kPrograms = "programs";
+  static constexpr const char* kChoices = "choices";
 
   explicit DiskCache(const char* kind = kKernels);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "device/choices.h"
 #include "schedules/sweep.h"
 
 namespace treadle::kernel {
@@ -51,9 +52,11 @@ class StencilLoops {
       return std::min<std::int64_t>(registers / vectors - taps_ - 1, 16 / vectors);
     };
     // Two registers as one value take turns in the long chains of an activation.
-    const bool doubles =
-        fitting(2) >= 7 && channels_ >= 2 * native &&
+    const bool pads_little =
         round_up(channels_, 2 * native).value() * 15 <= round_up(channels_, native).value() * 16;
+    const bool doubles =
+        fitting(2) >= kFewestColumns && channels_ >= 2 * native &&
+        choose_if(context_.target, work("two vectors"), fitting(2) >= 7 && pads_little);
     const std::int64_t most = fitting(doubles ? 2 : 1);
     if (channels_ < native || most < kFewestColumns) return false;
     lanes_ = doubles ? 2 * native : native;
@@ -101,6 +104,11 @@ class StencilLoops {
   }
 
  private:
+  std::string work(std::string_view what) const {
+    return cat(what, " in a block of stencil ", context_.guards.example(stencil_.space), " by ",
+               stencil_.window);
+  }
+
   std::vector<BlockTerm> terms_of(std::int64_t block) const {
     std::multimap<std::int64_t, BlockTerm> by_source;
     for (std::int64_t column = 0; column < std::min(width_, columns_ - block * width_); ++column) {
@@ -120,7 +128,8 @@ class StencilLoops {
 
   /// An even number, so that two cores each keep to their half of the image.
   Dim count_bands(const Dim& height) const {
-    const Dim bands = ceil_div(height, kRowsTogether);
+    const Dim bands = ceil_div(height, choose(context_.target, work("rows"), kRowsTogether,
+                                              {2 * kRowsTogether, kRowsTogether / 2}));
     return context_.target.cores > 1 && height.range().max > 3 ? round_up(bands, 2) : bands;
   }
 

@@ -85,6 +85,9 @@ class VectorTiler final : public Tiler {
     const bool rows_first = !pairs() && choose_order(!resident && !rows_stay &&
                                                          depth * columns > rows * (depth + columns),
                                                      block.width());
+    // A panel is cut into slabs by this.
+    if (packed && depth * block.width() * bytes > cache / 16)
+      cache_bytes_ = choose(target_, work("cache for slabs of product"), cache, {cache / 8});
     walks_panels_ = !packed && !shape.terms && (!rows_first || rows <= rows_) &&
                     product(shape.depth).is_constant() && depth * columns * bytes > cache / 2;
     return {static_cast<int>(rows_), block.width(), 1, rows_first};
@@ -165,7 +168,7 @@ class VectorTiler final : public Tiler {
   /// The other candidates cut the rows evenly, into fewer blocks or more.
   std::int64_t choose_rows(std::int64_t usual, int unit, std::string_view kernel) const {
     constexpr std::int64_t kMostBlockRows = 1024;
-    const std::int64_t rows = guards_.example(shape_.rows);
+    const std::int64_t rows = typical(shape_.rows);
     const std::int64_t blocks = ceil_div(rows, usual).value();
     std::vector<std::int64_t> others;
     for (const std::int64_t count : {blocks * 2, (blocks + 1) / 2, blocks * 4, (blocks + 3) / 4}) {
@@ -178,8 +181,7 @@ class VectorTiler final : public Tiler {
   /// Whether the rows vary first.
   bool choose_order(bool usually, int width) const {
     if (shape_.rows.range().max <= rows_ || shape_.columns.range().max <= width) return usually;
-    return choose<std::string_view>(target_, work("order of product"), usually ? "down" : "across",
-                                    {"down", "across"}) == "down";
+    return choose_if(target_, work("rows first in product"), usually);
   }
 
   void thinly_or_else(const TileProduct& product, const Factor& ahead, const Sink& sink,
@@ -241,7 +243,7 @@ class VectorTiler final : public Tiler {
     return {block,
             rows_,
             leftover,
-            target_.workgroup_bytes,
+            cache_bytes_,
             shape_.batch * round_up(columns, block.width()) * product(shape_.depth),
             shape_.terms,
             walks_panels_,
@@ -253,6 +255,7 @@ class VectorTiler final : public Tiler {
   Guards& guards_;
   ProductShape shape_{};
   std::int64_t rows_ = 0;
+  std::int64_t cache_bytes_ = target_.workgroup_bytes;
   bool may_be_thin_ = false;
   const TileProduct* second_ = nullptr;  ///< The last product of a chain's round.
   // What the thin products of a chain fetch.

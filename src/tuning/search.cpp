@@ -27,6 +27,7 @@ constexpr double kLeastOtherGain = 0.98;
 constexpr int kRoundRuns = 14;
 constexpr int kConfirmingRuns = 40;
 constexpr int kConfirmingHeats = 9;
+constexpr int kOtherHeats = 3;  ///< Other sizes may take much longer.
 constexpr double kConfirmingSeconds = 0.3;
 
 double seconds_of(const TestStand::Lap& lap, const std::set<int>& steps) {
@@ -149,9 +150,9 @@ class CandidateSearch {
   }
 
   /// The best program against the default one. There are no heats if memory is too short for that.
-  TestStand::Heats final_race(const Bindings& sizes, bool by_step) {
+  TestStand::Heats final_race(const Bindings& sizes, bool by_step, int heats = kConfirmingHeats) {
     try {
-      return stand_.run(standard_, best_, {sizes, by_step, kConfirmingHeats, kConfirmingSeconds});
+      return stand_.run(standard_, best_, {sizes, by_step, heats, kConfirmingSeconds});
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::memory) throw;
       return {};
@@ -162,7 +163,8 @@ class CandidateSearch {
   Tuning second_wins() {
     const TestStand::Heats heats = final_race(stand_.example(), /*by_step=*/true);
     const std::optional<Bindings> others = stand_.other_sizes();
-    const auto elsewhere = others ? final_race(*others, /*by_step=*/true) : TestStand::Heats();
+    const auto elsewhere =
+        others ? final_race(*others, /*by_step=*/true, kOtherHeats) : TestStand::Heats();
     Tuning tuning;
     for (const auto& [work, candidates, sites] : best_.questions) {
       const auto answer = best_.answers.find(work);

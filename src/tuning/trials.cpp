@@ -9,6 +9,7 @@
 #include "base/untamed.h"
 #include "compiler/rewrite.h"
 #include "graph/subgraphs.h"
+#include "runtime/haste.h"
 
 namespace treadle {
 namespace {
@@ -96,9 +97,9 @@ TestStand::TestStand(const TuningJob& job)
 
 Trial TestStand::build(Choices::Answers answers) {
   Choices choices(answers);
-  ReadyKernels none{job_.target};
-  none.target.choices = &choices;
-  Program program = compile(graph_, none.target, job_.options);
+  Target target = job_.target;
+  target.choices = &choices;
+  Program program = compile(graph_, target, job_.options);
   Trial trial{std::move(answers), choices.questions()};
   if (trial.questions.empty()) return trial;
 
@@ -109,7 +110,10 @@ Trial TestStand::build(Choices::Answers answers) {
       if (!site.empty() && site != Untamed::kOrigin) trial.steps_by_site.emplace(site, step);
     }
   }
-  trial.executable = load(job_.device, std::move(program), {.ready = &none});
+  const LoadOptions printed{.listing = target.is_gpu()
+                                           ? print_kernels(program, job_.target)
+                                           : print_in_haste(program, job_.target, /*tuned=*/true)};
+  trial.executable = load(job_.device, std::move(program), printed);
   return trial;
 }
 

@@ -44,12 +44,43 @@ void append_structure(std::string& text, const Graph& graph) {
 std::string cache_key(const TuningJob& job, double seconds) {
   const auto& [graph, target, options, device, progress, memory_limit] = job;
   const bool has_libraries = options.libraries && target.has_library != nullptr;
-  const std::array<std::int64_t, 5> numbers{device->target().cores, target.cores,
-                                            target.workgroup_bytes, memory_limit, has_libraries};
+  const std::vector<std::int64_t> numbers{device->target().cores, target.cores,
+                                          target.workgroup_bytes, target.separate_adders,
+                                          memory_limit,           has_libraries};
   return digest(cat("tuning ", TREADLE_VERSION, device->description(), device->compiler(),
                     target.architecture, numbers, options.precision, options.donated, seconds,
                     structure_of(graph)));
 }
+
+/// The disk cache, and for as long as the process lasts, what that could not take.
+class KeptChoices {
+ public:
+  std::optional<Tuning> find(const std::string& key) const {
+    if (const auto text = disk_.read(key)) return parse_tuning(*text);
+    const std::scoped_lock lock(unwritten().mutex);
+    const auto found = unwritten().tunings.find(key);
+    return found != unwritten().tunings.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void add(const std::string& key, const Tuning& tuning) const {
+    disk_.write(key, to_text(tuning));
+    if (disk_.read(key)) return;
+    const std::scoped_lock lock(unwritten().mutex);
+    unwritten().tunings[key] = tuning;
+  }
+
+ private:
+  struct Unwritten {
+    Mutex mutex;
+    std::map<std::string, Tuning> tunings;
+  };
+  static Unwritten& unwritten() {
+    static auto& all = *new Unwritten;  // Threads may use it during exit.
+    return all;
+  }
+
+  DiskCache disk_{DiskCache::kChoices};
+};
 
 }  // namespace
 
@@ -57,14 +88,14 @@ Tuning tune(const TuningJob& job) {
   static Turn measuring;  // Two searches at once would time each other.
   const double seconds = allowed_seconds();
   const std::string key = cache_key(job, seconds);
-  const DiskCache disk;
-  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
+  const KeptChoices kept;
+  if (auto known = kept.find(key)) return std::move(*known);
   const std::scoped_lock lock(measuring);
-  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
+  if (auto known = kept.find(key)) return std::move(*known);
   Tuning found = search_candidates(job, seconds);
   // Processes that start together all take the choices of the first to finish.
-  if (const auto kept = disk.read(key)) return parse_tuning(*kept);
-  disk.write(key, to_text(found));
+  if (auto known = kept.find(key)) return std::move(*known);
+  kept.add(key, found);
   return found;
 }
 
