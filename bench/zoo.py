@@ -119,8 +119,54 @@ WIDE = {
 }
 """Those on which the compiler's mechanisms were tuned."""
 
-MODELS = CORE | WIDE
-LISTS = {"wide": WIDE}
+FRESH = {
+    "efficientnetv2": Model("timm", "tf_efficientnetv2_b0", image(191), "depthwise", 3),
+    "ghostnet": Model("timm", "ghostnet_100", image(96), "cheap channels", 32),
+    "res2net50": Model("timm", "res2net50_26w_4s", image(), "split channels"),
+    "googlenet": Model(
+        "torchvision", "googlenet", image(), "branches", options={"init_weights": False}
+    ),
+    "deeplabv3": Model(
+        "torchvision",
+        "deeplabv3_mobilenet_v3_large",
+        image(257, 353),
+        "dilated",
+        options={"weights_backbone": None},
+    ),
+    "fcos": Model(
+        "torchvision",
+        "fcos_resnet50_fpn",
+        image(192, 256),
+        "detection",
+        options={"weights_backbone": None},
+    ),
+    "maxvit": Model("timm", "maxvit_pico_rw_256", image(256), "windowed attention"),
+    "segformer": transformer("SegformerForSemanticSegmentation", pixels(200, 328), "segmentation"),
+    "vitpose": transformer(
+        "VitPoseForPoseEstimation",
+        pixels(256, 192),
+        "transposed convolutions",
+        backbone_config={"model_type": "vitpose_backbone", "out_indices": [6]} | layers(384, 6, 6),
+        use_simple_decoder=False,
+        num_labels=17,
+    ),
+    "bart": transformer(
+        "BartModel",
+        text(53, decoder_input_ids=(13,)),
+        "encoder-decoder",
+        3,
+        encoder_layers=3,
+        decoder_layers=3,
+    ),
+    "roformer": transformer("RoFormerModel", text(77), "encoder", **layers(384, 12, 6)),
+    "conformer": transformer(
+        "Wav2Vec2ConformerModel", {"input_values": (17003,)}, "audio", **layers(256, 4, 4)
+    ),
+}
+"""Those that were named before any was timed. A change made for one moves it to `WIDE`."""
+
+MODELS = CORE | WIDE | FRESH
+LISTS = {"wide": WIDE, "fresh": FRESH}
 
 
 def file_name(name: str, batch: int, exporter: str) -> str:
