@@ -17,7 +17,7 @@ Excerpt::Excerpt(const Graph& graph, std::span<const ValueId> roots,
     values.push_back(value);
     append(form, node.type);
     if (leaf) return leaves.push_back(value);
-    append(form, node.primitive);
+    form += to_string(node.primitive);
     if (const auto* constant = node.as<prim::Constant>()) form += cat('=', constant->value[0].bits);
     for (const ValueId operand : node.operands) form += cat(' ', numbers.at(operand));
   };

@@ -74,7 +74,7 @@ constexpr std::array kColumnKinds{
     Kind{"not finite", false, TREADLE_DRAW(k != i % 99 ? r.normal() : k % 2 == 0 ? NAN : -INFINITY)}};
 // clang-format on
 
-constexpr std::int64_t kRows = kRun * std::ssize(kRowKinds);
+constexpr std::int64_t kLeftRows = kRun * std::ssize(kRowKinds);
 
 const Kind& kind_of_row(std::int64_t row) { return kRowKinds.at(row / kRun); }
 const Kind& kind_of_column(std::int64_t column) {
@@ -102,7 +102,7 @@ Target zen(const Device& device, bool paired) {
 class Multiplier {
  public:
   Multiplier(const Floats& columns, const Dim& rows, bool paired) {
-    Graph graph(std::make_shared<Guards>(Bindings{{"n", kRows}}));
+    Graph graph(std::make_shared<Guards>(Bindings{{"n", kLeftRows}}));
     const auto bytes = std::as_bytes(std::span(columns));
     const Literal weights(DType::f32, {kColumns, kDepth}, std::vector(bytes.begin(), bytes.end()));
     const Array left = ops::input(graph, {DType::f32, {rows, kDepth}});
@@ -163,13 +163,13 @@ void expect_patch(const Floats& left, const Floats& right, const Floats& paired,
 }
 
 TEST(Pairing, IsAccurateOrElsePlain) {
-  const Floats left = draw_terms(kRows, kind_of_row);
+  const Floats left = draw_terms(kLeftRows, kind_of_row);
   const Floats right = draw_terms(kColumns, kind_of_column);
-  const Floats plain = Multiplier(right, kRows, false)(left);
-  for (const Dim& rows : {Dim(kRows), kN}) {
+  const Floats plain = Multiplier(right, kLeftRows, false)(left);
+  for (const Dim& rows : {Dim(kLeftRows), kN}) {
     const Multiplier multiply(right, rows, true);
     const Floats paired = multiply(left);
-    for (std::int64_t row = 0; row < kRows; row += kRun) {
+    for (std::int64_t row = 0; row < kLeftRows; row += kRun) {
       for (std::int64_t column = 0; column < kColumns; column += kPanel)
         expect_patch(left, right, paired, plain, row, column);
     }
