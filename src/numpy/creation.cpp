@@ -1,6 +1,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "array/state.h"
+#include "array/trace.h"
 #include "numpy/support.h"
 #include "treadle/special.h"
 
@@ -45,8 +47,13 @@ Array full(const Sizes& shape, const Array& value, AnyType dtype) {
   });
 }
 
-Array full_like(const Array& x, const Array& value) {
-  return operation("full_like", [&] { return broadcast_to(as(value, kind_of(x)), x.shape()); });
+Array full_like(const Array& x, const Array& value, AnyType dtype) {
+  const auto* buffer = array::content_if<array::Buffer>(x);
+  const bool places = array::Trace::current() == nullptr && buffer != nullptr && buffer->committed;
+  return operation("full_like", [&] {
+    if (places) value_of(x);  // An operand decides where the work runs, even if nothing reads it.
+    return broadcast_to(dtype ? astype(value, *dtype) : as(value, kind_of(x)), x.shape());
+  });
 }
 
 Array arange(const Size& count, ElementType dtype) {

@@ -37,10 +37,8 @@ struct LeafRule {
     State state;
     if (counters() > 0) state.arrays.push_back(zero_count());
     for (const auto& [dtype, first] : averages) {
-      for (const Array& x : parameters) {
-        state.arrays.push_back(
-            numpy::astype(numpy::full_like(x, first), dtype.value_or(x.dtype())));
-      }
+      for (const Array& x : parameters)
+        state.arrays.push_back(numpy::full_like(x, first, dtype.value_or(x.dtype())));
     }
     return state;
   }

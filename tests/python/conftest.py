@@ -5,6 +5,8 @@ import pytest
 from sampling import DEVICES, require, sample
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# On a GPU the oracle would take most of the memory in each worker, and multiply in TF32.
+os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -337,3 +337,10 @@ def test_inspect_shows_the_transfers_of_a_callback(every_device):
 
     text = treadle.jit(reverse, device=every_device).inspect(X)
     assert ("in place" in text) != ("bytes to the host: [24], back: [24]" in text)
+
+
+def test_arrays_made_like_another_lie_on_its_device(every_device):
+    x = treadle.device_put(X, every_device)
+    made = [jnp.zeros_like(x), jnp.full_like(x, 2, np.int32), treadle.optim.adam(1).init(x)[0].nu]
+    assert [y.device for y in made] == [x.device] * 3
+    np.testing.assert_array_equal(made[1], np.full(6, 2, np.int32), strict=True)

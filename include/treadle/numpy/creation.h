@@ -12,7 +12,8 @@ inline Array ones(const Sizes& shape, ElementType dtype = default_float()) {
   return full(shape, 1, dtype);
 }
 /// Has the type of `x`, and is weak if that is.
-TREADLE_API Array full_like(const Array& x, const Array& value);
+/// The result lies on the device that `device_put` gave `x`.
+TREADLE_API Array full_like(const Array& x, const Array& value, AnyType dtype = {});
 inline Array zeros_like(const Array& x) { return full_like(x, 0); }
 inline Array ones_like(const Array& x) { return full_like(x, 1); }
 

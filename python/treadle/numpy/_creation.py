@@ -146,8 +146,8 @@ def full_like(
     a: Any, fill_value: Any, dtype: DTypeLike = None, shape: Any = None, *, device: Any = None
 ) -> Array:
     like = as_array(a) if isinstance(a, ARRAYS) or not hasattr(a, "dtype") else a
-    if dtype is None and shape is None and type(like) is Array:
-        return _placed(native.full_like(like, fill_value), device)
+    if shape is None and type(like) is Array:
+        return _placed(native.full_like(like, fill_value, dtype), device)
     dtype = like.dtype if dtype is None else dtype
     return full(like.shape if shape is None else shape, fill_value, dtype, device=device)
 
