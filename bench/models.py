@@ -103,7 +103,7 @@ def write(
     dynamo = exporter == "dynamo"
     partial = path.with_suffix(f".{os.getpid()}.partial")  # Rows may share a model.
     torch.onnx.export(
-        model,
+        model.requires_grad_(False),  # Else PyTorch fails on attention with a learned bias.
         tensors,
         partial,
         input_names=list(example),
