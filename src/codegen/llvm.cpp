@@ -91,11 +91,7 @@ class CpuPrinter final : Printer {
       case Op::store:
         store(instruction, in[0], in[1], out_.cast(in[2], storage_type(in[2].type.dtype)));
         return {};
-      case Op::prefetch:
-        if (kernel_.memories[instruction.memory].streamed) return {};
-        out_.line("call void @llvm.prefetch.p0(", address(instruction, in[0]), ", i32 0, i32 ",
-                  std::clamp<std::int64_t>(4 - instruction.immediate, 0, 3), ", i32 1)");
-        return {};
+      case Op::prefetch: prefetch(instruction, in[0]); return {};
       case Op::observe:
         return out_.emit(instruction.type, "load atomic i64, ", address(instruction, in[0]),
                          " acquire, align 8");
@@ -119,6 +115,15 @@ class CpuPrinter final : Printer {
   Operand hide(const Operand& integer) {
     return out_.emit(integer.type, "call ", spell(integer.type), R"( asm "", "=r,0"()", integer,
                      ") nounwind willreturn memory(none)");
+  }
+
+  /// A line that will be written is taken from the cores that read it last.
+  void prefetch(const Instruction& hint, const Operand& offset) {
+    const kernel::Memory& memory = kernel_.memories[hint.memory];
+    if (memory.streamed) return;
+    out_.line("call void @llvm.prefetch.p0(", address(hint, offset), ", i32 ",
+              memory.kind == kernel::Memory::Kind::output ? 1 : 0, ", i32 ",
+              std::clamp<std::int64_t>(4 - hint.immediate, 0, 3), ", i32 1)");
   }
 
   Operand any(const Operand& mask) {

@@ -22,6 +22,9 @@ struct EmittedKernel {
   }
 };
 
+/// About how many instructions a group spends on each element of its anchor's result.
+int epilogue_instructions(const Graph& graph, const Group& group);
+
 /// Whether a factor is decoded from packed values as it is read.
 bool is_coded(const Emission& emission, ValueId factor);
 

@@ -11,6 +11,7 @@
 #include "compiler/rewrite.h"
 #include "schedules/decoding.h"
 #include "schedules/planned_product.h"
+#include "tiles/vector_loop.h"
 #include "tiles/words.h"
 
 namespace treadle {
@@ -155,6 +156,15 @@ EmittedKernel emit_block_sum(const Emission& emission, int number, ValueId total
 
 }  // namespace
 
+int epilogue_instructions(const Graph& graph, const Group& group) {
+  int count = 0;
+  for (const ValueId member : group.members) {
+    const auto* map = graph[member].as<prim::Map>();
+    if (map != nullptr) count += is_transcendental(map->fn) ? kernel::kLongChain : 1;
+  }
+  return count;
+}
+
 bool is_coded(const Emission& emission, ValueId factor) {
   const Graph& graph = emission.graph;
   if (paired_copy(emission, factor)) return false;
@@ -189,10 +199,7 @@ EmittedKernel emit_product(const Emission& emission, int number, DType index_typ
   const bool coded = is_coded(emission, right);
   kernel::ProductShape shape = last.shape();
   shape.decodes = coded;
-  for (const ValueId member : group.members) {
-    const auto* map = graph[member].as<prim::Map>();
-    if (map != nullptr) shape.epilogue += is_transcendental(map->fn) ? 10 : 1;
-  }
+  shape.epilogue = epilogue_instructions(graph, group);
   kernel::Product product{shape, last.left(), last.right(), emission.packed[right] && !coded,
                           write};
   if (const auto copy = paired_copy(emission, right)) {

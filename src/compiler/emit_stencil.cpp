@@ -83,6 +83,7 @@ class StencilEmitter {
     if (stencil.space.size() == 2) stencil.space.insert(stencil.space.begin(), 1);
     if (!slides_) stencil.window.emplace_back(1);
     if (!weights_) stencil.pools = fn_;
+    stencil.epilogue = epilogue_instructions(graph_, group_);
     stencil.source = std::bind_front(&StencilEmitter::source, this);
     stencil.is_inside = [&](const Index& point, const Index& tap) {
       Value inside = builder.always();

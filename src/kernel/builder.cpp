@@ -112,7 +112,7 @@ void Builder::store(MemoryRef memory, const Dim& offset, Value mask, Value value
   }
   Instruction instruction = access(Op::store, memory, offset, mask, lanes);
   instruction.operands.push_back(splat(value, lanes).id);
-  emit(std::move(instruction), false);
+  offsets_.try_emplace(emit(std::move(instruction), false).id, offset);
 }
 
 void Builder::prefetch(MemoryRef memory, const Dim& offset, int level) {
@@ -177,6 +177,36 @@ void Builder::branch(Value condition, const std::function<void()>& body,
   instruction.body = nested(body);
   instruction.otherwise = nested(otherwise);
   emit(std::move(instruction), false);
+}
+
+Block Builder::record(const std::function<void()>& body) {
+  const auto before = std::ssize(scopes_.back().block);
+  body();
+  return {scopes_.back().block.begin() + before, scopes_.back().block.end()};
+}
+
+void Builder::in_turns(int count, const std::function<void(int)>& body) {
+  const std::size_t before = scopes_.back().block.size();
+  std::vector<Block> bodies;
+  bodies.reserve(count);
+  for (int i = 0; i < count; ++i) bodies.push_back(record([&] { body(i); }));
+  const std::span written = std::span(scopes_.back().block).subspan(before);
+  const auto nests = [&](Id id) {
+    return !kernel_[id].body.empty() || !kernel_[id].otherwise.empty();
+  };
+  if (std::ranges::any_of(written, nests)) return;
+
+  // The first has all that they share, so they are lined up by their ends.
+  std::unordered_map<Id, std::size_t> turns;
+  for (const Block& own : bodies) {
+    std::size_t turn = 0;
+    for (std::size_t at = 0; at < own.size(); ++at) {
+      turn = std::max(turn, written.size() - own.size() + at);
+      for (const Id operand : kernel_[own[at]].operands) turn = std::max(turn, turns[operand]);
+      turns[own[at]] = turn;
+    }
+  }
+  std::ranges::stable_sort(written, {}, [&](Id id) { return turns[id]; });
 }
 
 void Builder::barrier() { emit({Op::barrier}, false); }

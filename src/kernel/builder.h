@@ -135,7 +135,7 @@ class Builder {
     Dim offset;  ///< With the lane in it, if any.
     Value mask;
   };
-  /// The source of `value`, if it is the direct result of a load.
+  /// The source of `value`, if it is the direct result of a load. For a store, where it writes.
   std::optional<Source> source_of(Value value) const;
 
   Variable variable(Value initial);
@@ -147,6 +147,11 @@ class Builder {
   void repeat(Variable again, const std::function<void()>& body);
   void branch(Value condition, const std::function<void()>& body,
               const std::function<void()>& otherwise = {});
+  /// Runs `body`, and gives the instructions that it wrote outside any branch or loop of its own.
+  Block record(const std::function<void()>& body);
+  /// Runs `body` for 0 to `count` - 1, and lets their instructions take turns, so that a CPU can
+  /// overlap their long chains. None may touch what another writes.
+  void in_turns(int count, const std::function<void(int)>& body);
   void barrier();
   Value shuffle_xor(Value value, int distance);
 

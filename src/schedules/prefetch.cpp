@@ -27,15 +27,15 @@ void prefetching(Builder& builder, const Dim& position, int steps,
     return counter + steps;
   };
   for (const Id id : written_by(builder, body)) {
-    const Value loaded{&builder, id};
-    const auto source = builder.source_of(loaded);
-    if (!source) continue;
-    const Dim here = source->offset - builder.lane(loaded.lanes());
+    const Value moved{&builder, id};
+    const auto source = builder.source_of(moved);
+    if (!source || builder[source->memory].kind == Memory::Kind::workgroup) continue;
+    const Dim here = source->offset - builder.lane(moved.lanes());
     if (builder.lanes_of(here) > 1) continue;
     const Dim there = here.substitute(later);
-    const int bytes = byte_width(loaded.dtype());
+    const int bytes = byte_width(moved.dtype());
     if ((there - here).range().max < std::int64_t{16} * kLineBytes * steps / bytes) continue;
-    for (int lane = 0; lane < loaded.lanes(); lane += kLineBytes / bytes)
+    for (int lane = 0; lane < moved.lanes(); lane += kLineBytes / bytes)
       builder.prefetch(source->memory, there + lane, 2);
   }
 }
@@ -48,7 +48,11 @@ void prefetching_along(Builder& builder, int distance, const std::function<void(
     const Value first{&builder, access.operands[0]};
     if ((kind != Memory::Kind::input && kind != Memory::Kind::output) || first.lanes() > 1)
       continue;
-    builder.emit({Op::prefetch, {}, {(first + first.like(distance)).id}, 2, access.memory}, false);
+    const int line = kLineBytes / byte_width(access.type.dtype);
+    for (int lane = 0; lane < access.type.lanes; lane += line) {
+      const Value there = first + first.like(distance + lane);
+      builder.emit({Op::prefetch, {}, {there.id}, 2, access.memory}, false);
+    }
   }
 }
 

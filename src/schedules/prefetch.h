@@ -14,13 +14,13 @@ inline bool streams(const Target& target, std::int64_t bytes) {
   return !target.is_gpu() && bytes >= 24 << 20;
 }
 
-/// Runs `body`, a step of the loop that `position` counts with. Where its loads go in strides that
-/// the hardware does not follow, fetches what they will read so many `steps` later.
+/// Runs `body`, a step of the loop that `position` counts with. Where its loads and stores go in
+/// strides that the hardware does not follow, fetches what they will touch so many `steps` later.
 void prefetching(Builder& builder, const Dim& position, int steps,
                  const std::function<void()>& body);
 
-/// Runs `body`, which has no vector access inside a branch or loop. Where it loads or stores
-/// consecutive elements of activations, fetches those that lie `distance` further on.
+/// Runs `body`. Where it loads or stores consecutive elements of activations, outside any branch or
+/// loop, fetches those that lie `distance` further on.
 void prefetching_along(Builder& builder, int distance, const std::function<void()>& body);
 
 /// Runs `body`, which has no load inside a branch or loop. Where it loads vectors of weights, which

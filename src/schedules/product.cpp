@@ -54,10 +54,12 @@ void schedule(const Context& context, const Product& product, Tiler& tiler) {
         const auto write = [&] {
           product.write({at[0], row + part.row, column + part.column, part.mask}, sum);
         };
+        if (context.target.is_gpu() || shape.columns.range().max <= block.columns) return write();
         // A CPU's panel touches a line or a few of each row, which the hardware does not follow.
-        const bool narrow = !context.target.is_gpu() && shape.columns.range().max > block.columns;
-        narrow && !block.rows_vary_first ? prefetching_along(builder, block.columns, write)
-                                         : write();
+        // So it fetches those of the next rows, and of the next panel if that is what follows.
+        prefetching(builder, part.row, 1, [&] {
+          block.rows_vary_first ? write() : prefetching_along(builder, block.columns, write);
+        });
       });
 }
 

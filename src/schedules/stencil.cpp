@@ -8,7 +8,9 @@
 #include <map>
 
 #include "device/choices.h"
+#include "schedules/prefetch.h"
 #include "schedules/sweep.h"
+#include "tiles/vector_loop.h"
 
 namespace treadle::kernel {
 namespace {
@@ -18,6 +20,9 @@ constexpr std::size_t kMostKinds = 5;
 constexpr std::int64_t kFewestColumns = 5;
 /// The rows that one vector of channels goes down, while what they share is in the first cache.
 constexpr std::int64_t kRowsTogether = 4;
+/// A block touches a line of each pixel, which the hardware does not follow. So it fetches those of
+/// the channels that lie this much further on.
+constexpr int kChannelsAhead = 32;
 
 /// A term of the result in one column of a block.
 struct BlockTerm {
@@ -88,18 +93,21 @@ class StencilLoops {
     const auto [first_vector, count] = share_of(vectors, at.back(), runs);
 
     results_ = b_.workgroup_memory(stencil_.identity.dtype, width_ * lanes_);
-    b_.loop(count, [&](const Dim& step) {
+    const auto do_block = [&](const Dim& step, const Dim& row) {
       const Dim vector = b_.name(b_.value(first_vector + step), {0, vectors - 1});
+      Index point = at;
+      point.end()[-3] = b_.name(b_.value(first_row + row), {0, height.range().max - 1});
+      point.end()[-2] = at.end()[-2] * width_;
       // The last vector overlaps the one before it, so that only its stores need a mask.
-      const Dim channel = b_.min(vector * lanes_, channels_ - lanes_) + b_.lane(lanes_);
-      b_.loop(rows, [&](const Dim& row) {
-        Index point = at;
-        point.end()[-3] = b_.name(b_.value(first_row + row), {0, height.range().max - 1});
-        point.end()[-2] = at.end()[-2] * width_;
-        point.back() = channel;
-        gather_block(point, at.end()[-2], kinds_);
-        write_block(point, b_.less(vector * lanes_ - 1, channel));
-      });
+      point.back() = b_.min(vector * lanes_, channels_ - lanes_) + b_.lane(lanes_);
+      gather_block(point, at.end()[-2], kinds_);
+      write_block(point, b_.less(vector * lanes_ - 1, point.back()));
+    };
+    // Vectors that share a line had better follow each other.
+    const bool along = choose_if(context_.target, work("channels first"), lanes_ * 4 < kLineBytes);
+    b_.loop(along ? rows : count, [&](const Dim& outer) {
+      b_.loop(along ? count : rows,
+              [&](const Dim& inner) { along ? do_block(inner, outer) : do_block(outer, inner); });
     });
   }
 
@@ -185,7 +193,7 @@ class StencilLoops {
       partials.push_back(b_.variable(b_.constant(stencil_.identity, lanes_)));
     const auto gather_row = [&](Index tap) {
       tap.emplace_back();
-      b_.branch(stencil_.is_inside(first, tap), [&] {
+      const auto gather = [&] {
         for (const BlockTerm& term : terms) {
           Index point = first;
           point.end()[-2] += term.column;
@@ -193,7 +201,8 @@ class StencilLoops {
           const Variable partial = partials[term.*slot];
           partial.set(stencil_.gather(point, tap, partial.get()));
         }
-      });
+      };
+      b_.branch(stencil_.is_inside(first, tap), [&] { prefetching_channels(gather); });
     };
     const std::span<const Dim> window = stencil_.window;
     each_index(b_, window.first(window.size() - 1), gather_row, {}, /*most_unrolled=*/1);
@@ -208,11 +217,17 @@ class StencilLoops {
     const Dim& start = first.end()[-2];
     const Dim count = columns_ % width_ == 0 ? width_ : b_.min(columns_ - start, width_);
     if (channels_ % lanes_ == 0) mask = b_.always();
-    b_.loop(count, [&](const Dim& column) {
+    const int registers = lanes_ * 4 / context_.target.vector_bytes;
+    epilogue_loop(b_, count, registers, stencil_.epilogue, [&](const Dim& column) {
       Index point = first;
       point.end()[-2] += column;
-      stencil_.write(point, mask, b_.load(results_, place_of(column), b_.always()));
+      const Value result = b_.load(results_, place_of(column), b_.always());
+      prefetching_channels([&] { stencil_.write(point, mask, result); });
     });
+  }
+
+  void prefetching_channels(const std::function<void()>& body) {
+    channels_ > lanes_ ? prefetching_along(b_, kChannelsAhead, body) : body();
   }
 
   Builder& b_;

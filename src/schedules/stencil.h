@@ -23,6 +23,7 @@ struct Stencil {
   /// Combines a term that is no padding with a partial result.
   std::function<Value(const Index& point, const Index& tap, Value partial)> gather;
   std::function<void(const Index& point, Value mask, Value result)> write;
+  int epilogue = 0;  ///< About how many instructions that spends on each result.
 };
 
 /// Schedules it for a CPU, unless its sizes do not suit. Then nothing is written.

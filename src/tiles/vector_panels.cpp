@@ -333,7 +333,7 @@ class ProductLoops {
   void finish_rows(const Dim& row, const Dim& count, const Sums& sums, const Tiler::Sink& sink) {
     // Two registers as one value take turns in the long chains of an activation.
     const int lanes = block_.lanes * (block_.vectors % 2 == 0 ? 2 : 1);
-    b_.loop(count, [&](const Dim& i) {
+    epilogue_loop(b_, count, block_.vectors, plan_.epilogue, [&](const Dim& i) {
       for (int first = 0; first < block_.width(); first += lanes) {
         const Dim within = b_.lane(lanes) + first;
         const Dim column = column_ + within;

@@ -16,6 +16,7 @@ struct PanelPlan {
   bool walks_panels;  ///< Whether the next workgroup takes the next panel of a large factor.
   /// If terms are to be paired: a number that workgroups with the same rows have in common.
   std::optional<Dim> band;
+  int epilogue;  ///< As in `ProductShape`.
 };
 
 /// Hands each element of `product` to `sink`, as a CPU computes it in register blocks.

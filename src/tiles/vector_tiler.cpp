@@ -17,6 +17,8 @@ namespace {
 /// More rows would need more address registers than there are.
 constexpr int kMostRows = 12;
 constexpr int kFewestPairedRows = 12;
+/// In a workgroup's block, unless tuning finds more to be better.
+constexpr int kMostUsualRows = 512;
 
 /// The block that wastes the least on padding and on loads for each multiply-add.
 RegisterBlock choose_register_block(const Target& target, const Dim& columns, DType factors) {
@@ -68,9 +70,9 @@ class VectorTiler final : public Tiler {
     const std::int64_t wanted = target_.cores == 1 ? 1 : 2 * target_.cores;
     const std::int64_t rows = typical(shape.rows);
     // Each block of rows stages a factor that is not packed anew.
-    if (!packed && !shape.terms) most = std::max<std::int64_t>(most, 256);
+    if (!packed && !shape.terms) most = kMostUsualRows;
     if (pairs()) most = most_paired_rows(resident ? most : fitting * 3 / 8);
-    most = std::clamp<std::int64_t>(most, 4 * block.rows, 512);
+    most = std::clamp<std::int64_t>(most, 4 * block.rows, kMostUsualRows);
     std::int64_t blocks = std::max(ceil_div(rows, most).value(), ceil_div(wanted, others).value());
     if (others * blocks < 8 * target_.cores && others % target_.cores != 0) {
       blocks = round_up(blocks, target_.cores / std::gcd(others, target_.cores)).value();
@@ -247,7 +249,8 @@ class VectorTiler final : public Tiler {
             shape_.batch * round_up(columns, block.width()) * product(shape_.depth),
             shape_.terms,
             walks_panels_,
-            band(block)};
+            band(block),
+            shape_.epilogue};
   }
 
   Builder& builder_;

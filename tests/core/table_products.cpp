@@ -111,6 +111,13 @@ void add_matmuls(Table& row) {
       {normal({10, 20}), factor({20, 30}, 20)});
   row("gated products", [](In in) { return silu(matmul(in[0], in[1])) * matmul(in[0], in[2]); },
       {normal({kM, 32}), factor({32, 40}, 32), factor({32, 40}, 32)});
+  // On a CPU, the activations of several rows take turns. Here one is left over.
+  row("long epilogues of an odd number of rows",
+      [](In in) {
+        const Array y = matmul(in[0], in[1]) + in[2];
+        return Outputs{silu(y) + in[3], tanh(y * in[2])};
+      },
+      {normal({17, 12}), factor({12, 53}, 12), normal({53}), normal({17, 53})});
   row("a tied embedding",
       [](In in) { return matmul(take(in[0], in[1], 0), swap_axes(in[0], 0, 1)); },
       {factor({90, 24}, 24), whole({kM}, 0, 89)});
@@ -203,6 +210,9 @@ void add_bf16_words(Table& row) {
 
 void add_convolutions(Table& row) {
   const auto filter = [](Shape shape) { return weight(normal(std::move(shape), f32, 0.1)); };
+  row("a long epilogue of an odd number of pixels",
+      [](In in) { return silu(conv(silu(conv(in[0], in[1])), in[2], same(1), 44)); },
+      {normal({1, 8, 5, 23}), factor({44, 8, 1, 1}, 8), factor({44, 1, 3, 3}, 9)});
   row("joined branches", joined_branches,
       {normal({1, 128, 9, 11}), filter({40, 128, 3, 3}), filter({88, 40, 1, 1}),
        filter({40, 128, 1, 1}), filter({8, 176, 1, 1})});
