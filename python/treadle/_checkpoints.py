@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle import _core
+from treadle._errors import ArgumentError
 from treadle.tree_util import tree_leaves, tree_leaves_with_path, tree_structure
 
 type Path = str | os.PathLike[str]
@@ -16,14 +17,23 @@ _NUMBERS = {int: np.int64, float: np.float64, bool: np.bool_, complex: np.comple
 
 
 def _named(tree: Any) -> list[tuple[str, Any]]:
-    return [
-        (".".join(str(astuple(key)[0]) for key in path), _NUMBERS.get(type(x), lambda x: x)(x))
-        for path, x in tree_leaves_with_path(tree)
-    ]
+    named = []
+    for path, leaf in tree_leaves_with_path(tree):
+        name = ".".join(str(astuple(key)[0]) for key in path)
+        if isinstance(leaf, str | bytes) or (type(leaf) is int and not -(2**63) <= leaf < 2**63):
+            raise ArgumentError(
+                f'"{name}" is {leaf!r:.50}, but a checkpoint holds arrays and numbers of 64 bits. '
+                "Put text into the notes"
+            )
+        named.append((name, _NUMBERS.get(type(leaf), lambda x: x)(leaf)))
+    return named
 
 
 def save_checkpoint(path: Path, tree: Any, notes: Mapping[str, str] | None = None) -> None:
     """Writes a tree's arrays and numbers. `path` then holds all of them, or what it held before."""
+    for key, note in (notes or {}).items():
+        if not isinstance(key, str) or not isinstance(note, str):
+            raise ArgumentError(f"notes and their keys are text, unlike {key!r}: {note!r:.50}")
     _core.training.save_checkpoint(os.fspath(path), _named(tree), dict(notes or {}))
 
 

@@ -51,7 +51,7 @@ ops::Array share_of_one(const ops::Array& total) {
 Arrays reduce_among_ranks(Exchange what, Reduction reduction, const Arrays& arrays) {
   if (reduction == Reduction::max) what.fn = Fn::max;
   if (reduction == Reduction::min) what.fn = Fn::min;
-  const bool is_mean = reduction == Reduction::mean;
+  const bool is_mean = what.averages = reduction == Reduction::mean;
   ArrayTypes types;
   ops::Arrays data;
   for (const Array& x : arrays) {
@@ -121,7 +121,7 @@ Arrays all_reduce(const Arrays& arrays, Reduction reduction) {
 
 Arrays all_gather(const Arrays& arrays, int axis) {
   return operations("all_gather", [&] {
-    ops::Arrays data = among_ranks({Kind::all_gather}, data_of(arrays));
+    ops::Arrays data = among_ranks({.kind = Kind::all_gather, .axis = axis}, data_of(arrays));
     for (std::size_t i = 0; i < data.size(); ++i) {
       const int along = ops::normalize_axis(axis, std::max(arrays[i].rank(), 1));
       if (arrays[i].rank() == 0) continue;
@@ -147,7 +147,7 @@ Arrays reduce_scatter(const Arrays& arrays, int axis, Reduction reduction) {
       const ops::Array split = ops::split_axis(data, along, {size(), data.size(along) / size()});
       parts.push_back(array_like(ops::move_axis(split, along, 0), x.type()));
     }
-    return reduce_among_ranks({Kind::reduce_scatter}, reduction, parts);
+    return reduce_among_ranks({.kind = Kind::reduce_scatter, .axis = axis}, reduction, parts);
   });
 }
 

@@ -30,6 +30,8 @@ struct Exchange {
   int root = 0;     ///< A broadcast's.
   /// The rest only helps ranks to see that they disagree.
   bool of_derivatives = false;
+  bool averages = false;  ///< Whether the sum is then divided.
+  int axis = 0;           ///< Along which the user's arrays are joined or cut.
   /// Tells which of the user's arrays the tensors are, where Treadle has chosen among them.
   std::uint64_t selection = 0;
 

@@ -16,13 +16,16 @@ Transfer::Transfer(Device& device, const Exchange& exchange, HostTensors inputs,
 std::string Transfer::deed() const {
   std::string text = cat("calls ", exchange_.kind);
   if (exchange_.fn != Fn::add) text += cat(" (", exchange_.fn, ')');
+  if (exchange_.averages) text += " (mean)";
+  if (exchange_.axis != 0) text += cat(" along axis ", exchange_.axis);
   if (exchange_.kind == Exchange::Kind::broadcast) text += cat(" from rank ", exchange_.root);
   if (exchange_.of_derivatives) text += " for a derivative";
   if (is_linked()) text += " by NCCL";
   for (const char* before = " on "; const HostTensor& input : inputs_) {
     text += cat(std::exchange(before, ", "), input.dtype, input.shape);
   }
-  if (exchange_.selection != 0) text += cat(" (selection ", exchange_.selection, " of its arrays)");
+  if (exchange_.selection != 0)
+    text += cat(World::kLastResort, exchange_.selection, " of its arrays)");
   return text;
 }
 

@@ -18,7 +18,8 @@ namespace {
 std::string abridged(const std::string& deed, const std::string& other) {
   constexpr std::size_t kMostLetters = 120;
   const std::size_t same = std::ranges::mismatch(deed, other).in1 - deed.begin();
-  std::string text = deed;
+  const std::size_t tail = deed.rfind(World::kLastResort);
+  std::string text = deed.substr(0, same <= tail ? tail : std::string::npos);
   if (const std::size_t end = text.find("], ", same + kMostLetters); end != std::string::npos) {
     text.replace(end + 3, std::string::npos, "...");
   }

@@ -18,6 +18,9 @@ namespace treadle {
 /// compare what each is about to do before any of it is done. Any thread may call it.
 class World {
  public:
+  /// Starts the end of a deed, which a message shows only if all before it is the same.
+  static constexpr std::string_view kLastResort = " (selection ";
+
   /// Something that all ranks do together. It can be started again once it has been waited for.
   class Meeting {
    public:

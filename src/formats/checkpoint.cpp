@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kOwnPrefix = "treadle.";
 constexpr const char* kVersionKey = "treadle.checkpoint";
+constexpr const char* kNotesKey = "treadle.notes";
 constexpr const char* kCheckpointVersion = "1";
 
 std::string key_of(const SavedArray& array) { return "treadle.array." + array.name; }
@@ -17,6 +18,16 @@ std::string key_of(const SavedArray& array) { return "treadle.array." + array.na
 std::string entry_of(const SavedArray& array) {
   return cat(checksum(as_text(array.value.bytes())), array.complex ? " complex" : "",
              array.weak ? " weak" : "");
+}
+
+bool is_own(const Texts::value_type& entry) { return entry.first.starts_with(kOwnPrefix); }
+
+std::string checksum_of_notes(const Texts& metadata) {
+  std::string text;
+  for (const auto& entry : metadata) {
+    if (!is_own(entry)) text += entry.first + '\0' + entry.second + '\0';
+  }
+  return cat(checksum(text));
 }
 
 /// The metadata, if this version can read the file.
@@ -27,6 +38,8 @@ Texts checked_metadata(const File& file) {
     refuse("it is a checkpoint of version ", version->second.substr(0, 16),
            ", but this Treadle reads only version ", kCheckpointVersion, ". Use a newer one");
   }
+  if (version == metadata.end() && std::ranges::any_of(metadata, is_own))
+    refuse("it has a checkpoint's entries but no \"", kVersionKey, "\", so the file is damaged");
   return metadata;
 }
 
@@ -38,6 +51,7 @@ void write_checkpoint(const std::string& path, std::vector<SavedArray> arrays, T
       refuse("the note \"", key, "\" starts with \"", kOwnPrefix,
              "\", which the format keeps for itself");
   }
+  notes[kNotesKey] = checksum_of_notes(notes);
   notes[kVersionKey] = kCheckpointVersion;
   // With the widest elements first, all of them are aligned.
   std::ranges::stable_sort(arrays, std::greater(),
@@ -71,7 +85,9 @@ std::vector<SavedArray> read_checkpoint(const std::shared_ptr<const File>& file)
 
 Texts read_checkpoint_notes(const File& file) {
   Texts notes = checked_metadata(file);
-  std::erase_if(notes, [](const auto& entry) { return entry.first.starts_with(kOwnPrefix); });
+  if (notes.contains(kNotesKey) && notes[kNotesKey] != checksum_of_notes(notes))
+    refuse("its notes do not match their checksum, so the file is damaged");
+  std::erase_if(notes, is_own);
   return notes;
 }
 

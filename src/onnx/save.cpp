@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
+#include <random>
 
 #include "base/error.h"
 #include "onnx/tensors.h"
@@ -10,6 +11,7 @@
 namespace treadle::onnx {
 namespace {
 
+constexpr const char* kDataSuffix = ".data";
 /// Shapes and axes stay in the model, where tools look for them.
 constexpr std::size_t kLeastExternal = 1024;
 /// Large tensors start on a page, as ONNX advises, so that they can be mapped.
@@ -25,12 +27,15 @@ T* allocated(T* pointer) {
 /// Edits the decoded model, all of whose messages it owns.
 class Saver {
  public:
-  Saver(const Document& source, const std::string& path, bool external)
+  /// External tensors go to `path` with that `suffix`.
+  Saver(const Document& source, const std::string& path, const std::string& suffix, bool external)
       : files_{.files = source.files, .external = source.external, .archive = source.archive},
         path_(path),
+        data_path_(path + suffix),
         external_(external) {}
 
-  void save(const std::map<std::string, Literal>& weights) {
+  /// Tells whether there were any.
+  bool save(const std::map<std::string, Literal>& weights) {
     const onnx_ModelProto* model = decode(*files_.files[0], arena_.get());
     auto* graph = const_cast<onnx_GraphProto*>(onnx_ModelProto_graph(model));
     make_dense(graph, weights);
@@ -45,8 +50,9 @@ class Saver {
     if (bytes == nullptr || size >= std::numeric_limits<int>::max()) {
       fail(ErrorKind::argument, "the model is too large for one file. Save it with external data");
     }
-    if (!data_.empty()) formats::write_atomically(path_ + ".data", data_);
+    if (!data_.empty()) formats::write_atomically(data_path_, data_);
     formats::write_atomically(path_, std::array{std::string_view(bytes, size)});
+    return !data_.empty();
   }
 
  private:
@@ -125,7 +131,7 @@ class Saver {
                        -offset_ % (bytes.size() < 16 * kPageBytes ? 64 : kPageBytes));
     offset_ += data_.back().size();
     onnx_TensorProto_set_data_location(tensor, onnx_TensorProto_EXTERNAL);
-    add_entry(tensor, "location", std::filesystem::path(path_).filename().string() + ".data");
+    add_entry(tensor, "location", std::filesystem::path(data_path_).filename());
     add_entry(tensor, "offset", cat(offset_));
     add_entry(tensor, "length", cat(bytes.size()));
     data_.push_back(bytes);
@@ -143,6 +149,7 @@ class Saver {
   std::unique_ptr<upb_Arena, decltype(&upb_Arena_Free)> arena_{upb_Arena_New(), upb_Arena_Free};
   Document files_;  ///< It has nothing but the source's open files.
   std::string path_;
+  std::string data_path_;
   bool external_;
   std::vector<Literal> values_;  ///< They hold the bytes that the messages and `data_` point to.
   std::vector<std::string_view> data_;
@@ -154,7 +161,20 @@ class Saver {
 void save(const Model& model, const std::string& path,
           const std::map<std::string, Literal>& weights, bool external) {
   for (const auto& file : model.document().files) file->check_unchanged();
-  Saver(model.document(), path, external).save(weights);
+  formats::check_writable(path);
+  const auto save_with = [&](const std::string& suffix) {
+    return Saver(model.document(), path, suffix, external).save(weights);
+  };
+  std::error_code ignored;
+  if (!std::filesystem::exists(path + kDataSuffix, ignored)) {
+    save_with(kDataSuffix);
+    return;
+  }
+  // The old model needs the old data. So while that is replaced, the path holds a model whose data
+  // has another name.
+  const std::string interim = cat(kDataSuffix, '-', std::random_device()());
+  if (save_with(interim)) save_with(kDataSuffix);
+  std::filesystem::remove(path + interim, ignored);
 }
 
 }  // namespace treadle::onnx

@@ -6,6 +6,7 @@
 #include "array/state.h"
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "treadle/numpy.h"
 
 namespace treadle {
 namespace {
@@ -70,7 +71,8 @@ Arrays flat::load_checkpoint(const std::string& path, const NamedArrays& like) {
     for (const auto& [name, model] : like) {
       const auto entry = saved.extract(name);
       if (entry.empty()) fail(ErrorKind::argument, "it has no array \"", name, '"', kRemedy);
-      const Array& x = entry.mapped();
+      Array& x = entry.mapped();
+      if (x.dtype() == DType::f16 && model.dtype() == DType::f32) x = numpy::astype(x, DType::f32);
       if (!array::same_type(x.type(), model.type()) && !array::can_adopt(model.type(), x.type())) {
         fail(ErrorKind::argument, '"', name, "\" is ", x.type(), ", not ", model.type(), kRemedy);
       }

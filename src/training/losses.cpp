@@ -32,6 +32,13 @@ ops::Array cross_entropy(const ops::Array& logits, const ops::Array& labels) {
                               derivative);
 }
 
+/// The same for labels without that axis, computed in f32 at least.
+Array cross_entropy(const Array& logits, const Array& labels) {
+  const ops::Array wide = real_as(logits, widened(kind_of(logits)));
+  const Array loss = array_of(cross_entropy(wide, value_of(expand_dims(labels, -1)).data));
+  return astype(squeeze(loss, -1), logits.dtype());
+}
+
 void require_floats(const Array& x, std::string_view what) {
   if (!is_float(x.dtype().real) || x.dtype().complex)
     fail(ErrorKind::argument, "the ", what, " must be floats, but are ", x.type());
@@ -58,22 +65,21 @@ Array softmax_cross_entropy_with_integer_labels(const Array& logits, const Array
                                                 const std::optional<Array>& mask) {
   return operation("softmax_cross_entropy_with_integer_labels", [&] {
     require_floats(logits, "logits");
-    Array rows = logits;
-    if (mask)
-      rows = where(mask->rank() + 1 == rows.rank() && mask->shape() == labels.shape()
-                       ? expand_dims(*mask, axis)
-                       : *mask,
-                   rows, -kInfinity);
-    rows = moveaxis(rows, {axis}, {-1});
+    const Array rows = moveaxis(logits, {axis}, {-1});
     const Sizes examples(rows.shape().begin(), rows.shape().end() - 1);
     if (!is_integer(labels.dtype().real) || labels.shape() != examples) {
       fail(ErrorKind::argument, "the labels ", labels.type(),
-           " must be integers, one for each row ", "of the logits ", logits.type(),
+           " must be integers, one for each row of the logits ", logits.type(),
            ". For probabilities, use softmax_cross_entropy");
     }
-    const ops::Array wide = real_as(rows, widened(kind_of(rows)));
-    const Array loss = array_of(cross_entropy(wide, value_of(expand_dims(labels, -1)).data));
-    return astype(squeeze(loss, -1), logits.dtype());
+    if (!mask) return cross_entropy(rows, labels);
+    const bool by_example = mask->rank() + 1 == logits.rank() && mask->shape() == examples;
+    const Array whole = by_example ? expand_dims(*mask, axis) : *mask;
+    const Array allowed = moveaxis(broadcast_to(whole, logits.shape()), {axis}, {-1});
+    // An example with no class is padding. Neither its logits nor its label need make sense.
+    const Array counts = any(allowed, -1);
+    const Array hidden = astype(where(expand_dims(counts, -1), -kInfinity, 0), rows.dtype());
+    return where(counts, cross_entropy(where(allowed, rows, hidden), where(counts, labels, 0)), 0);
   });
 }
 

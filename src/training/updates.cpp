@@ -37,8 +37,11 @@ struct LeafRule {
     State state;
     if (counters() > 0) state.arrays.push_back(zero_count());
     for (const auto& [dtype, first] : averages) {
-      for (const Array& x : parameters)
-        state.arrays.push_back(numpy::full_like(x, first, dtype.value_or(x.dtype())));
+      for (const Array& x : parameters) {
+        // The square of an ordinary gradient is 0 in f16.
+        const ElementType own = x.dtype() == DType::f16 ? DType::f32 : x.dtype();
+        state.arrays.push_back(numpy::full_like(x, first, dtype.value_or(own)));
+      }
     }
     return state;
   }

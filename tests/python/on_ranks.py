@@ -236,6 +236,14 @@ def shapes_differ():
     all_reduce([np.ones(2, np.float32)] * 40 + [np.ones(3 + RANK, np.float32)] * 40)
 
 
+def reductions_differ():
+    all_reduce(np.ones(2, np.float32), ["sum", "mean"][RANK])
+
+
+def axes_differ():
+    distributed.all_gather(np.ones((2, 2), np.float32), axis=RANK)
+
+
 def _last_rank(does):
     all_reduce(1)
     if RANK == ROOT:

@@ -135,6 +135,8 @@ def test_a_lone_rank_gets_all_cores(monkeypatch):
     ("program", "messages"),
     [
         ("shapes_differ", ["all_reduce on float32[2], ..., float32[3]", "..., float32[4]"]),
+        ("reductions_differ", ["rank 1 calls all_reduce (mean) on float32[2]"]),
+        ("axes_differ", ["rank 1 calls all_gather along axis 1 on"]),
         ("one_raises", ["ZeroDivisionError", "rank 1 of 2 ends with status 1"]),
         ("one_leaves", ["rank 0 calls all_reduce on int32[], but rank 1 has ended"]),
     ],

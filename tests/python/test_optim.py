@@ -96,11 +96,18 @@ def test_injected_settings():
 def test_narrow_parameters_keep_their_types_and_the_epsilon():
     weights = treadle.numpy.ones(3, np.float16)
     optimizer = optim.adam(0.25)
-    updates, state = optimizer.update(np.float16([0, 1, -1]), optimizer.init(weights))
+    updates, _ = optimizer.update(np.float16([0, 1, -1]), optimizer.init(weights))
     np.testing.assert_array_equal(
         optim.apply_updates(weights, updates), np.float16([1, 0.75, 1.25]), strict=True
     )
-    assert state[0].nu.dtype == np.float16
+
+
+def test_the_averages_of_f16_do_not_underflow():
+    optimizer, gradient = optim.adam(1e-3), np.float16([1e-3])
+    state = optimizer.init(gradient)
+    for _ in range(3):
+        update, state = optimizer.update(gradient, state)
+        np.testing.assert_allclose(update, -1e-3, 1e-4)
 
 
 def test_schedules():
@@ -134,6 +141,8 @@ DATA = {
     [
         "softmax_cross_entropy_with_integer_labels(30 * x, labels)",
         "softmax_cross_entropy_with_integer_labels(x.T, labels, 0, allowed.T)",
+        "softmax_cross_entropy_with_integer_labels(x, labels, where=labels > 0)",
+        "softmax_cross_entropy_with_integer_labels(x, labels, where=allowed & (y[:, :1] > 0))",
         "softmax_cross_entropy(x, smooth_labels(p, 0.1)) + kl_divergence(x, p)",
         "sigmoid_binary_cross_entropy(9 * x, y > 0) + hinge_loss(x, y) + log_cosh(x, y)",
         "l2_loss(x, y) + huber_loss(x, y, delta=0.7) + cosine_distance(x, y)[:, None]",
@@ -149,6 +158,16 @@ def test_losses(text):
 
     x = normal(4, 6)
     assert_close(*(results(*pair) for pair in LIBRARIES), 1e-4)
+
+
+def test_cross_entropy_does_not_look_at_padding():
+    def loss(x, labels):
+        return optim.softmax_cross_entropy_with_integer_labels(x, labels, where=labels >= 0).sum()
+
+    logits = np.float32([[0, 0], [np.nan, np.inf]])
+    value, gradient = treadle.value_and_grad(loss)(logits, np.int32([1, -100]))
+    np.testing.assert_allclose(value, np.log(2), 1e-6)
+    np.testing.assert_array_equal(gradient, [[0.5, -0.5], [0, 0]])
 
 
 def test_cross_entropy_stores_no_probabilities():
@@ -174,6 +193,8 @@ def test_cross_entropy_stores_no_probabilities():
         ("softmax_cross_entropy_with_integer_labels(w, np.int32([0, 3]))", "index 3 is out of"),
         ("grad(softmax_cross_entropy_with_integer_labels)(w[0], 3)", "index 3 is out of"),
         ("adam(0.1).update(w, adamw(0.1).init(w))", "chain of 2"),
+        ("MultiSteps(sgd(1), 2).update(w, sgd(1).init(w))", "the MultiStepsState that init"),
+        ("masked(sgd(1), True).update(w, sgd(1).init(w))", "the MaskedState that init"),
         ("chain(adam)", "expected a transformation"),
         ("named_chain(('a', sgd(1)), ('a', sgd(2)))", "must differ"),
         ("inject_hyperparams(adam, 'mask')", "does not take"),

@@ -2,10 +2,13 @@
 
 import gzip
 import importlib.util
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -248,11 +251,14 @@ def test_a_checkpoint_gives_back_its_tree(tmp_path, device):
 
 def test_checkpoints_that_cannot_be_used(tmp_path):
     path, tree = tmp_path / "run.safetensors", {"w": normal(3), "n": 1}
-    treadle.save_checkpoint(path, tree)
+    treadle.save_checkpoint(path, tree, {"data": "v2"})
     whole = path.read_bytes()
     for bad, notes, message in [
         ({"a.b": 1, "a": {"b": 2}}, {}, "taken twice"),
         (tree, {"treadle.checkpoint": "2"}, "keeps for itself"),
+        (tree, {"step": 1}, "are text, unlike 'step': 1"),
+        ({"a": ["text"]}, {}, "\"a.0\" is 'text'"),
+        ({"a": 2**64}, {}, "numbers of 64 bits"),
     ]:
         with pytest.raises(treadle.ArgumentError, match=message):
             treadle.save_checkpoint(path, bad, notes)
@@ -266,11 +272,21 @@ def test_checkpoints_that_cannot_be_used(tmp_path):
         (whole[:-1], tree, "cut short"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), tree, "checksum"),
         (whole.replace(b'checkpoint":"1', b'checkpoint":"2'), tree, "version 2"),
+        (whole.replace(b".checkpoint", b".checkpoinu"), tree, "damaged"),
         (b"text", tree, "not a safetensors file"),
     ]:
         path.write_bytes(content)
         with pytest.raises(treadle.ArgumentError, match=f"run.safetensors.*{message}"):
             treadle.load_checkpoint(path, like)
+    path.write_bytes(whole.replace(b'"v2"', b'"v3"'))
+    with pytest.raises(treadle.ArgumentError, match="notes do not match"):
+        treadle.checkpoint_notes(path)
+
+
+def test_saved_f16_is_widened_to_fit(tmp_path):
+    treadle.save_checkpoint(tmp_path / "run", {"nu": np.float16([0.5])})
+    loaded = treadle.load_checkpoint(tmp_path / "run", {"nu": np.float32([0])})
+    np.testing.assert_array_equal(loaded["nu"], np.float32([0.5]), strict=True)
 
 
 def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(tmp_path):
@@ -332,12 +348,39 @@ def test_a_fine_tuned_model_runs_on_onnxruntime(storage, tmp_path):
     shutil.rmtree(source.parent)
 
     treadle.ModelFunction(saved).save(saved)  # Over the files that it was loaded from.
-    assert (tmp_path / "tuned.onnx.data").exists() == (storage in ("moved out", "external"))
+    data = ["tuned.onnx.data"] if storage in ("moved out", "external") else []
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["tuned.onnx", *data]
     onnx.checker.check_model(saved)
     got = onnxruntime.InferenceSession(saved).run(None, {"x": batch[0]})[0]
     np.testing.assert_allclose(got, expected, 1e-4, 1e-5)
     with pytest.raises(treadle.ArgumentError, match=r'"bias" is float32\[40\]'):
         model.save(saved, {"bias": normal(3)})
+
+
+def test_a_model_and_its_data_agree_at_every_moment_of_a_save(tmp_path):
+    path = tmp_path / "model.onnx"
+    text = "g (float[1, 20] x) => (float[1, 20] y) { y = Gemm(x, outside, inside) }"
+    proto = model_of(text, outside=np.zeros((20, 20), np.float32), inside=np.zeros(20, np.float32))
+    onnx.save(proto, path, save_as_external_data=True, location="model.onnx.data")
+    script = """if True:
+        import itertools, sys, numpy, treadle
+        model = treadle.ModelFunction(sys.argv[1])
+        shapes = {name: w.shape for name, w in model.weights().items()}
+        for step in itertools.count():
+            model.save(sys.argv[1], {k: numpy.full(s, step, "f") for k, s in shapes.items()})
+            step or print(flush=True)"""
+    with subprocess.Popen([sys.executable, "-c", script, path], stdout=subprocess.PIPE) as saver:
+        try:
+            saver.stdout.readline()
+            for _ in range(60):
+                time.sleep(0.002)
+                saver.send_signal(signal.SIGSTOP)
+                assert os.WIFSTOPPED(os.waitpid(saver.pid, os.WUNTRACED)[1])
+                weights = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+                assert len({x.flat[0] for x in weights}) == 1
+                saver.send_signal(signal.SIGCONT)
+        finally:
+            saver.kill()
 
 
 def test_the_digit_classifier(tmp_path):

@@ -126,7 +126,9 @@ def identity() -> GradientTransformation:
 
 
 def set_to_zero() -> GradientTransformation:
-    return stateless(lambda updates, _: tree_map(lambda x: _core.numpy.full_like(x, 0, None), updates))
+    return stateless(
+        lambda updates, _: tree_map(lambda x: _core.numpy.full_like(x, 0, None), updates)
+    )
 
 
 def apply_updates(params: Params, updates: Updates) -> Params:

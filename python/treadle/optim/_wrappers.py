@@ -68,6 +68,14 @@ def _for(tree: Any, choice: Any) -> Any:
     return choice(tree) if callable(choice) else choice
 
 
+def _checked[State](state: Any, kind: type[State]) -> State:
+    if not isinstance(state, kind):
+        raise ArgumentError(
+            f"the state must be the {kind.__name__} that init gives, not a {type(state).__name__}"
+        )
+    return state
+
+
 def masked(inner: Any, mask: Any) -> GradientTransformationExtraArgs:
     """Transforms only where `mask`, or what it gives for the parameters, is true."""
     inner = with_extra_args_support(inner)
@@ -78,7 +86,8 @@ def masked(inner: Any, mask: Any) -> GradientTransformationExtraArgs:
     def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
         chosen = _for(updates, mask)
         some = None if params is None else only(chosen, params)
-        new, state = inner.update(only(chosen, updates), state.inner_state, some, **extra)
+        within = _checked(state, MaskedState).inner_state
+        new, state = inner.update(only(chosen, updates), within, some, **extra)
         merged = tree_map(lambda keep, a, b: a if keep else b, chosen, new, updates)
         return merged, MaskedState(state)
 
@@ -100,7 +109,8 @@ def partition(transforms: Mapping[Any, Any], param_labels: Any) -> GradientTrans
     whole = named_chain(*parts.items())
 
     def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
-        updates, states = whole.update(updates, state.inner_states, params, **extra)
+        within = _checked(state, PartitionState).inner_states
+        updates, states = whole.update(updates, within, params, **extra)
         return updates, PartitionState(states)
 
     return GradientTransformationExtraArgs(lambda p: PartitionState(whole.init(p)), update)
@@ -170,7 +180,7 @@ class MultiSteps:
             opt,
             lambda o: native.multi_steps(o, every_k_schedule, use_grad_mean, accumulator_dtype),
             lambda a, inner, nesting: MultiStepsState(a[0], a[1], inner, nesting.unflatten(a[2:])),
-            lambda s: ((s.mini_step, s.gradient_step, s.acc_grads), s.inner_opt_state),
+            lambda s: ((*_checked(s, MultiStepsState)[:2], s.acc_grads), s.inner_opt_state),
         )
 
     def has_updated(self, state: MultiStepsState) -> Any:
@@ -186,7 +196,7 @@ def apply_if_finite(inner: Any, max_consecutive_errors: int) -> GradientTransfor
         inner,
         lambda optimizer: native.apply_if_finite(optimizer, max_consecutive_errors),
         lambda arrays, within, _: ApplyIfFiniteState._make((*arrays, within)),
-        lambda state: (state[:3], state.inner_state),
+        lambda state: (_checked(state, ApplyIfFiniteState)[:3], state.inner_state),
     )
 
 
@@ -221,7 +231,7 @@ def inject_hyperparams(
             return InjectHyperparamsState(count, values, inner.init(params))
 
         def update(updates: Updates, state: OptState, params: Params = None, **extra: Any) -> Any:
-            inner, values = build(state.count, state.hyperparams)
+            inner, values = build(*_checked(state, InjectHyperparamsState)[:2])
             updates, within = inner.update(updates, state.inner_state, params, **extra)
             return updates, InjectHyperparamsState(state.count + 1, values, within)
 
