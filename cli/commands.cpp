@@ -155,13 +155,30 @@ Json time_runs(Session& session, std::span<const Feed> feeds, const Options& opt
           {"median_ms", percentile(50)}, {"p90_ms", percentile(90)}, {"p99_ms", percentile(99)}};
 }
 
-/// Refuses at once a file that cannot be written, or that the command reads.
-void check_destination(const std::string& path, const Options& options) {
+void refuse_replacing(const std::filesystem::path& path, const std::filesystem::path& source,
+                      std::string_view what) {
   std::error_code ignored;
-  if (std::filesystem::equivalent(path, options.model, ignored)) {
-    fail(ErrorKind::argument, "the output would replace the model. Give it another name");
-  }
+  if (std::filesystem::equivalent(path, source, ignored))
+    fail(ErrorKind::argument, "the output would replace ", what, ". Give it another name");
+}
+
+/// Refuses at once a file that cannot be written, or that the command names as one to read.
+void check_destination(const std::string& path, const Options& options) {
+  refuse_replacing(path, options.model, "the model");
+  for (const std::string& input : options.inputs)
+    refuse_replacing(path, path_of_input(input), "an input");
   formats::check_writable(path);
+}
+
+/// Opens the model for a command that may write to `path`.
+Session open_session(const Options& options, const std::optional<std::string>& path) {
+  if (!path) return open_session(options);
+  check_destination(*path, options);
+  Session session = open_session(options);
+  const std::filesystem::path folder = std::filesystem::path(options.model).parent_path();
+  for (const std::string& file : session.external_files())
+    refuse_replacing(*path, folder / file, "the model's weights");
+  return session;
 }
 
 ReportOptions report_options(const Options& options, const std::vector<NamedTensor>& inputs) {
@@ -223,17 +240,24 @@ void write_page(Session& session, Plan plan, const Options& options, Json& repor
 }
 
 /// Sizes alone give the plan of most models. Others need feeds, for their ranks, their values or
-/// their later stages.
+/// their later stages. One that refuses random feeds shows its first stage.
 Plan plan_of(Session& session, const Options& options, Json& report) {
+  std::optional<Plan> start;
   if (options.inputs.empty() && options.shapes.empty()) {
     const std::map<std::string, std::int64_t> sizes = choose_sizes(session, options);
     report["sizes"] = sizes;
-    Plan plan = session.plan(sizes, options.values);
-    if (plan.steps.empty() || plan.steps.back().label != "later stages") return plan;
+    start = session.plan(sizes, options.values);
+    if (start->steps.empty() || start->steps.back().label != "later stages") return *start;
   }
   const std::vector<NamedTensor> inputs = make_inputs(session, options);
-  report["feeds"] = describe(inputs);
-  return session.profile(feeds_of(inputs), 1, options.values);
+  try {
+    Plan plan = session.profile(feeds_of(inputs), 1, options.values);
+    report["feeds"] = describe(inputs);
+    return plan;
+  } catch (const Error& error) {
+    if (!start || error.kind() != ErrorKind::argument) throw;
+    return *start;
+  }
 }
 
 Json describe_file(const std::string& path) {
@@ -248,9 +272,9 @@ Json describe_file(const std::string& path) {
 }  // namespace
 
 Json run(const Options& options) {
-  if (!options.output.empty()) check_destination(options.output, options);
   const Stopwatch starting;
-  Session session = open_session(options);
+  Session session =
+      open_session(options, options.output.empty() ? std::nullopt : std::optional(options.output));
   const std::vector<NamedTensor> inputs = make_inputs(session, options);
   const std::vector<Feed> feeds = feeds_of(inputs);
   const std::vector<Tensor> results = session.run(feeds, options.values);
@@ -279,9 +303,8 @@ Json run(const Options& options) {
 }
 
 Json bench(const Options& options) {
-  if (options.trace) check_destination(*options.trace, options);
   const Stopwatch starting;
-  Session session = open_session(options);
+  Session session = open_session(options, options.trace);
   std::vector<NamedTensor> inputs = make_inputs(session, options);
   const std::vector<Feed> host_feeds = feeds_of(inputs);
   session.run(host_feeds, options.values);
@@ -309,8 +332,7 @@ Json bench(const Options& options) {
 }
 
 Json inspect(const Options& options) {
-  if (options.html) check_destination(*options.html, options);
-  Session session = open_session(options);
+  Session session = open_session(options, options.html);
   Json report = start_report(session, options);
   report.update({{"inputs", describe(session.inputs())}, {"outputs", describe(session.outputs())}});
   const Plan plan = plan_of(session, options, report);
@@ -351,6 +373,7 @@ Json compile(const Options& options) {
   if (!options.threads.empty()) build.threads = options.threads;
   std::ranges::transform(options.host_operators, std::back_inserter(build.host_operators),
                          placeholder);
+  check_destination(options.output, options);
   compile_model(options.model, options.output, build);
   return describe_file(options.output);
 }
@@ -363,6 +386,7 @@ Json extract(const Options& options) {
   const std::string path = options.output.empty()
                                ? std::filesystem::path(options.member).filename().string()
                                : options.output;
+  check_destination(path, options);
   formats::write_atomically(path, {&content, 1});
   return {{"name", options.member}, {"bytes", content.size()}, {"saved", path}};
 }

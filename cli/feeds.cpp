@@ -98,16 +98,14 @@ std::vector<NamedTensor> read_input(const std::string& argument, std::span<const
   }
   if (!arrays.empty()) return arrays;
 
-  const std::size_t equals =
-      std::filesystem::exists(argument, ignored) ? std::string::npos : argument.find('=');
-  const std::string path = equals == std::string::npos ? argument : argument.substr(equals + 1);
+  const std::string path = path_of_input(argument);
   arrays = read_arrays(path);
-  if (equals != std::string::npos) {
+  if (path != argument) {
     if (arrays.size() != 1) {
       fail(ErrorKind::argument, '"', path, "\" holds ", arrays.size(), " arrays. Give it without ",
            "a name, and each feeds the input that it is named for");
     }
-    arrays[0].name = argument.substr(0, equals);
+    arrays[0].name = argument.substr(0, argument.find('='));
   } else if (arrays.size() == 1) {
     arrays[0].name = input_for(arrays[0], path, inputs);
   }
@@ -156,6 +154,12 @@ std::map<std::string, std::int64_t> choose_sizes(const Session& session, const O
     sizes[name] = size[0];
   }
   return sizes;
+}
+
+std::string path_of_input(const std::string& argument) {
+  std::error_code ignored;
+  return std::filesystem::exists(argument, ignored) ? argument
+                                                    : argument.substr(argument.find('=') + 1);
 }
 
 std::vector<NamedTensor> make_inputs(const Session& session, const Options& options) {

@@ -13,6 +13,9 @@ namespace treadle::cli {
 /// The size of each dynamic dimension: what --dim or --shape says, and otherwise 1.
 std::map<std::string, std::int64_t> choose_sizes(const Session& session, const Options& options);
 
+/// The file or folder in an argument of --input.
+std::string path_of_input(const std::string& argument);
+
 /// The arrays that --input names, or with none named, seeded random ones.
 std::vector<NamedTensor> make_inputs(const Session& session, const Options& options);
 

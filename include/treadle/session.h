@@ -92,6 +92,8 @@ class TREADLE_API Session {
   /// The weights that the model also lists as inputs. A run may be fed any of them.
   const std::vector<Port>& optional_inputs() const;
   const Metadata& metadata() const;
+  /// The files that hold its external weights, by their paths from the model's folder.
+  std::vector<std::string> external_files() const;
   /// The names of the inputs' dynamic dimensions. One that the model leaves unnamed is called
   /// after its input and axis: "image[0]".
   std::vector<std::string> dimensions() const;

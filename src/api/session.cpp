@@ -11,6 +11,7 @@
 #include "api/workers.h"
 #include "api/workloads.h"
 #include "base/error.h"
+#include "onnx/document.h"
 
 namespace treadle {
 namespace {
@@ -308,8 +309,19 @@ Plan Session::plan(const std::map<std::string, std::int64_t>& sizes,
     if (latest && outputs.empty()) return plan_of(*latest->variant, latest->sizes);
     const Request request{latest ? latest->sizes : state_->setup.signature.sizes(sizes),
                           programs->outputs(outputs)};
-    return plan_of(*programs->get(request), request.sizes);
+    try {
+      return plan_of(*programs->get(request), request.sizes);
+    } catch (const onnx::NeedsValue& need) {
+      fail(need.kind(), "sizes alone give no plan, since for one node ", need.what(),
+           ". Give feeds to `profile`, or --input to the command");
+    }
   });
+}
+
+std::vector<std::string> Session::external_files() const {
+  const std::shared_ptr<Programs> programs = state_->programs();
+  const auto paths = std::views::keys(programs->model().document().external);
+  return {paths.begin(), paths.end()};
 }
 
 std::vector<std::string> Session::weight_names() const {

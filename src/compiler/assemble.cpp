@@ -110,7 +110,9 @@ void Assembler::run() {
     if (needs_memory(anchor.primitive)) release();
     if (const auto chain = chains.find(number); chain != chains.end()) {
       number = chain->second.back().group;
-      hold(whole_of(lowered_.fusion, chain->second), emit_bands(emission_, chain->second), false);
+      release();
+      add_step(whole_of(lowered_.fusion, chain->second), emit_bands(emission_, chain->second));
+      if (chain->second.size() > 1) program_.steps.back().label.insert(0, "bands: ");
     } else if (anchor.is<prim::Scan, prim::While>()) {
       add_loop(group);
     } else if (anchor.is<prim::Cond>()) {
@@ -252,7 +254,8 @@ void Assembler::describe(Program::Step& step, const Group& group,
   if (graph_[group.anchor].is<prim::Stepped>()) names = {"scan"};
   for (const ValueId value : computed) {
     if (!graph_[value].is<prim::Stored, prim::Stepped, prim::Result>()) {
-      add_once(names, name_of(graph_[value].primitive));
+      add_once(names,
+               graph_[value].is<prim::Mix>() ? "winograd" : name_of(graph_[value].primitive));
     }
     add_once(step.origins, graph_[value].origin);
   }

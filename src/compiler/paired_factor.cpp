@@ -36,8 +36,7 @@ ValueId viewed_operand(const Graph& graph, ValueId value) {
 
 bool is_worth_pairing(const Target& target, std::int64_t rows, const Shape& depth,
                       const Dim& columns) {
-  // Copying a row must be little beside multiplying it, and take whole vectors.
-  constexpr std::int64_t kLeastSide = 96;
+  // Copying a row must take whole vectors.
   constexpr std::int64_t kShortestRun = 16;
   constexpr std::int64_t kMostTerms = 1 << 15;
   // Less work would not repay the time to compile. Large weights are packed alike for any number
@@ -46,8 +45,8 @@ bool is_worth_pairing(const Target& target, std::int64_t rows, const Shape& dept
   constexpr std::int64_t kLargeWeights = 1 << 18;
   const std::int64_t terms = product(depth).value();
   const std::int64_t weights = terms * columns.value();
-  if (!target.separate_adders || terms < kLeastSide || terms > kMostTerms ||
-      columns.value() < kLeastSide || depth.back().value() < kShortestRun) {
+  if (!target.separate_adders || terms < kLeastPairedSide || terms > kMostTerms ||
+      columns.value() < kLeastPairedSide || depth.back().value() < kShortestRun) {
     return false;
   }
   const bool usually = weights >= kLargeWeights || rows >= kLeastWork / weights;

@@ -8,6 +8,9 @@
 /// Weights that are packed for products that pair their terms, as tiles/pairing.h describes.
 namespace treadle {
 
+/// With fewer terms or columns, copying a row would be much beside multiplying it.
+inline constexpr std::int64_t kLeastPairedSide = 96;
+
 /// Whether that pays for constant f32 weights. `rows` counts all that pass through one kernel.
 bool is_worth_pairing(const Target& target, std::int64_t rows, const Shape& depth,
                       const Dim& columns);

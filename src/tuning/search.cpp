@@ -189,8 +189,7 @@ class CandidateSearch {
     if (best_.answers.empty()) return {};
     Tuning tuning = second_wins();
     if (tuning.empty()) return {};
-    Choices::Answers answers;
-    for (const Plan::Choice& choice : tuning) answers[choice.work] = choice.chosen;
+    const Choices::Answers answers = answers_of(tuning);
     if (answers != best_.answers) best_ = stand_.build(answers);
     const TestStand::Heats heats = final_race(stand_.example(), /*by_step=*/false);
     const std::set whole{0};

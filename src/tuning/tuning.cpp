@@ -101,9 +101,7 @@ Tuning tune(const TuningJob& job) {
 
 Program compile(const Graph& graph, Target target, const CompileOptions& options,
                 const Tuning& tuning) {
-  Choices::Answers answers;
-  for (const Plan::Choice& choice : tuning) answers[choice.work] = choice.chosen;
-  Choices choices(std::move(answers));
+  Choices choices(answers_of(tuning));
   if (!tuning.empty()) target.choices = &choices;
   return compile(graph, target, options);
 }

@@ -9,6 +9,7 @@ import urllib.parse
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import treadle
@@ -220,6 +221,39 @@ def test_a_model_that_cannot_run_gets_a_page_without_times():
     data = data_of("page.html")
     assert [step["kind"] for step in data["steps"]] == ["kernel", "host", "kernel"]
     assert sorted(flow[:2] for flow in data["flows"]) == [[0, 1], [1, 2]]
+
+
+def test_a_model_in_stages_that_refuses_random_inputs_has_a_page():
+    text = """g (float[4] x, int64[3] i) => (int64[1, n] y) {
+        far = Constant<value_int = 100>()
+        j = Add(i, far)
+        picked = Gather(x, j)
+        y = NonZero(picked)
+    }"""
+    Path("m.onnx").write_bytes(model_of(text).SerializeToString())
+    assert "out of range" in command("inspect", "m.onnx", "--html", "page.html").stdout
+    assert data_of("page.html")["steps"][-1]["label"] == "later stages"
+
+
+def test_a_plan_that_needs_values_says_so():
+    text = "g (float[4, 6] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }"
+    Path("m.onnx").write_bytes(model_of(text).SerializeToString())
+    assert "--input" in command("inspect", "m.onnx").stderr
+
+
+@pytest.mark.parametrize(
+    "flag", ["inspect --html", "bench --trace", "run --output", "compile --output"]
+)
+def test_no_output_replaces_what_the_command_reads(flag):
+    name, option = flag.split()
+    proto = model_of("g (float[500] x) => (float[500] y) { y = Add(x, w) }", w=np.ones(500, "f"))
+    onnx.save(proto, "m.onnx", save_as_external_data=True, location="weights.npz")
+    np.savez("x.npz", x=np.ones(500, "f"))
+    for path in map(Path, ["weights.npz", "x.npz"]):
+        before = path.read_bytes()
+        done = command(name, "m.onnx", "--input", "x=x.npz", option, path)
+        assert (done.returncode, "would replace" in done.stderr) == (2, True)
+        assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("flag", ["inspect --html", "bench --trace", "run --output"])

@@ -11,7 +11,7 @@ for (const [sort, items] of Object.entries(collections)) {
 
 /** Operators that say little about a step that has others. */
 const MINOR = new Set(`reshape transpose squeeze unsqueeze flatten identity dropout expand cast slice split pad
-  broadcast_to expand_dims astype if loop scan cond while_loop jit`.split(/\s+/));
+  concat concatenate broadcast_to expand_dims astype if loop scan cond while_loop jit`.split(/\s+/));
 const isMajor = (type) => !MINOR.has(type.toLowerCase());
 const stepsAt = (numbers) => numbers.map((number) => steps[number]);
 const isGroup = (step) => ["loop", "branch", "stage"].includes(step.kind);

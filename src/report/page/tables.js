@@ -25,8 +25,8 @@ function costColumns(items) {
   const own = (key) => (item) => (item.sort === "step" && isGroup(item) ? -Infinity : item[key]);
   const column = (title, width, key, text, hint) => ({ ...numberColumn(title, width, own(key), text, hint), cell: (item) => text(item[key]) });
   return [
-    column("Time", 68, "time", timeText),
-    { ...column("Floor", 68, "floor", timeText, "The least time for its arithmetic or its bytes"), spare: true },
+    column("Time", 68, "time", (time) => (time ? timeText(time) : "not run")),
+    { ...column("Floor", 68, "floor", (floor) => (floor ? timeText(floor) : ""), "The least time for its arithmetic or its bytes"), spare: true },
     column("Ratio", 54, "ratio", ratioText, "Its time divided by its floor"),
     { ...column("Above floor", 96, "excess", timeText, "Its time less its floor: what there is to gain"),
       cell: (item) => meter(item, longest), initial: true },
