@@ -14,21 +14,27 @@
 #include "compiler/quantized/decode_ahead.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/recompute.h"
+#include "compiler/skip_padding.h"
 #include "compiler/weights.h"
 #include "compiler/word_factors.h"
 
 namespace treadle {
 namespace {
 
-constexpr std::array kPasses{use_winograd,       span_narrow_groups, simplify,
-                             prune_control,      cut_long_loops,     plan_loops,
-                             carry_predicates,   quantize_products,  recompute_late_values,
-                             shape_products,     sink_scales,        bound_keys,
-                             merge_projections,  keep_axes,          split_cumulatives,
-                             fix_scattered_sums, key_sorts,          split_fouriers,
-                             split_reductions,   align_channels,     use_libraries,
-                             narrow_factors,     round_to_words,     pack_factors,
-                             optimize_bodies,    simplify,           decode_ahead,
+constexpr std::array kPasses{skip_padding,       use_winograd,
+                             span_narrow_groups, simplify,
+                             prune_control,      cut_long_loops,
+                             plan_loops,         carry_predicates,
+                             quantize_products,  recompute_late_values,
+                             shape_products,     sink_scales,
+                             bound_keys,         merge_projections,
+                             keep_axes,          split_cumulatives,
+                             fix_scattered_sums, key_sorts,
+                             split_fouriers,     split_reductions,
+                             align_channels,     use_libraries,
+                             narrow_factors,     round_to_words,
+                             pack_factors,       optimize_bodies,
+                             simplify,           decode_ahead,
                              hasten_exchanges};
 
 Program lower(Hoisted hoisted, const PassContext& context) {

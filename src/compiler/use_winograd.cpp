@@ -47,13 +47,16 @@ std::string to_string(const Tiling& tiling) {
                                 axis_range(2 + tiling.first, 2 + tiling.first + tiling.axes));
 }
 
+bool has_wide_groups(const ConvolutionNode& conv) {
+  constexpr int kNarrowestGroup = 16;
+  return conv.groups == 1 || conv.filter[0].value() >= kNarrowestGroup * conv.groups;
+}
+
 /// Those that are accurate enough.
 std::vector<Tiling> find_tilings(const Graph& graph, const Node& node) {
   std::vector<Tiling> found;
   const auto conv = ConvolutionNode::of(graph, node);
-  constexpr int kNarrowestGroup = 16;
-  if (!conv || (conv->groups > 1 && conv->filter[0].value() < kNarrowestGroup * conv->groups))
-    return found;
+  if (!conv || !has_wide_groups(*conv)) return found;
   const auto& [strides, dilations, before, after] = conv->sliding;
   for (int axis = conv->rank() - 1; axis >= 0; --axis) {
     const std::int64_t window = conv->window(axis);
@@ -268,7 +271,8 @@ Array convolve(const Array& image, const Array& weight, const ConvolutionNode& c
 Graph without_winograd(const Graph& graph) {
   return rewrite(graph, [&](Graph& out, ValueId old, std::vector<ValueId> operands) {
     const Node& node = graph[old];
-    if (!find_tilings(graph, node).empty()) {
+    // A window that has no tiling may get one as `skip_padding` shortens it.
+    if (const auto conv = ConvolutionNode::of(graph, node); conv && has_wide_groups(*conv)) {
       return inline_graph(out, *node.as<prim::Composite>()->body, operands)[0];
     }
     // Composites and calls are inlined after `use_winograd`, which sees nothing in them.
