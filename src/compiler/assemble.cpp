@@ -33,8 +33,8 @@ bool needs_wide_indices(const Graph& graph, const Target& target) {
 
 Program::Buffer buffer_for(const Lowered& lowered, ValueId value, Pool pool, int number = 0) {
   const Node& node = lowered.graph[value];
-  return {pool, number, lowered.fusion.storage[value].value(),
-          pick(node.type.shape, lowered.layouts.order(value)), node.origin};
+  return {pool, number, lowered.fusion.storage[value].value(), lowered.layouts.extent(value),
+          node.origin};
 }
 
 /// The last group of a chain, with the results of all.

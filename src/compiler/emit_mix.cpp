@@ -7,6 +7,7 @@
 
 #include "compiler/index_maps.h"
 #include "compiler/sweep_space.h"
+#include "schedules/prefetch.h"
 
 namespace treadle {
 namespace {
@@ -86,12 +87,17 @@ void write_mix(const Sweeping& sweeping) {
            });
   };
   const Shape sizes(axes, std::ssize(matrix));
-  for (std::int64_t place = 0; place < product(sizes).value(); ++place) {
-    Index index = space.index(point);
-    std::ranges::copy(unflatten(place, sizes), index.begin());
-    elements.write(group.outputs, index, point.mask & is_kept(sweeping, index), team.active,
-                   {{group.anchor, mixed(axes, index)}});
-  }
+  const auto write_all = [&] {
+    for (std::int64_t place = 0; place < product(sizes).value(); ++place) {
+      Index index = space.index(point);
+      std::ranges::copy(unflatten(place, sizes), index.begin());
+      elements.write(group.outputs, index, point.mask & is_kept(sweeping, index), team.active,
+                     {{group.anchor, mixed(axes, index)}});
+    }
+  };
+  // There are more streams than a CPU's hardware follows.
+  emission.context.target.is_gpu() ? write_all()
+                                   : prefetching_along(builder, kernel::kChannelsAhead, write_all);
 }
 
 }  // namespace treadle

@@ -15,21 +15,10 @@ constexpr std::int64_t kShortestJoinedRun = 16;
 class Joiner {
  public:
   Joiner(Lowered& lowered, const Target& target)
-      : lowered_(lowered), graph_(lowered.graph), target_(target), pinned_(graph_.size()) {
-    for (const ValueId output : graph_.outputs()) pinned_[output] = true;
-    for (ValueId value = 0; value < graph_.size(); ++value) {
-      const ValueId home = lowered.aliases.homes[value];
-      if (home != value) pinned_[value] = pinned_[home] = true;
-    }
-    for (const Group& group : lowered.fusion.groups) {
-      const Node& anchor = graph_[group.anchor];
-      if (!group.attention && (is_plain_sweep(anchor) || anchor.is<prim::Dot, prim::Mix>()))
-        continue;
-      for (const ValueId value : group.inputs) pinned_[value] = true;
-      if (group.attention) continue;
-      for (const ValueId value : group.outputs) pinned_[value] = true;
-    }
-  }
+      : lowered_(lowered),
+        graph_(lowered.graph),
+        target_(target),
+        pinned_(find_pinned_layouts(lowered)) {}
 
   void run() {
     for (const Group& group : lowered_.fusion.groups) {
@@ -90,11 +79,28 @@ class Joiner {
   Lowered& lowered_;
   const Graph& graph_;
   const Target& target_;
-  /// By value: whether it shares its memory already, or a kernel counts on its plain layout.
   std::vector<bool> pinned_;
 };
 
 }  // namespace
+
+std::vector<bool> find_pinned_layouts(const Lowered& lowered) {
+  const Graph& graph = lowered.graph;
+  std::vector<bool> pinned(graph.size());
+  for (const ValueId output : graph.outputs()) pinned[output] = true;
+  for (ValueId value = 0; value < graph.size(); ++value) {
+    const ValueId home = lowered.aliases.homes[value];
+    if (home != value) pinned[value] = pinned[home] = true;
+  }
+  for (const Group& group : lowered.fusion.groups) {
+    const Node& anchor = graph[group.anchor];
+    if (!group.attention && (is_plain_sweep(anchor) || anchor.is<prim::Dot, prim::Mix>())) continue;
+    for (const ValueId value : group.inputs) pinned[value] = true;
+    if (group.attention) continue;
+    for (const ValueId value : group.outputs) pinned[value] = true;
+  }
+  return pinned;
+}
 
 void join_in_place(Lowered& lowered, const Target& target) { Joiner(lowered, target).run(); }
 

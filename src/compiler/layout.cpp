@@ -123,11 +123,24 @@ Dim Layouts::offset(ValueId value, const Index& index) const {
     return offset(found->second.whole, place);
   }
   const Shape& shape = graph_[value].type.shape;
+  const auto gap = gaps_.find(value);
   Dim offset;
+  Dim skipped;
   for (const int axis : orders_[value]) {
+    if (gap != gaps_.end() && axis == gap->second.axes) skipped = offset * gap->second.elements;
     if (shape[axis] != 1) offset = offset * shape[axis] + index[axis];
   }
-  return offset;
+  return offset + skipped;
+}
+
+Shape Layouts::extent(ValueId value) const {
+  const Shape& shape = graph_[value].type.shape;
+  const auto gap = gaps_.find(value);
+  if (gap == gaps_.end()) return pick(shape, orders_[value]);
+  const auto [axes, elements] = gap->second;
+  Shape sizes(shape.begin(), shape.begin() + axes);
+  sizes.push_back(product(std::span(shape).subspan(axes)) + elements);
+  return sizes;
 }
 
 bool Layouts::keeps_rows(ValueId view) const {

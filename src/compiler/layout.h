@@ -25,6 +25,19 @@ class Layouts {
   void embed(ValueId part, Within place) { embedded_.emplace(part, std::move(place)); }
   const std::map<ValueId, Within>& embedded() const { return embedded_; }
 
+  /// Unused elements that follow each position of the first `axes` of a row-major value.
+  struct Gap {
+    int axes;
+    std::int64_t elements;
+  };
+  void spread(ValueId value, Gap gap) { gaps_.emplace(value, gap); }
+  /// The sizes of a value's memory, slowest first.
+  Shape extent(ValueId value) const;
+  /// Whether `order` says all about its offsets.
+  bool is_dense(ValueId value) const {
+    return !embedded_.contains(value) && !gaps_.contains(value);
+  }
+
   const Axes& order(ValueId value) const { return orders_[value]; }
   Dim offset(ValueId value, const Index& index) const;
   /// Whether the fastest axis of a view steps through its operand's memory one element at a time.
@@ -40,6 +53,7 @@ class Layouts {
   /// How much it matters to follow a value: 0 for one that is mostly repeats.
   std::vector<int> weights_;
   std::map<ValueId, Within> embedded_;
+  std::map<ValueId, Gap> gaps_;
 };
 
 }  // namespace treadle

@@ -15,7 +15,7 @@ std::string kernel_form(const Emission& emission, int number, const Excerpt& exc
   for (const ValueId value : excerpt.values) {
     const Membership& member = fusion.membership[value];
     form += cat(';', emission.layouts.order(value));
-    if (emission.layouts.embedded().contains(value))
+    if (!emission.layouts.is_dense(value))
       form += cat(emission.layouts.offset(value, generic_index(emission.graph[value].type.shape)));
     if (member.group == number) form += cat(member.position, member.reduced);
     if (const auto& stored = fusion.storage[value]) {

@@ -41,7 +41,7 @@ void prefetching(Builder& builder, const Dim& position, int steps,
 }
 
 void prefetching_along(Builder& builder, int distance, const std::function<void()>& body) {
-  for (const Id id : written_by(builder, body)) {
+  for (const Id id : builder.record(body)) {
     const Instruction access = builder[Value{&builder, id}];
     if ((access.op != Op::load && access.op != Op::store) || access.type.lanes == 1) continue;
     const Memory::Kind kind = builder[MemoryRef{access.memory}].kind;

@@ -19,6 +19,9 @@ inline bool streams(const Target& target, std::int64_t bytes) {
 void prefetching(Builder& builder, const Dim& position, int steps,
                  const std::function<void()>& body);
 
+/// A good distance for kernels that go along the channels of many pixels at once.
+inline constexpr int kChannelsAhead = 32;
+
 /// Runs `body`. Where it loads or stores consecutive elements of activations, outside any branch or
 /// loop, fetches those that lie `distance` further on.
 void prefetching_along(Builder& builder, int distance, const std::function<void()>& body);

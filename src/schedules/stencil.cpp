@@ -20,9 +20,6 @@ constexpr std::size_t kMostKinds = 5;
 constexpr std::int64_t kFewestColumns = 5;
 /// The rows that one vector of channels goes down, while what they share is in the first cache.
 constexpr std::int64_t kRowsTogether = 4;
-/// A block touches a line of each pixel, which the hardware does not follow. So it fetches those of
-/// the channels that lie this much further on.
-constexpr int kChannelsAhead = 32;
 
 /// A term of the result in one column of a block.
 struct BlockTerm {
@@ -226,6 +223,7 @@ class StencilLoops {
     });
   }
 
+  /// A block touches a line of each pixel, which the hardware does not follow.
   void prefetching_channels(const std::function<void()>& body) {
     channels_ > lanes_ ? prefetching_along(b_, kChannelsAhead, body) : body();
   }
