@@ -1,6 +1,7 @@
 // Prints lane IR as LLVM IR for a CPU.
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "codegen/llvm_abi.h"
@@ -14,6 +15,8 @@
 
 namespace treadle::llvm_ir {
 namespace {
+
+constexpr int kAvx2Bytes = 32;
 
 using kernel::Id;
 using kernel::Instruction;
@@ -89,7 +92,8 @@ class CpuPrinter final : Printer {
       case Op::load: return out_.cast(load(instruction, in[0], in[1]), type.dtype);
       case Op::atomic: return atomic(instruction, in);
       case Op::store:
-        store(instruction, in[0], in[1], out_.cast(in[2], storage_type(in[2].type.dtype)));
+        store_by_registers(instruction, in[0], in[1],
+                           out_.cast(in[2], storage_type(in[2].type.dtype)));
         return {};
       case Op::prefetch: prefetch(instruction, in[0]); return {};
       case Op::observe:
@@ -148,7 +152,6 @@ class CpuPrinter final : Printer {
     const Type type{storage_type(access.type.dtype), access.type.lanes};
     const bool gathers = offset.type.lanes > 1;
     if (gathers || (mask.type.lanes > 1 && !is_always(mask))) {
-      constexpr int kAvx2Bytes = 32;
       const Operand lanes = out_.splat(mask, type.lanes);
       const bool may_be_cut = !gathers && target_.vector_bytes == kAvx2Bytes &&
                               type.lanes * byte_width(type.dtype) > kAvx2Bytes;
@@ -170,6 +173,32 @@ class CpuPrinter final : Printer {
   Operand disguise(const Operand& mask) {
     const Operand never = out_.emit({}, "icmp slt i64 %first, 0");
     return out_.binary("xor", mask, out_.splat(never, mask.type.lanes));
+  }
+
+  /// Before AVX-512, AMD's cores take ten times as long for a store with a mask, and most registers
+  /// of a row need none.
+  void store_by_registers(const Instruction& access, const Operand& offset, const Operand& mask,
+                          const Operand& value) {
+    const int lanes = std::min(target_.vector_bytes / 4, value.type.lanes);
+    if (target_.vector_bytes > kAvx2Bytes || offset.type.lanes > 1 || mask.type.lanes == 1 ||
+        value.type.lanes % lanes != 0) {
+      return store(access, offset, mask, value);
+    }
+    std::vector<int> picks(lanes);
+    for (int first = 0; first < value.type.lanes; first += lanes) {
+      std::iota(picks.begin(), picks.end(), first);
+      const Operand on = out_.permute({mask}, picks);
+      const Operand part = out_.permute({value}, picks);
+      const Operand place =
+          out_.binary("add", offset, constant(Scalar::of(offset.type.dtype, first)));
+      const auto with_mask = [&] { branch(any(on), [&] { store(access, place, on, part); }); };
+      const auto plainly = [&] {
+        out_.line("store ", part, ", ", address(access, place), ", align ",
+                  byte_width(part.type.dtype));
+      };
+      branch(out_.emit({}, "call i1 @llvm.vector.reduce.and.", mangle(on.type), '(', on, ')'),
+             plainly, with_mask);
+    }
   }
 
   void store(const Instruction& access, const Operand& offset, const Operand& mask,

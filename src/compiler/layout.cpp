@@ -126,17 +126,17 @@ Dim Layouts::offset(ValueId value, const Index& index) const {
   const auto gap = gaps_.find(value);
   Dim offset;
   Dim skipped;
-  for (const int axis : orders_[value]) {
-    if (gap != gaps_.end() && axis == gap->second.axes) skipped = offset * gap->second.elements;
+  for (int before = 0; const int axis : orders_[value]) {
+    if (gap != gaps_.end() && before++ == gap->second.axes) skipped = offset * gap->second.elements;
     if (shape[axis] != 1) offset = offset * shape[axis] + index[axis];
   }
   return offset + skipped;
 }
 
 Shape Layouts::extent(ValueId value) const {
-  const Shape& shape = graph_[value].type.shape;
+  Shape shape = pick(graph_[value].type.shape, orders_[value]);
   const auto gap = gaps_.find(value);
-  if (gap == gaps_.end()) return pick(shape, orders_[value]);
+  if (gap == gaps_.end()) return shape;
   const auto [axes, elements] = gap->second;
   Shape sizes(shape.begin(), shape.begin() + axes);
   sizes.push_back(product(std::span(shape).subspan(axes)) + elements);

@@ -25,7 +25,7 @@ class Layouts {
   void embed(ValueId part, Within place) { embedded_.emplace(part, std::move(place)); }
   const std::map<ValueId, Within>& embedded() const { return embedded_; }
 
-  /// Unused elements that follow each position of the first `axes` of a row-major value.
+  /// Unused elements that follow each position of the slowest `axes` of a value.
   struct Gap {
     int axes;
     std::int64_t elements;

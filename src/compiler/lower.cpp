@@ -2,12 +2,12 @@
 
 #include <set>
 
+#include "compiler/add_gaps.h"
 #include "compiler/control.h"
 #include "compiler/heirs.h"
 #include "compiler/join_in_place.h"
 #include "compiler/quantized/quantized.h"
 #include "compiler/rewrite.h"
-#include "compiler/spread_points.h"
 #include "graph/subgraphs.h"
 
 namespace treadle {
@@ -55,7 +55,7 @@ Lowered::Lowered(const Graph& source, std::span<const Role> roles, const PassCon
   order_for_heirs(fusion, graph, roles, context);
   aliases = assign_aliases(graph, fusion, layouts, roles);
   join_in_place(*this, context.target);
-  spread_points(*this, context.target);
+  add_gaps(*this, context.target);
 
   for (const Group& group : fusion.groups) {
     const Node& node = graph[group.anchor];

@@ -118,6 +118,14 @@ void add_matmuls(Table& row) {
         return Outputs{silu(y) + in[3], tanh(y * in[2])};
       },
       {normal({17, 12}), factor({12, 53}, 12), normal({53}), normal({17, 53})});
+  // On a CPU, rows of 4 KiB lie apart.
+  row("rows of a whole way of the cache",
+      [](In in) {
+        const Array wide = relu(matmul(in[0], in[1]));
+        return Outputs{matmul(wide, turned(in[1])), sum(wide, {0}),
+                       reshape(wide, {kM + 5, 4, 256}) * 2};
+      },
+      {normal({kM + 5, 8}), factor({8, 1024}, 8)});
   row("a tied embedding",
       [](In in) { return matmul(take(in[0], in[1], 0), swap_axes(in[0], 0, 1)); },
       {factor({90, 24}, 24), whole({kM}, 0, 89)});
