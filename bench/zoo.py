@@ -96,6 +96,15 @@ WIDE = {
         "detection",
         options={"weights_backbone": None},
     ),
+    "deeplabv3": Model(
+        "torchvision",
+        "deeplabv3_mobilenet_v3_large",
+        image(257, 353),
+        "dilated",
+        options={"weights_backbone": None},
+    ),
+    "rexnet": Model("timm", "rexnet_100", image(), "uneven channels"),
+    "resnet18": Model("torchvision", "resnet18", image(32), "small images", 32),
     "swin_tiny": Model("timm", "swin_tiny_patch4_window7_224", image(), "windowed attention"),
     "deit_tiny": Model("timm", "deit_tiny_patch16_224", image(), "vision transformer", 3),
     "mobilevit": Model("timm", "mobilevit_xs", image(256), "hybrid"),
@@ -120,48 +129,46 @@ WIDE = {
 """Those on which the compiler's mechanisms were tuned."""
 
 FRESH = {
-    "efficientnetv2": Model("timm", "tf_efficientnetv2_b0", image(191), "depthwise", 3),
-    "ghostnet": Model("timm", "ghostnet_100", image(96), "cheap channels", 32),
-    "res2net50": Model("timm", "res2net50_26w_4s", image(), "split channels"),
-    "googlenet": Model(
-        "torchvision", "googlenet", image(), "branches", options={"init_weights": False}
-    ),
-    "deeplabv3": Model(
+    "regnetx_008": Model("timm", "regnetx_008", image(187), "grouped", 3),
+    "mobilenetv4": Model("timm", "mobilenetv4_conv_small", image(112), "depthwise", 32),
+    "fbnetv3": Model("timm", "fbnetv3_b", image(), "depthwise"),
+    "vovnet": Model("timm", "ese_vovnet19b_dw", image(205, 251), "joined channels"),
+    "fcn": Model(
         "torchvision",
-        "deeplabv3_mobilenet_v3_large",
-        image(257, 353),
+        "fcn_resnet50",
+        image(129, 161),
         "dilated",
         options={"weights_backbone": None},
     ),
-    "fcos": Model(
+    "retinanet": Model(
         "torchvision",
-        "fcos_resnet50_fpn",
-        image(192, 256),
+        "retinanet_resnet50_fpn",
+        image(160, 224),
         "detection",
         options={"weights_backbone": None},
     ),
-    "maxvit": Model("timm", "maxvit_pico_rw_256", image(256), "windowed attention"),
-    "segformer": transformer("SegformerForSemanticSegmentation", pixels(200, 328), "segmentation"),
-    "vitpose": transformer(
-        "VitPoseForPoseEstimation",
-        pixels(256, 192),
+    "tiny_vit": Model("timm", "tiny_vit_5m_224", image(), "windowed attention"),
+    "coatnet": Model("timm", "coatnet_pico_rw_224", image(), "hybrid"),
+    "dpt": transformer(
+        "DPTForDepthEstimation",
+        pixels(224),
         "transposed convolutions",
-        backbone_config={"model_type": "vitpose_backbone", "out_indices": [6]} | layers(384, 6, 6),
-        use_simple_decoder=False,
-        num_labels=17,
+        image_size=224,
+        backbone_out_indices=[0, 1, 2, 3],
+        fusion_hidden_size=96,
+        **layers(192, 4, 3),
     ),
-    "bart": transformer(
-        "BartModel",
-        text(53, decoder_input_ids=(13,)),
+    "marian": transformer(
+        "MarianModel",
+        text(29, decoder_input_ids=(17,)),
         "encoder-decoder",
         3,
+        d_model=512,
         encoder_layers=3,
         decoder_layers=3,
     ),
-    "roformer": transformer("RoFormerModel", text(77), "encoder", **layers(384, 12, 6)),
-    "conformer": transformer(
-        "Wav2Vec2ConformerModel", {"input_values": (17003,)}, "audio", **layers(256, 4, 4)
-    ),
+    "electra": transformer("ElectraModel", text(23), "encoder", 32),
+    "wavlm": transformer("WavLMModel", {"input_values": (19001,)}, "audio", **layers(256, 4, 4)),
 }
 """Those that were named before any was timed. A change made for one moves it to `WIDE`."""
 
