@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace treadle {
 namespace {
@@ -138,19 +139,26 @@ ArenaPlan place_in_order(Buffers buffers, std::span<const std::vector<int>> riva
   return plan;
 }
 
-/// Tries a few orders, and mends each by moving the buffers that stuck out to its front.
+/// Tries a few orders, and mends each by moving the buffers that stuck out to its front. Each
+/// takes some rival along, or the same few would only take turns.
 void improve(ArenaPlan& best, Buffers buffers, std::int64_t rounds) {
   const std::vector<std::vector<int>> rivals = find_rivals(buffers);
   std::vector<std::vector<int>> orders{
       sorted_by(buffers, [](const Lifetime& b) { return -b.bytes; }),
       sorted_by(buffers, [](const Lifetime& b) { return std::pair(b.first - b.last, -b.bytes); }),
-      sorted_by(buffers, [](const Lifetime& b) { return -b.last; })};
+      sorted_by(buffers, [](const Lifetime& b) { return -b.last; }),
+      sorted_by(buffers, [](const Lifetime& b) { return b.first; })};
   const std::int64_t good_enough = best.most_alive + best.most_alive / 50;
   for (std::int64_t round = 0; round < rounds && best.bytes > good_enough; ++round) {
     std::vector<int>& order = orders[round % orders.size()];
     ArenaPlan plan = place_in_order(buffers, rivals, order);
-    std::ranges::stable_partition(
-        order, [&](int i) { return plan.offsets[i] + buffers[i].bytes > good_enough; });
+    std::vector<bool> moves(order.size());
+    for (const int i : order) {
+      if (plan.offsets[i] + buffers[i].bytes <= good_enough) continue;
+      moves[i] = true;
+      if (!rivals[i].empty()) moves[rivals[i][mix(round, i) % rivals[i].size()]] = true;
+    }
+    std::ranges::stable_partition(order, [&](int i) { return moves[i]; });
     if (plan.bytes < best.bytes) best = {std::move(plan.offsets), plan.bytes, best.most_alive};
   }
 }

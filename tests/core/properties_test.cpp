@@ -165,5 +165,23 @@ TEST(Planner, NoTwoLiveValuesOverlap) {
   }
 }
 
+TEST(Planner, ResidualBlocksLeaveLittleUnused) {
+  // Each of their two convolutions goes through two larger values, as Winograd's method does.
+  for (const auto& [image, before, after] :
+       {std::array<std::int64_t, 3>{8192, 18468, 18468}, {12544, 42372, 28260}, {256, 486, 390}}) {
+    std::vector<Lifetime> buffers;
+    for (int step = 0; step < 24; step += 6) {
+      buffers.push_back({image, step, step + (step % 12 == 0 ? 12 : 4)});
+      buffers.insert(buffers.end(), {{image / 64, step + 1, step + 2},
+                                     {1, step + 2, step + 3},
+                                     {1, step + 3, step + 6},
+                                     {before, step + 4, step + 5},
+                                     {after, step + 5, step + 6}});
+    }
+    const ArenaPlan plan = plan_arena(buffers, 1);
+    EXPECT_LE(plan.bytes, plan.most_alive * 105 / 100) << image;
+  }
+}
+
 }  // namespace
 }  // namespace treadle::test
