@@ -275,6 +275,8 @@ def measure(arguments: argparse.Namespace) -> Report:
             matmul = measure_matmul(arguments.rounds, rates.flops)
         else:
             rows.append(measure_row(name, arguments, rates))
-    versions = f"onnxruntime {onnxruntime.__version__}, OpenVINO {openvino.__version__}"
+    versions = (
+        f"onnxruntime {onnxruntime.__version__}, OpenVINO {openvino.__version__.split('-')[0]}"
+    )
     machine = f"{DEVICE.description}, {DEVICE.cores} threads; {versions}"
     return Report(machine, rows, requests, matmul)

@@ -174,7 +174,7 @@ def print_table(cases, reports):
 
 The node tests of onnx {onnx.__version__}, at that package's own tolerances. Of its {len(cases):,}
 cases, {len(numeric):,} are on numeric tensors and count here. The rest use strings or `ai.onnx.ml`,
-and are refused, as are ImageDecoder and, on WebGPU, float64. A software driver runs only a sample.
+and are refused, as are ImageDecoder and, on WebGPU, float64.
 `tests/python/conformance.py` runs them and writes this page.
 """)
     kinds = ["passed", "refused", "unmatchable", "wrong", "not run"]
