@@ -103,7 +103,8 @@ Arrangement arrange(const Context& context, const Sweep& sweep) {
   } else {
     const bool shares = !sweep.ordered && !sweep.overlapping;
     const std::int64_t wanted = enough * plan.repeats / items;
-    const int members = power_of_two_above(std::min(wanted, steps / 4), 256);
+    const int most = std::min(target.max_threads / 2, 256);  // There are two teams at least.
+    const int members = power_of_two_above(std::min(wanted, steps / 4), most);
     if (shares) plan.members = choose_members(context, sweep, members, steps);
     plan.teams = plan.members == 1 ? 128 : std::max(256 / plan.members, 2);
     plan.stride = plan.teams;
