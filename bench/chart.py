@@ -10,7 +10,8 @@ import matplotlib.pyplot as plt
 def draw(ratios: dict[str, dict[str, float]], title: str, path: Path) -> None:
     """A bar for each peer and row. It starts at 1, so that a loss points the other way."""
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
-    first = next(iter(ratios.values()))
+    # A peer may have failed on some rows. Those go by the next one's ratio.
+    first = {row: ratio for by_row in reversed(ratios.values()) for row, ratio in by_row.items()}
     rows = [*sorted(first, key=first.__getitem__, reverse=True), "Geometric mean"]
     figure, axes = plt.subplots(figsize=(7.5, 1 + 0.36 * len(rows)), layout="constrained")
     height = 0.8 / len(ratios)

@@ -304,7 +304,8 @@ class Printer : Writer {
   }
 
   // The rest is for kernels that pause. `at` is 0 while a thread runs, and else the place that it
-  // is on its way back to.
+  // is on its way back to, or `kLeaving` on its way out. It does not simply return: Mesa nests all
+  // that follows each `return`, and lavapipe ignores conditions that lie deeper than 80.
 
   bool is_kept(Id id) const { return pauses_ && pauses_->kept[id]; }
 
@@ -348,7 +349,8 @@ class Printer : Writer {
   }
 
   void pause(int place, std::string_view state, std::string_view condition = "") {
-    line("if at == 0u", condition, " { at = ", place, "u; return ", state, "; }");
+    line("if at == 0u", condition, " { at = kLeaving; place = ", place, "u; waits = ", state,
+         "; }");
     line("if at == ", place, "u { at = 0u; }");
   }
 
@@ -378,13 +380,13 @@ class Printer : Writer {
       line("if at == 0u { ", values_[id][0], " = ", syntax_.literal({dtype, 0}), "; }");
       again = syntax_.call(Fn::less, dtype, {values_[id][0], again});
     }
-    nest("while at != 0u || " + again, [&] {
+    nest("while at != kLeaving && (at != 0u || " + again + ")", [&] {
       if (pauses_->tires[id]) pause(pauses_->places[id].first, "kRunning", " && fuel <= 0");
       if (target_.wgsl.max_iterations > 0) line("fuel -= ", pauses_->costs[id], ";");
       pausing_block(in.body);
       if (in.op != Op::loop) return;
       const Expressions terms{values_[id][0], syntax_.literal({dtype, 1})};
-      line(terms[0], " = ", syntax_.call(Fn::add, dtype, terms), ";");
+      line("if at == 0u { ", terms[0], " = ", syntax_.call(Fn::add, dtype, terms), "; }");
     });
   }
 
@@ -418,7 +420,8 @@ class Printer : Writer {
       if (rounds_.has_memory) use(access, kWorkgroupMemory);
     }
     globals_ += cat(rounds_.declarations(), "fn advance(thread: u32, group: vec3u) -> u32 {\n",
-                    text_, "  return kDone;\n}\n");
+                    "  var place = 0u;\n  var waits = kDone;\n", text_,
+                    "  at = place;\n  return waits;\n}\n");
     text_ = rounds_.entry();
   }
 

@@ -159,6 +159,7 @@ const kShuffling = 2u;
 const kAtBarrier = 4u;
 const kDone = 8u;
 const kTired = 16u;
+const kLeaving = 0xffffffffu;
 var<workgroup> votes: array<atomic<u32>, 3>;
 var<private> at: u32;
 var<private> fuel = )",

@@ -25,6 +25,9 @@ add_webgpu_test(webgpu.limits webgpu_tests "Limits.*" "")
 add_webgpu_test(webgpu.limits.least webgpu_tests "Limits.*" all)
 add_webgpu_test(webgpu.core.least core_tests
   "Backend.Halves*/webgpu:Indices*/webgpu:Operation*/webgpu*:Random*/webgpu*" all)
+# These are in every sample: a kernel that pauses at hundreds of places, and the largest workgroups.
+add_webgpu_test(webgpu.core.extremes core_tests
+  "*/webgpu_attention_with_shared_keys:*/webgpu_few_very_long_columns" all TREADLE_TEST_ALL=1)
 add_webgpu_test(webgpu.lockstep.least lockstep_tests "*/webgpu*" all)
 add_webgpu_test(webgpu.offload.least offload_tests "*/webgpu*" subgroups,push-constants,high-limits)
 add_webgpu_test(webgpu.failures webgpu_tests "Failures.*" "")
